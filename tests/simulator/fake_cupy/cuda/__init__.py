@@ -1,0 +1,21 @@
+from . import driver, memory, nvrtc, runtime
+from .device import Device
+from .function import Function, Module
+from .memory import MemoryPointer, UnownedMemory, alloc
+from .stream import Event, Stream, get_current_stream
+
+__all__ = [
+    "Device",
+    "Event",
+    "Function",
+    "MemoryPointer",
+    "Module",
+    "Stream",
+    "UnownedMemory",
+    "alloc",
+    "driver",
+    "get_current_stream",
+    "memory",
+    "nvrtc",
+    "runtime",
+]

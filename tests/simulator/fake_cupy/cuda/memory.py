@@ -1,0 +1,58 @@
+"""Pointers to device memory."""
+
+import operator
+
+from ... import allocations
+from ._errors import INVALID_VALUE, CUDARuntimeError, OutOfMemoryError
+from .device import Device
+
+__all__ = ["MemoryPointer", "OutOfMemoryError", "UnownedMemory", "alloc"]
+
+
+def as_size(value) -> int:
+    """Converts `value` as Cython does for a `size_t`."""
+    if operator.index(value) < 0:
+        raise OverflowError("can't convert negative value to size_t")
+    return operator.index(value)
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr, self.size, self._owner = operator.index(ptr), as_size(size), owner
+        if device_id < 0:
+            if not ptr:
+                raise RuntimeError("UnownedMemory needs a device id for a null pointer")
+            allocation = allocations.find(self.ptr)
+            if allocation is None:
+                raise CUDARuntimeError(INVALID_VALUE)
+            device_id = allocation.device_id
+        self.device_id = device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        if not isinstance(mem, UnownedMemory):
+            raise TypeError(f"expected device memory, but got {type(mem).__name__}")
+        assert mem.ptr or not offset
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + operator.index(offset), mem.device_id
+
+    def __int__(self):
+        return self.ptr
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+    @property
+    def device(self):
+        return Device(self.device_id)
+
+
+def alloc(size):
+    size, device = as_size(size), Device()
+    if not size:
+        return MemoryPointer(UnownedMemory(0, 0, None, device.id), 0)
+    free, total = device.mem_info
+    if size > free:
+        raise OutOfMemoryError(size, total - free)
+    allocation = allocations.Allocation(size, device.id)
+    return MemoryPointer(UnownedMemory(allocation.address, size, allocation, device.id), 0)

@@ -1,0 +1,81 @@
+"""The CUDA runtime's queries, copies and fills."""
+
+import ctypes
+import operator
+
+from ... import allocations
+from ._errors import INVALID_MEMCPY_DIRECTION, INVALID_VALUE, CUDARuntimeError
+from .device import DEVICE_COUNT, current_id
+from .memory import as_size
+from .stream import device_of
+
+__all__ = [
+    "CUDARuntimeError",
+    "driverGetVersion",
+    "getDevice",
+    "getDeviceCount",
+    "memcpyAsync",
+    "memcpyDefault",
+    "memcpyDeviceToDevice",
+    "memcpyDeviceToHost",
+    "memcpyHostToDevice",
+    "memcpyHostToHost",
+    "memsetAsync",
+]
+
+memcpyHostToHost = 0
+memcpyHostToDevice = 1
+memcpyDeviceToHost = 2
+memcpyDeviceToDevice = 3
+memcpyDefault = 4
+
+# Whether the source and the destination are on a device.
+_SIDES = {
+    memcpyHostToHost: (False, False),
+    memcpyHostToDevice: (False, True),
+    memcpyDeviceToHost: (True, False),
+    memcpyDeviceToDevice: (True, True),
+}
+
+
+def getDeviceCount():
+    return DEVICE_COUNT
+
+
+def getDevice():
+    return current_id()
+
+
+def driverGetVersion():
+    return 13000
+
+
+def memcpyAsync(dst, src, size, kind, stream):
+    dst, src, size = operator.index(dst), operator.index(src), as_size(size)
+    device_of(stream)
+    if kind != memcpyDefault and kind not in _SIDES:
+        raise CUDARuntimeError(INVALID_MEMCPY_DIRECTION)
+    if not size:
+        return
+    sides = _on_device(src, size), _on_device(dst, size)
+    if kind != memcpyDefault and sides != _SIDES[kind]:
+        raise CUDARuntimeError(INVALID_VALUE)
+    ctypes.memmove(dst, src, size)
+
+
+def memsetAsync(ptr, value, size, stream):
+    ptr, value, size = operator.index(ptr), operator.index(value), as_size(size)
+    device_of(stream)
+    if not size:
+        return
+    if not _on_device(ptr, size):
+        raise CUDARuntimeError(INVALID_VALUE)
+    ctypes.memset(ptr, value, size)
+
+
+def _on_device(address: int, size: int) -> bool:
+    """Tells device memory from the host's. Refuses null, and a range that overruns its block."""
+    allocation = allocations.find(address)
+    if not address or (allocation and not allocation.holds(address, size)):
+        raise CUDARuntimeError(INVALID_VALUE)
+    return allocation is not None
