@@ -1,0 +1,52 @@
+"""End-to-end tests take the `device` fixture, and run once on each device that is chosen."""
+
+import os
+
+import pytest
+
+from tests import simulator
+from tinytrt.runtime import gpu
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        choices=["cpu", "simulated", "gpu"],
+        help="default: the CPU, and a GPU if there is a driver, else simulated CUDA",
+    )
+    parser.addoption("--all-ops", action="store_true", help="run the whole matrix of ops and types")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        default = ["cpu", "gpu" if gpu.has_driver() else "simulated"]
+        metafunc.parametrize("device", metafunc.config.getoption("device") or default, indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    os.environ["TINYTRT_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+    os.environ["TINYTRT_VERIFY"] = "1"
+    os.environ["TINYTRT_DEVICE"] = "cpu"
+
+
+@pytest.fixture
+def simulation():
+    """The CuPy stand-in, with its counts of compiles and launches."""
+    if reason := simulator.missing():
+        pytest.skip(reason)
+    if gpu.has_driver():
+        pytest.skip("the stand-in and a real GPU cannot share a process")
+    with simulator.installed() as installed:
+        yield installed
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """Makes the device the default one, and gives its name."""
+    if request.param == "simulated":
+        request.getfixturevalue("simulation")
+    name = "cpu" if request.param == "cpu" else "gpu"
+    monkeypatch.setenv("TINYTRT_DEVICE", name)
+    return name

@@ -1,0 +1,132 @@
+"""tinytrt: a tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
+
+from tinytrt import types
+from tinytrt.frontend.executable import Executable, compile, lower
+from tinytrt.frontend.functions.creation import (
+    arange,
+    full,
+    full_like,
+    iota,
+    iota_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from tinytrt.frontend.functions.custom import custom_op
+from tinytrt.frontend.functions.host import allclose, copy, equal
+from tinytrt.frontend.functions.images import avgpool, maxpool, resize
+from tinytrt.frontend.functions.indexed import gather, scatter, scatter_add, update_slice
+from tinytrt.frontend.functions.pointwise import (
+    abs,
+    cast,
+    ceil,
+    clip,
+    cos,
+    erf,
+    exp,
+    floor,
+    gelu,
+    isnan,
+    log,
+    masked_fill,
+    maximum,
+    minimum,
+    relu,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    silu,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from tinytrt.frontend.functions.products import einsum, matmul, outer, scaled_dot_product_attention
+from tinytrt.frontend.functions.quantization import dequantize, quantize
+from tinytrt.frontend.functions.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    argsort,
+    cumsum,
+    log_softmax,
+    max,
+    mean,
+    min,
+    prod,
+    softmax,
+    sort,
+    sum,
+    topk,
+    var,
+)
+from tinytrt.frontend.functions.shapes import (
+    concatenate,
+    expand,
+    flatten,
+    flip,
+    pad,
+    permute,
+    repeat,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+    tril,
+    triu,
+    unsqueeze,
+)
+from tinytrt.frontend.inputs import Bounds, DimensionInputInfo, InputInfo, NamedDimension
+from tinytrt.frontend.lowered import Lowered
+from tinytrt.frontend.modules.base import Module, Sequential
+from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
+from tinytrt.frontend.modules.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from tinytrt.frontend.tensor import DimensionSize, Tensor
+from tinytrt.ir.dtypes import DType as dtype
+from tinytrt.ir.dtypes import (
+    bfloat16,
+    float8,
+    float16,
+    float32,
+    float64,
+    floating,
+    int4,
+    int8,
+    int16,
+    int32,
+    int64,
+    integer,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from tinytrt.ir.dtypes import bool_ as bool
+from tinytrt.ir.errors import TinyTRTError
+from tinytrt.runtime.devices import Device as device
+from tinytrt.runtime.devices import Stream, default_stream
+from tinytrt.version import __version__
+
+TripyException = TinyTRTError
+
+__all__ = [
+    "BatchNorm", "Bounds", "Conv", "ConvTranspose", "DimensionInputInfo", "DimensionSize",
+    "Embedding", "Executable", "GroupNorm", "InputInfo", "InstanceNorm", "LayerNorm", "Linear",
+    "Lowered", "Module", "NamedDimension", "RMSNorm", "Sequential", "Stream", "Tensor",
+    "TinyTRTError", "TripyException", "__version__", "abs", "all", "allclose", "any", "arange",
+    "argmax", "argmin", "argsort", "avgpool", "bfloat16", "bool", "cast", "ceil", "clip", "compile",
+    "concatenate", "copy", "cos", "cumsum", "custom_op", "default_stream", "dequantize", "device",
+    "dtype", "einsum", "equal", "erf", "exp", "expand", "flatten", "flip", "float16", "float32",
+    "float64", "float8", "floating", "floor", "full", "full_like", "gather", "gelu", "int16",
+    "int32", "int4", "int64", "int8", "integer", "iota", "iota_like", "isnan", "log", "log_softmax",
+    "lower", "masked_fill", "matmul", "max", "maximum", "maxpool", "mean", "min", "minimum", "ones",
+    "ones_like", "outer", "pad", "permute", "prod", "quantize", "relu", "repeat", "reshape",
+    "resize", "round", "rsqrt", "scaled_dot_product_attention", "scatter", "scatter_add", "sigmoid",
+    "sign", "silu", "sin", "softmax", "sort", "split", "sqrt", "squeeze", "stack", "sum", "tanh",
+    "topk", "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8",
+    "unsqueeze", "update_slice", "var", "where", "zeros", "zeros_like",
+]  # fmt: skip

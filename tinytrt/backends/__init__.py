@@ -1,0 +1,1 @@
+"""Schedules, code generation and launching, for each kind of device."""

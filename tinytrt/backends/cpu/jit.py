@@ -1,0 +1,53 @@
+"""LLVM IR text to machine code in this process."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tinytrt.backends.cpu.machine import Machine
+from tinytrt.runtime.cache import cached
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _generator(machine: Machine) -> Any:
+    _initialize()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
+
+
+def compile_object(source: str, machine: Machine) -> bytes:
+    generator, context = _generator(machine), llvm.create_context()
+    with llvm.parse_assembly(source, context) as module:
+        module.verify()
+        # Variables become registers; nothing else is left for the optimizer to do.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(
+            module, llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options())
+        )
+        return generator.emit_object(module)
+
+
+class Library:
+    """The code lives for as long as this object does."""
+
+    def __init__(self, source: str, machine: Machine) -> None:
+        key = (source, repr(machine), repr(llvm.llvm_version_info))
+        code = cached(key, lambda: compile_object(source, machine))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _generator(machine))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        return self._engine.get_function_address(symbol)
+
+    def keep_forever(self) -> None:
+        self._engine.detach()

@@ -1,0 +1,51 @@
+"""A processor's vector registers, and the matmul tile that follows from them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.sizes import Size
+
+
+class Tile(NamedTuple):
+    """A block of accumulators that stays in registers."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    name: str
+    features: str  # as LLVM spells them: "+avx2,-avx512f,..."
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in self.features + ","
+
+    @functools.cached_property
+    def lanes(self) -> int:
+        """Of 32 bits."""
+        return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.lanes == 16 or not self.triple.startswith("x86") else 16
+
+    def tile(self, columns: Size, dtype: DType) -> Tile:
+        """Three quarters of the registers accumulate; the rest hold the operands."""
+        lanes = self.lanes // 2 if dtype.bits == 64 else self.lanes
+        needed = max(-(-sizes.typical(columns) // lanes), 1)
+        choices = (4, 3, 2, 1) if self.registers == 32 else (2, 1)
+        # Narrow tiles load more for each multiply; wide ones compute more padding.
+        vectors = min(choices, key=lambda v: (needed + -needed % v) * (1 + 0.5 / v**2))
+        return Tile(min(self.registers * 3 // 4 // vectors, 12), vectors, lanes)

@@ -1,0 +1,79 @@
+"""Pointwise and row kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinytrt.backends.access import runs_along_rows
+from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.vectors import Rows, Vectors, in_vectors
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Op
+from tinytrt.ir.sizes import Axis, Size, Symbol
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.fused import Each, Fold, Nest
+from tinytrt.kernel.loops import Kernel
+from tinytrt.kernel.scalar import MATH, Apply
+
+_TASK = 2048  # about how many instructions a chunk of a long axis should take
+
+
+def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
+    kind = "rows" if nest.loops else "pointwise"
+    extents = [axis.extent for axis in nest.axes]
+    along = runs_along_rows(nest)
+    if along or not nest.axes:
+        task = sizes.axis("task", sizes.product(extents))
+        lanes = (
+            Rows(builder, machine, _copies(nest, machine))
+            if along
+            else Vectors(builder, machine, 1)
+        )
+        lanes.point(zip(nest.axes, sizes.delinearize(task, extents), strict=True)).run(
+            nest.body.ops
+        )
+        return builder.finish(kind, (task,), cost(nest.body.ops) // lanes.width)
+
+    *outer, last = nest.axes
+    each_vector = cost(nest.body.ops)
+    chunk = machine.lanes << (_TASK // max(sizes.typical(each_vector), 1)).bit_length()
+    extents[-1] = sizes.ceil_div(last.extent, chunk)
+    task = sizes.axis("task", sizes.product(extents))
+    *index, part = sizes.delinearize(task, extents)
+    point = Vectors(builder, machine).point(zip(outer, index, strict=True))
+    varying = _varying(nest.body.ops, last)
+    point.run(op for op in nest.body.ops if op not in varying)
+    length = sizes.minimum(last.extent - part * chunk, chunk)
+    for _, vector in in_vectors(point, last, part * chunk, length):
+        vector.run(varying)
+    vectors = sizes.ceil_div(sizes.minimum(last.extent, chunk), machine.lanes)
+    return builder.finish(kind, (task,), each_vector * vectors)
+
+
+def cost(ops: Sequence[Op]) -> Size:
+    """Roughly, in instructions."""
+    total: Size = 0
+    for op in ops:
+        if isinstance(op, Fold | Each):
+            total += cost(op.body.ops) * sizes.product(axis.extent for axis in op.axes)
+        else:
+            total += 16 if isinstance(op, Apply) and op.function in MATH else 1
+    return total
+
+
+def _copies(nest: Nest, machine: Machine) -> int:
+    """One accumulator would make a short loop wait for each add to finish."""
+    folds = [loop for loop in nest.loops if isinstance(loop, Fold) and loop.axes]
+    long = all(sizes.typical(fold.axes[-1].extent) >= 8 * machine.lanes for fold in folds)
+    return 4 if long and sum(len(fold.body.ops) for fold in folds) <= 32 else 1
+
+
+def _varying(ops: Sequence[Op], axis: Axis) -> dict[Op, None]:
+    """The ops that must stay inside the loop over `axis`, in order."""
+    found: dict[Op, None] = {}
+    moving: set[Symbol] = {axis}
+    for op in ops:
+        if op.regions or not op.pure or moving & op.used_symbols() or found.keys() & op.operands:
+            found[op] = None
+            moving.update(op.defined_axes)
+    return found

@@ -1,0 +1,60 @@
+"""The process's thread pool. The native side is in `pool.ll`."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+from importlib import resources
+
+from tinytrt.backends.cpu.jit import Library
+from tinytrt.backends.cpu.target import host
+from tinytrt.ir.errors import DeviceError
+
+_POOL_BYTES = 512
+_lock = threading.Lock()
+
+
+def thread_count() -> int:
+    setting = os.environ.get("TINYTRT_NUM_THREADS", "").strip()
+    if not setting:
+        return len(os.sched_getaffinity(0))
+    if not (setting.isdecimal() and 0 < int(setting) <= 1024):
+        raise DeviceError(f"TINYTRT_NUM_THREADS is {setting!r}, not a number from 1 to 1024.")
+    return int(setting)
+
+
+@functools.cache
+def _start() -> Callable[[bytes, bytes], None]:
+    threads = thread_count()
+    library = Library(resources.files(__package__).joinpath("pool.ll").read_text(), host().machine)
+    pointer, text = ctypes.c_void_p, ctypes.c_char_p
+    start = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64)(library.address("start"))
+    run = ctypes.CFUNCTYPE(None, pointer, text, text)(library.address("run"))
+    # The workers never end, so neither their code nor their memory may be freed, even at exit.
+    library.keep_forever()
+    calloc = ctypes.CFUNCTYPE(pointer, ctypes.c_size_t, ctypes.c_size_t)(
+        ("calloc", ctypes.CDLL(None))
+    )
+    pool = calloc(2, _POOL_BYTES)
+    pool += -pool % 64
+    start(pool, threads)
+    return functools.partial(run, pool)
+
+
+def runner() -> Callable[[bytes, bytes], None]:
+    """A native function that runs a table of launches with a frame, and releases the GIL."""
+    with _lock:
+        return _start()
+
+
+def _forget() -> None:
+    """A forked child has none of the workers, so it starts its own."""
+    global _lock
+    _lock = threading.Lock()
+    _start.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,80 @@
+"""Runs a program on the CPU: one native call, unless custom ops split it."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from array import array
+from collections.abc import Sequence
+
+from tinytrt.backends.cpu import pool
+from tinytrt.backends.cpu.jit import Library
+from tinytrt.backends.cpu.target import CpuTarget
+from tinytrt.backends.program import Program, Sized, raise_faults
+from tinytrt.ir import sizes
+from tinytrt.ir.errors import DeviceError
+from tinytrt.ir.function import Module
+from tinytrt.ops.bufferized import CallOut
+from tinytrt.ops.indexing import Status
+from tinytrt.runtime.buffers import Buffer, allocate
+from tinytrt.runtime.devices import CPU, Stream
+
+_GRAIN = 8192  # instructions: the least work that is worth handing to another thread
+
+
+class CpuProgram(Program):
+    def __init__(self, module: Module, target: CpuTarget) -> None:
+        super().__init__(module, CPU)
+        self._library = Library(target.source(list(self.kernels.values())), target.machine)
+        self._spare: list[
+            tuple[Buffer, Buffer]
+        ] = []  # a workspace and status words for each caller
+        self._parts: list[tuple[bytes, CallOut | None]] = []
+        table = array("q")
+        for step in (*self.steps, None):
+            if step is None or isinstance(step, CallOut):
+                if step and step.callback.cpu is None:
+                    message = f"The custom op {step.callback.name!r} has no `cpu` function."
+                    raise DeviceError(message, location=step.location)
+                self._parts.append((table.tobytes() + bytes(8), step))
+                table = array("q")
+                continue
+            kernel, arguments = self.kernels[step.kernel], self.arguments(step)
+            grain = _GRAIN // sizes.maximum(kernel.task_cost, 1) + 1
+            table.extend((self._library.address(kernel.symbol), len(arguments)))
+            table.extend((self.number(kernel.grid[0].extent), self.number(grain)))
+            table.extend(itertools.chain(*arguments))
+        pool.runner()
+
+    def run(
+        self,
+        sized: Sized,
+        inputs: list[Buffer],
+        outputs: list[Buffer],
+        statuses: Sequence[Status],
+        stream: Stream | None,
+    ) -> None:
+        try:
+            workspace, words = self._spare.pop()
+        except IndexError:
+            workspace, words = (
+                allocate(CPU, sized.workspace_bytes),
+                allocate(CPU, 8 * len(statuses)),
+            )
+        if workspace.nbytes < sized.workspace_bytes:
+            workspace = allocate(CPU, sized.workspace_bytes)
+        if statuses:
+            ctypes.memset(words.address, 0, words.nbytes)
+        memory = [workspace, words, *inputs, *outputs, *self.constants]
+        frame = array("q", [buffer.address for buffer in memory] + sized.numbers).tobytes()
+        run = pool.runner()
+        for table, call_out in self._parts:
+            run(table, frame)
+            if statuses:
+                raise_faults(words, statuses)
+            if call_out:
+                self.call_numpy(call_out, sized, memory)
+        self._spare.append((workspace, words))
+
+    def release(self) -> None:
+        self._spare.clear()

@@ -1,0 +1,45 @@
+"""A CPU, as the passes and the code generator see it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from tinytrt.backends.cpu import attention, llvm_ir, matmul, nests, sort
+from tinytrt.backends.cpu.machine import Machine
+from tinytrt.ir.core import Block
+from tinytrt.ir.dtypes import DType
+from tinytrt.kernel import fused
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.loops import Kernel
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    machine: Machine
+    fuses_attention = True
+
+    def panel_width(self, columns: int, dtype: DType) -> int | None:
+        return self.machine.tile(columns, dtype).width
+
+    def schedule(self, body: Block) -> Kernel:
+        builder = Builder(body.args)
+        match op := body.ops[0]:
+            case fused.Matmul():
+                return matmul.schedule(op, builder, self.machine)
+            case fused.Attention():
+                return attention.schedule(op, builder, self.machine)
+            case fused.Sort():
+                return sort.schedule(op, builder)
+        return nests.schedule(op, builder, self.machine)
+
+    def source(self, kernels: list[Kernel]) -> str:
+        return llvm_ir.module(kernels, self.machine)
+
+
+@functools.cache
+def host() -> CpuTarget:
+    features = llvm.get_host_cpu_features().flatten()
+    return CpuTarget(Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features))

@@ -1,0 +1,101 @@
+"""float32 math functions as vector code, each within 4 ulp.
+
+The coefficients are weighted minimax fits, from the lowest power up.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tinytrt.ir.dtypes import float32, float64, int32, int64, uint32
+from tinytrt.kernel.scalar import ScalarOp, apply, const, fma, select
+
+_EXP = (1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368672, 0.0013820967)  # |r| <= ln(2)/2
+_EXP2 = (1, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461)
+_LOG1P = (  # (log(1 + m) - m) / m², |m| <= 1/3
+    *(-0.5, 0.33333215, -0.24999803, 0.20010437, -0.16680288),
+    *(0.14005502, -0.12186549, 0.13985856, -0.12883098),
+)
+_TANH = (-0.3333328, 0.13331406, -0.053736515, 0.020628167, -0.005692296)  # in x², |x| <= 5/8
+_ERF = (  # erf(x) / x - 1, in x², |x| <= 1
+    *(0.12837917, -0.37612626, 0.11283579, -0.026853347),
+    *(0.005187162, -0.0007997853, 7.806903e-05),
+)
+_LOG2_ERFC = (  # in x - 1, 1 <= x <= 4
+    *(-2.6684167, -3.8072214, -1.2164017, -0.059698768),
+    *(0.013946013, -0.0023766845, 0.00019546544),
+)
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
+
+_ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, which lands in the low bits.
+_LN2_HIGH = 0.693145751953125  # has few enough bits that its multiples are exact
+_PI_LOW = 1.2246467991473532e-16  # pi - math.pi
+SINE_LIMIT = 2.0**40
+
+
+def _polynomial(x: ScalarOp, coefficients: Sequence[float]) -> ScalarOp:
+    result = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _with_sign_of(x: ScalarOp, size: ScalarOp) -> ScalarOp:
+    return (size.view(uint32) | x.view(uint32) & 1 << 31).view(float32)
+
+
+def exp(x: ScalarOp, has_scale: bool) -> ScalarOp:
+    # Masked logits are common, and an underflow takes the processor a hundred cycles.
+    vanishes = x < -104
+    x = select(vanishes, 0, apply("min", x, 89))
+    rounded = fma(x, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    near_one = _polynomial(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)), _EXP)
+    if has_scale:
+        return select(vanishes, 0, apply("scale", near_one, n))
+    # Two factors, since 2**n itself may be out of range.
+    whole = rounded.view(int32) - const(_ROUNDER, float32).view(int32)
+    first, second = (
+        (part + 127 << 23).view(float32) for part in (whole >> 1, whole - (whole >> 1))
+    )
+    return select(vanishes, 0, near_one * first * second)
+
+
+def log(x: ScalarOp) -> ScalarOp:
+    subnormal = x < 2.0**-126
+    bits = select(subnormal, x * 2.0**23, x).view(int32)
+    exponent = bits - const(2 / 3, float32).view(int32) >> 23
+    m = (bits - (exponent << 23)).view(float32) - 1
+    n = select(subnormal, exponent - 23, exponent).to(float32)
+    result = fma(n, math.log(2), fma(m * m, _polynomial(m, _LOG1P), m))
+    special = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def tanh(x: ScalarOp, has_scale: bool) -> ScalarOp:
+    size, square = abs(x), x * x
+    small = fma(size * square, _polynomial(square, _TANH), size)
+    large = 1 - 2 / (exp(apply("min", size, 10) * 2, has_scale) + 1)
+    return _with_sign_of(x, select(size < 0.625, small, large))
+
+
+def erf(x: ScalarOp) -> ScalarOp:
+    size = abs(x)
+    small = fma(x, _polynomial(x * x, _ERF), x)
+    power = _polynomial(apply("min", size, 4) - 1, _LOG2_ERFC)
+    rounded = power + _ROUNDER
+    fraction = _polynomial(power - (rounded - _ROUNDER), _EXP2)
+    large = 1 - (fraction.view(int32) + (rounded.view(int32) << 23)).view(float32)
+    return select(size >= 1, _with_sign_of(x, large), small)
+
+
+def sine(x: ScalarOp, cosine: bool) -> ScalarOp:
+    """Right up to `SINE_LIMIT`. It works in float64, where reducing the range is two steps."""
+    wide, shift = x.to(float64), 0.5 if cosine else 0.0
+    rounded = fma(wide, 1 / math.pi, shift) + 1.5 * 2**52
+    turns = rounded - 1.5 * 2**52 - shift
+    r = fma(turns, -_PI_LOW, fma(turns, -math.pi, wide))
+    result = (r * _polynomial(r * r, _SINE)).view(int64) ^ rounded.view(int64) << 63
+    narrow = result.view(float64).to(float32)
+    return narrow if cosine else select(x.eq(0), x, narrow)

@@ -1,0 +1,1 @@
+"""The CUDA back end: generated C++, compiled by NVRTC and launched through CuPy."""

@@ -1,0 +1,44 @@
+"""A bitonic sort in global memory, with a block to a row."""
+
+from __future__ import annotations
+
+from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import bool_, int64
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.fused import Sort
+from tinytrt.kernel.loops import Barrier, Kernel
+from tinytrt.kernel.scalar import IndexValue, ScalarOp, apply, select
+
+
+def schedule(op: Sort, builder: Builder) -> Kernel:
+    """Every comparison sends the greater word up, so a partner past the end is simply skipped."""
+    threads = (
+        32 if sizes.typical(op.length) <= 64 else 256 if sizes.typical(op.length) <= 4096 else 1024
+    )
+    block, thread = sizes.axis("block", op.rows), sizes.axis("thread", threads)
+    words, length = builder.pointers[op.buffer], IndexValue(op.length, int64)
+
+    def compare_all(flip: ScalarOp) -> None:
+        for turn in builder.range(sizes.ceil_div(op.length - thread, threads)):
+            mine = turn * threads + thread
+            partner = IndexValue(mine, int64) ^ flip
+            with builder.when((partner > IndexValue(mine, int64)) & (partner < length)):
+                low, high = (
+                    block * op.length + i for i in (mine, builder.bind(partner, op.length))
+                )
+                pair = builder.read(words, low), builder.read(words, high)
+                builder.write(words, low, apply("min", *pair))
+                builder.write(words, high, apply("max", *pair))
+        builder.emit(Barrier())
+
+    # Sorted runs double in length. Merging two compares mirror images, then at halving distances.
+    run, distance = builder.variable(1, int64), builder.variable(1, int64)
+    going = builder.variable(length > 1, bool_)
+    with builder.repeat_while(going):
+        size, gap = builder.get(run), builder.get(distance)
+        compare_all(select(gap.eq(size), size * 2 - 1, gap))
+        merged = gap.eq(1)
+        builder.set(run, select(merged, size * 2, size))
+        builder.set(distance, select(merged, size * 2, gap >> 1))
+        builder.set(going, builder.get(run) < length)
+    return builder.finish("sort", (block, thread))

@@ -1,0 +1,34 @@
+"""The back end for a device, or for the name of a target."""
+
+from __future__ import annotations
+
+import re
+
+from tinytrt.backends.cpu.program import CpuProgram
+from tinytrt.backends.cpu.target import CpuTarget, host
+from tinytrt.backends.cuda.program import CudaProgram
+from tinytrt.backends.cuda.target import CudaTarget
+from tinytrt.backends.program import Program
+from tinytrt.ir.errors import ArgumentError
+from tinytrt.ir.function import Module
+from tinytrt.runtime.devices import CPU, Device
+
+AnyTarget = CpuTarget | CudaTarget
+
+
+def target_for(device: Device) -> AnyTarget:
+    return host() if device is CPU else CudaTarget(device._gpu.architecture)
+
+
+def target_named(name: object) -> AnyTarget:
+    if name == "cpu":
+        return host()
+    if isinstance(name, str) and (match := re.fullmatch(r"cuda:(sm_[0-9]{2,3}[af]?)", name)):
+        return CudaTarget(match[1])
+    raise ArgumentError(f"A target is 'cpu' or like 'cuda:sm_90', but got {name!r}.")
+
+
+def load(module: Module, target: AnyTarget, device: Device) -> Program:
+    if isinstance(target, CpuTarget):
+        return CpuProgram(module, target)
+    return CudaProgram(module, target, device)

@@ -1,0 +1,1 @@
+"""What users call: Tensors, functions, modules and the compiler entry points."""

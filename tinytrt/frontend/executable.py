@@ -1,0 +1,304 @@
+"""Compiling a function, and calling what that gives."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tinytrt.backends import select
+from tinytrt.backends.program import Sized
+from tinytrt.frontend import data, eager, rules, trees
+from tinytrt.frontend.graph import Data
+from tinytrt.frontend.inputs import Info, InputInfo
+from tinytrt.frontend.lowered import Lowered
+from tinytrt.frontend.modules.base import fitting
+from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.frontend.tracing import Trace, trace
+from tinytrt.ir import sizes
+from tinytrt.ir.errors import ArgumentError, DeviceError, DTypeError, ShapeError, entry_point
+from tinytrt.ir.types import TensorType
+from tinytrt.ops import weights
+from tinytrt.ops.weights import Weight
+from tinytrt.runtime import dlpack
+from tinytrt.runtime.buffers import Buffer, allocate
+from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
+
+_REMEMBERED_SIZES = 256
+
+
+@entry_point
+def compile(
+    func: Callable[..., Any],
+    optimization_level: int = 3,
+    *,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    device: Device | str | None = None,
+) -> Executable:
+    """Traces a function or a Module once, and compiles it.
+
+    Each `InputInfo` or `DimensionInputInfo` in `args` and `kwargs` becomes a run-time parameter,
+    also inside lists, tuples and dicts. Any other argument is baked in, as it is now.
+    Level 0 neither simplifies nor fuses; levels 1 to 5 are all the same.
+
+    >>> def scale(x, factor):
+    ...     return x * factor
+    >>> triple = tp.compile(scale, args=[tp.InputInfo((2,), tp.float32), 3])
+    >>> triple(tp.Tensor([1.0, 2.0])).tolist()
+    [3.0, 6.0]
+    """
+    optimize = _optimizes(optimization_level)
+    device = default_device() if device is None else Device(device)
+    traced = trace(func, args, kwargs)
+    return Executable(traced, Lowered(traced.module, select.target_for(device), optimize), device)
+
+
+@entry_point
+def lower(
+    func: Callable[..., Any],
+    optimization_level: int = 3,
+    *,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    target: str = "cpu",
+) -> Lowered:
+    """As `compile`, but stops at source text. A target such as `"cuda:sm_90"` needs no GPU.
+
+    >>> lowered = tp.lower(tp.relu, args=[tp.InputInfo((8,), tp.float32)], target="cuda:sm_90")
+    >>> "__global__" in lowered.source
+    True
+    """
+    optimize, chosen = _optimizes(optimization_level), select.target_named(target)
+    return Lowered(trace(func, args, kwargs).module, chosen, optimize)
+
+
+def _optimizes(level: Any) -> bool:
+    if isinstance(level, list | tuple):
+        raise ArgumentError(
+            "The second argument is the optimization level.", hint="write args=[...]"
+        )
+    if not 0 <= rules.as_int(level, "optimization_level") <= 5:
+        raise ArgumentError(f"optimization_level must be from 0 to 5, but got {level}.")
+    return level > 0
+
+
+class Executable:
+    """A compiled function. It takes Tensors or any DLPack arrays, by position or by name.
+
+    Its results own their memory. It has `input_infos`, `device`, `stream` and `lowered`.
+
+    >>> both = tp.compile(lambda x: {"sum": tp.sum(x), "x": x}, args=[tp.InputInfo((2,), tp.int32)])
+    >>> both(x=np.array([1, 2], np.int32))["sum"].item()
+    3
+    """
+
+    def __init__(self, traced: Trace, lowered: Lowered, device: Device) -> None:
+        self._signature, self._results, self._weights = (
+            traced.signature,
+            traced.results,
+            traced.weights,
+        )
+        self._lowered, self._device, self._stream = lowered, device, default_stream(device)
+        self._program = select.load(lowered._module, lowered._target, device)
+        self._sized: dict[tuple[Any, ...], Sized] = {}
+        infos = self._signature.infos
+        self._is_tensor = [isinstance(info, InputInfo) for info in infos]
+        self._labels = list(itertools.compress(self._signature.labels, self._is_tensor))
+        tensors = (info for info in infos if isinstance(info, InputInfo))
+        self._donated = [position for position, info in enumerate(tensors) if info.donate]
+        self.__signature__ = self._signature.python()
+
+    @property
+    def input_infos(self) -> dict[str, Info]:
+        """The description of each run-time parameter, under names such as `x` and `cache[0].k`."""
+        return dict(zip(self._signature.labels, self._signature.infos, strict=True))
+
+    @property
+    def device(self) -> Device:
+        """Where it runs."""
+        return self._device
+
+    @property
+    def lowered(self) -> Lowered:
+        """Its stages and its source."""
+        return self._lowered
+
+    @property
+    def stream(self) -> Stream:
+        """The stream that its kernels go to. It can be set."""
+        return self._stream
+
+    @stream.setter
+    def stream(self, stream: Stream) -> None:
+        if not isinstance(stream, Stream):
+            raise ArgumentError(f"Expected a tp.Stream, but got {stream!r}.")
+        if self._device is not CPU and stream._device is not self._device:
+            message = f"The stream is on {stream._device}, but the Executable is on {self._device}."
+            raise DeviceError(message, hint=f"use tp.Stream('{self._device}')")
+        self._stream = stream
+
+    def __repr__(self) -> str:
+        return f"Executable{self.__signature__} on {self._device}"
+
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        sized, given = self._bind(args, kwargs)
+        outputs = self._run(sized, given, None)
+        tensors = [wrap(Data(*each, True)) for each in zip(outputs, sized.results, strict=True)]
+        if self._results is None:
+            return tensors[0]
+        each = iter(tensors)
+
+        def result(size: Any) -> Tensor:
+            tensor = next(each)
+            return tensor if size is None else DimensionSize(sizes.evaluate(size, sized.values))
+
+        return trees.map_leaves(result, self._results)
+
+    @entry_point
+    def run_into(self, outputs: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Writes the results into the caller's Tensors or arrays, given in the results' structure.
+
+        >>> double = tp.compile(lambda x: x + x, args=[tp.InputInfo((2,), tp.float32)])
+        >>> out = np.empty(2, np.float32)
+        >>> double.run_into(out, tp.Tensor([1.0, 2.0]))
+        >>> out.tolist()
+        [2.0, 4.0]
+        """
+        sized, given = self._bind(args, kwargs)
+        destinations = self._destinations(outputs, sized, given)
+        direct = [each if each.device is self._device else None for each in destinations]
+        for result, destination in zip(self._run(sized, given, direct), destinations, strict=True):
+            if result is not destination:
+                destination.copy_from(result)
+        for destination in destinations:
+            if destination.foreign:  # Its owner will read it on a stream of its own, unchecked.
+                self._stream.synchronize()
+                default_stream(destination.device).synchronize()
+                destination.check()
+
+    @entry_point
+    def update_weights(self, state_dict: Mapping[str, Any]) -> None:
+        """Swaps some or all of a compiled Module's weights, without generating code.
+
+        >>> layer = tp.Linear(2, 1, bias=False)
+        >>> layer.weight = tp.Tensor([[1.0, 1.0]])
+        >>> fast = tp.compile(layer, args=[tp.InputInfo((1, 2), tp.float32)])
+        >>> fast.update_weights({"weight": tp.Tensor([[10.0, 1.0]])})
+        >>> fast(tp.Tensor([[1.0, 2.0]])).tolist()
+        [[12.0]]
+        """
+        if not isinstance(state_dict, Mapping):
+            raise ArgumentError(f"A state dict is a dict, but got a {type(state_dict).__name__}.")
+        changes: dict[Weight, Weight] = {}
+        for name, value in state_dict.items():
+            if name not in self._weights:
+                hint = None if self._weights else "only a compiled Module has named weights"
+                raise ArgumentError(f"The compiled function has no weight {name!r}.", hint=hint)
+            of, old = self._weights[name]
+            tensor = fitting(name, value, of)
+            if old is None:
+                message = f"{name} depends only on its index, so it was compiled into the kernels."
+                raise ArgumentError(message, hint="call eval() on it before compiling")
+            new = weights.distinct(eager.evaluate(tensor._op), of, self._in_use(changes, old))
+            if not weights.same(changes.setdefault(old, new), new):
+                raise ArgumentError(f"{name} is tied to another weight, which got other values.")
+        self._program.replace_weights(changes)
+        self._lowered._replace_weights(changes)
+        self._weights = {
+            name: (of, old and changes.get(old, old)) for name, (of, old) in self._weights.items()
+        }
+
+    def _in_use(self, changes: Mapping[Weight, Weight], but: Weight) -> set[Weight | None]:
+        return {weight for _, weight in self._weights.values() if weight is not but} | {
+            *changes.values()
+        }
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sized, list[Buffer]]:
+        """Checks the arguments, and only then evaluates those that are lazy."""
+        key: list[Any] = []
+        ops = []
+        values = self._signature.flatten(args, kwargs)
+        for value, is_tensor, label in zip(
+            values, self._is_tensor, self._signature.labels, strict=True
+        ):
+            if not is_tensor:
+                key.append(rules.as_int(value, label))
+                continue
+            if isinstance(value, Tensor):
+                ops.append(value._op)
+            elif data.is_array(value):
+                ops.append(data.from_array(value))
+            else:
+                message = f"{label} must be a Tensor or an array, but got a {type(value).__name__}."
+                raise ArgumentError(message, hint="wrap it in tp.Tensor")
+            key.append(ops[-1].type)
+        if (sized := self._sized.get(types := tuple(key))) is None:
+            for op in ops:
+                if not op.type.is_static:
+                    eager.evaluate(op)  # raises: it is being traced
+            sized = self._program.sized(self._signature.match(key))
+            if len(self._sized) >= _REMEMBERED_SIZES:
+                self._sized.clear()
+            self._sized[types] = sized
+        return sized, [eager.evaluate(op) for op in ops]
+
+    def _run(
+        self, sized: Sized, given: list[Buffer], destinations: Sequence[Buffer | None] | None
+    ) -> list[Buffer]:
+        program, device = self._program, self._device
+        inputs = [each if each.device is device else each.copy(device) for each in given]
+        for position in self._donated:
+            inputs[position] = _claim(inputs, position)
+        outputs = []
+        for position, taken in enumerate(program.takes_over):
+            ready = inputs[taken] if taken is not None else destinations and destinations[position]
+            outputs.append(ready or allocate(device, sized.result_bytes[position]))
+        for position in self._donated:  # From here on its contents may change, fault or no fault.
+            given[position].donated = True
+        program.run(sized, inputs, outputs, program.statuses, self._stream)
+        return outputs
+
+    def _destinations(self, outputs: Any, sized: Sized, inputs: list[Buffer]) -> list[Buffer]:
+        found: list[Any] = []
+        flat = isinstance(outputs, list | tuple) and all(map(data.is_array, outputs))
+        if flat and len(outputs) == len(sized.results):
+            found += outputs
+        else:
+            trees.pick(trees.pattern_of(self._results, lambda _: True), outputs, "outputs", found)
+        taken = list(zip(self._labels, inputs, strict=True))
+        for position, (output, wanted) in enumerate(zip(found, sized.results, strict=True)):
+            label = f"Output {position}"
+            buffer = _destination(label, output, wanted)
+            for other, memory in taken:
+                if buffer.overlaps(memory):
+                    raise ArgumentError(
+                        f"{label} overlaps {other}.", hint="give it memory of its own"
+                    )
+            taken.append((label.lower(), buffer))
+        return [buffer for _, buffer in taken[len(inputs) :]]
+
+
+def _claim(inputs: list[Buffer], position: int) -> Buffer:
+    """A donated input's memory under a new owner; or a copy, if writing it would show elsewhere."""
+    buffer = inputs[position]
+    shared = any(buffer.overlaps(other) for at, other in enumerate(inputs) if at != position)
+    return buffer.copy(buffer.device) if shared or not buffer.writable else buffer.successor()
+
+
+def _destination(label: str, output: Any, wanted: TensorType) -> Buffer:
+    if isinstance(output, Tensor):
+        buffer, of = eager.evaluate(output._op), output._op.type
+    elif hasattr(output, "__dlpack__"):
+        buffer, of = dlpack.import_array(output, share=True)
+    else:
+        raise ArgumentError(
+            f"{label} must be a Tensor or an array, but got a {type(output).__name__}."
+        )
+    if of != wanted:
+        kind = DTypeError if of.shape == wanted.shape else ShapeError
+        raise kind(f"{label} must be {wanted.describe()}, but is {of.describe()}.")
+    if not buffer.writable:
+        raise ArgumentError(f"{label} is read-only.")
+    return buffer

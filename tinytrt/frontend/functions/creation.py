@@ -1,0 +1,159 @@
+"""Tensors from nothing. They stay symbolic, and take no memory until a kernel stores them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tinytrt.frontend import rules
+from tinytrt.frontend.rules import Needs, as_dtype
+from tinytrt.frontend.tensor import DimensionSize, ShapeLike, Tensor, TensorLike, operand, wrap
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.dtypes import DType, float32
+from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.sizes import Size
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
+
+
+def scalar(name: str, value: Any, dtype: DType) -> TensorOp:
+    """A number, or a Tensor of one element, in the given type."""
+    op = operand(value, dtype)
+    if op.type.size != 1:
+        raise Needs(name, op).fail("needs a scalar value")
+    return a.convert(a.reshape(op, ()), dtype)
+
+
+@entry_point
+def full(shape: ShapeLike, value: TensorLike, dtype: DType = float32) -> Tensor:
+    """A Tensor whose every element is `value`, which may be a scalar Tensor.
+
+    >>> tp.full((2,), 7, tp.int32).tolist()
+    [7, 7]
+    """
+    needs = Needs("full")
+    checked = needs.sizes(rules.as_shape(shape))
+    return wrap(needs.on(a.broadcast(scalar("full", value, as_dtype(dtype)), checked)))
+
+
+@entry_point
+def zeros(shape: ShapeLike, dtype: DType = float32) -> Tensor:
+    """A Tensor of zeros.
+
+    >>> tp.zeros((1, 2)).tolist()
+    [[0.0, 0.0]]
+    """
+    return full(shape, 0, dtype)
+
+
+@entry_point
+def ones(shape: ShapeLike, dtype: DType = float32) -> Tensor:
+    """A Tensor of ones.
+
+    >>> tp.ones((2,), tp.bool).tolist()
+    [True, True]
+    """
+    return full(shape, 1, dtype)
+
+
+@entry_point
+def iota(shape: ShapeLike, dim: int = 0, dtype: DType = float32) -> Tensor:
+    """A Tensor whose elements are their own index along `dim`.
+
+    >>> tp.iota((2, 3), dim=1, dtype=tp.int32).tolist()
+    [[0, 1, 2], [0, 1, 2]]
+    """
+    needs = Needs("iota")
+    like = a.full(needs.sizes(rules.as_shape(shape)), 0, as_dtype(dtype))
+    dim = rules.as_dim(dim, like)
+    return wrap(needs.on(a.iota(like.shape, dim, dtype) if like.rank else like))
+
+
+@entry_point
+def full_like(input: Tensor, value: TensorLike, dtype: DType | None = None) -> Tensor:
+    """As `full`, with the shape of `input`, and by default its type.
+
+    >>> tp.full_like(tp.Tensor([1, 2]), 5).tolist()
+    [5, 5]
+    """
+    x = operand(input)
+    return full(x.shape, value, x.dtype if dtype is None else dtype)  # type: ignore[arg-type]
+
+
+@entry_point
+def zeros_like(input: Tensor, dtype: DType | None = None) -> Tensor:
+    """Zeros in the shape of `input`.
+
+    >>> tp.zeros_like(tp.Tensor([1, 2])).tolist()
+    [0, 0]
+    """
+    return full_like(input, 0, dtype)
+
+
+@entry_point
+def ones_like(input: Tensor, dtype: DType | None = None) -> Tensor:
+    """Ones in the shape of `input`.
+
+    >>> tp.ones_like(tp.Tensor([5, 6]), tp.float32).tolist()
+    [1.0, 1.0]
+    """
+    return full_like(input, 1, dtype)
+
+
+@entry_point
+def iota_like(input: Tensor, dim: int = 0, dtype: DType | None = None) -> Tensor:
+    """As `iota`, with the shape of `input`, and by default its type.
+
+    >>> tp.iota_like(tp.Tensor([5, 6])).tolist()
+    [0, 1]
+    """
+    x = operand(input)
+    return iota(x.shape, dim, x.dtype if dtype is None else dtype)  # type: ignore[arg-type]
+
+
+@entry_point
+def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: DType = float32) -> Tensor:
+    """`arange(stop)` or `arange(start, stop, step)`: evenly spaced values, without `stop`.
+
+    >>> tp.arange(3).tolist(), tp.arange(5, 0, -2, dtype=tp.int32).tolist()
+    ([0.0, 1.0, 2.0], [5, 3, 1])
+    """
+    if isinstance(stop, DType):
+        stop, dtype = None, stop
+    if stop is None:
+        start, stop = 0, start
+    first, end, stride = map(_bound, (0 if start is None else start, stop, step))
+    if stride == 0:
+        raise ArgumentError("The step of arange cannot be 0.")
+    needs, work = Needs("arange"), dtypes.int64
+    if any(isinstance(each, float) for each in (first, end, stride)):
+        work = dtypes.float64
+        count: Size = max(math.ceil((_known(end) - _known(first)) / _known(stride)), 0)
+    else:
+        sign = -1 if sizes.upper(stride) <= 0 else 1
+        needs.at_most(1, stride * sign, "needs a step that is not 0, of the sign its bounds allow")
+        count = sizes.ceil_div(
+            sizes.maximum((end - first) * sign, 0), sizes.maximum(stride * sign, 1)
+        )
+    if (first, stride) == (0, 1):
+        return wrap(needs.on(a.iota((count,), 0, as_dtype(dtype))))
+    values = a.add(a.mul(a.iota((count,), 0, work), _value(stride, work)), _value(first, work))
+    return wrap(needs.on(a.convert(values, as_dtype(dtype))))
+
+
+def _bound(value: Any) -> Any:
+    """A size if it is a whole number, so that it can meet dynamic ones; else a float."""
+    if isinstance(value, DimensionSize | int):
+        return rules.as_size(value, "A bound of arange")
+    number = rules.as_float(value, "A bound of arange")
+    if not math.isfinite(number):
+        raise ArgumentError(f"The bounds of arange must be finite, but got {number}.")
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _known(bound: Any) -> float:
+    return bound if isinstance(bound, float) else int(DimensionSize(bound))
+
+
+def _value(bound: Any, dtype: DType) -> TensorOp:
+    return rules.number(bound, dtype) if isinstance(bound, int | float) else a.size(bound, dtype)

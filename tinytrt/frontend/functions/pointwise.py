@@ -1,0 +1,287 @@
+"""Functions that work element by element. Their operands broadcast as in NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinytrt.frontend import rules
+from tinytrt.frontend.functions.creation import scalar
+from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, operands, wrap
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ops import algebra as a
+from tinytrt.ops import composites, pointwise
+from tinytrt.ops.base import TensorOp
+
+
+def _unary(name: str, kind: type[pointwise.Arithmetic], input: Any) -> Tensor:
+    return wrap(kind((rules.check_dtype(name, operand(input), kind.types),)))
+
+
+def _floats(name: str, input: Any) -> TensorOp:
+    return rules.check_dtype(name, operand(input), dtypes.FLOATS)
+
+
+def _rounding(name: str, kind: type[pointwise.Arithmetic], input: Any) -> Tensor:
+    x = operand(input)
+    return wrap(a.reshape(x, x.shape)) if x.dtype.is_integer else _unary(name, kind, input)
+
+
+def _extreme(name: str, kind: type[pointwise.Arithmetic], lhs: Any, rhs: Any) -> Tensor:
+    pair = (lhs, rhs)
+    if any(isinstance(x, DimensionSize) for x in pair) and all(
+        isinstance(x, DimensionSize | int) for x in pair
+    ):
+        return DimensionSize(getattr(sizes, name)(*(rules.as_size(x, "A size") for x in pair)))
+    return wrap(kind(rules.broadcast(name, operands(name, lhs, rhs))))
+
+
+@entry_point
+def exp(input: Tensor) -> Tensor:
+    """`e` to the power of each element.
+
+    >>> tp.exp(tp.Tensor([0.0])).tolist()
+    [1.0]
+    """
+    return _unary("exp", pointwise.Exp, input)
+
+
+@entry_point
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm.
+
+    >>> tp.log(tp.Tensor([1.0, 0.0])).tolist()
+    [0.0, -inf]
+    """
+    return _unary("log", pointwise.Log, input)
+
+
+@entry_point
+def sin(input: Tensor) -> Tensor:
+    """The sine, of radians.
+
+    >>> tp.sin(tp.Tensor([0.0])).tolist()
+    [0.0]
+    """
+    return _unary("sin", pointwise.Sine, input)
+
+
+@entry_point
+def cos(input: Tensor) -> Tensor:
+    """The cosine, of radians.
+
+    >>> tp.cos(tp.Tensor([0.0])).tolist()
+    [1.0]
+    """
+    return _unary("cos", pointwise.Cosine, input)
+
+
+@entry_point
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent.
+
+    >>> tp.tanh(tp.Tensor([0.0, 20.0])).tolist()
+    [0.0, 1.0]
+    """
+    return _unary("tanh", pointwise.Tanh, input)
+
+
+@entry_point
+def erf(input: Tensor) -> Tensor:
+    """The error function.
+
+    >>> tp.erf(tp.Tensor([0.0, -9.0])).tolist()
+    [0.0, -1.0]
+    """
+    return _unary("erf", pointwise.Erf, input)
+
+
+@entry_point
+def sqrt(input: Tensor) -> Tensor:
+    """The square root.
+
+    >>> tp.sqrt(tp.Tensor([9.0])).tolist()
+    [3.0]
+    """
+    return _unary("sqrt", pointwise.Sqrt, input)
+
+
+@entry_point
+def rsqrt(input: Tensor) -> Tensor:
+    """One over the square root.
+
+    >>> tp.rsqrt(tp.Tensor([4.0])).tolist()
+    [0.5]
+    """
+    return _unary("rsqrt", pointwise.Rsqrt, input)
+
+
+@entry_point
+def abs(input: Tensor) -> Tensor:
+    """The absolute value.
+
+    >>> tp.abs(tp.Tensor([-2, 3])).tolist()
+    [2, 3]
+    """
+    return _unary("abs", pointwise.Abs, input)
+
+
+@entry_point
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1. Zeros and NaN stay as they are.
+
+    >>> tp.sign(tp.Tensor([-2.0, 0.0, 3.0])).tolist()
+    [-1.0, 0.0, 1.0]
+    """
+    return _unary("sign", pointwise.Sign, input)
+
+
+@entry_point
+def floor(input: Tensor) -> Tensor:
+    """Rounds down.
+
+    >>> tp.floor(tp.Tensor([-0.5, 1.5])).tolist()
+    [-1.0, 1.0]
+    """
+    return _rounding("floor", pointwise.Floor, input)
+
+
+@entry_point
+def ceil(input: Tensor) -> Tensor:
+    """Rounds up.
+
+    >>> tp.ceil(tp.Tensor([-1.5, 1.5])).tolist()
+    [-1.0, 2.0]
+    """
+    return _rounding("ceil", pointwise.Ceil, input)
+
+
+@entry_point
+def round(input: Tensor) -> Tensor:
+    """Rounds to the nearest whole number, and a half to the even one.
+
+    >>> tp.round(tp.Tensor([0.5, 1.5, 2.6])).tolist()
+    [0.0, 2.0, 3.0]
+    """
+    return _rounding("round", pointwise.RoundEven, input)
+
+
+@entry_point
+def relu(input: Tensor) -> Tensor:
+    """`maximum(input, 0)`.
+
+    >>> tp.relu(tp.Tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+    return wrap(composites.Relu(rules.check_dtype("relu", operand(input), dtypes.NUMBERS)))
+
+
+@entry_point
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`.
+
+    >>> tp.sigmoid(tp.Tensor([0.0])).tolist()
+    [0.5]
+    """
+    return wrap(composites.Sigmoid(_floats("sigmoid", input)))
+
+
+@entry_point
+def silu(input: Tensor) -> Tensor:
+    """`input * sigmoid(input)`.
+
+    >>> tp.silu(tp.Tensor([0.0, 30.0])).tolist()
+    [0.0, 30.0]
+    """
+    return wrap(composites.Silu(_floats("silu", input)))
+
+
+@entry_point
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """The Gaussian error linear unit: exact, or with `approximate="tanh"` as in GPT-2.
+
+    >>> tp.gelu(tp.Tensor([0.0, 10.0])).tolist()
+    [0.0, 10.0]
+    """
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"approximate must be 'none' or 'tanh', but got {approximate!r}.")
+    return wrap(composites.Gelu(_floats("gelu", input), approximate == "tanh"))
+
+
+@entry_point
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN.
+
+    >>> tp.isnan(tp.Tensor([1.0, float("nan")])).tolist()
+    [False, True]
+    """
+    x = operand(input)
+    return wrap(a.compare(x, "NE", x))
+
+
+@entry_point
+def maximum(lhs: TensorLike, rhs: TensorLike) -> Tensor:
+    """The greater of each pair, or NaN if either is. Of two sizes, it is a size.
+
+    >>> tp.maximum(tp.Tensor([1, 5]), 3).tolist()
+    [3, 5]
+    """
+    return _extreme("maximum", pointwise.Maximum, lhs, rhs)
+
+
+@entry_point
+def minimum(lhs: TensorLike, rhs: TensorLike) -> Tensor:
+    """The lesser of each pair, or NaN if either is. Of two sizes, it is a size.
+
+    >>> tp.minimum(tp.Tensor([1, 5]), 3).tolist()
+    [1, 3]
+    """
+    return _extreme("minimum", pointwise.Minimum, lhs, rhs)
+
+
+@entry_point
+def clip(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+    """Limits each element to a range. Either end may be left open.
+
+    >>> tp.clip(tp.Tensor([-5, 1, 5]), 0, 2).tolist()
+    [0, 1, 2]
+    """
+    raised = wrap(operand(input)) if min is None else maximum(input, min)
+    return raised if max is None else minimum(raised, max)
+
+
+@entry_point
+def where(condition: Tensor, input: TensorLike, other: TensorLike) -> Tensor:
+    """`input` where `condition` is true, and `other` elsewhere.
+
+    >>> tp.where(tp.Tensor([True, False]), tp.Tensor([1, 2]), 0).tolist()
+    [1, 0]
+    """
+    mask = rules.check_dtype("The condition of where", operand(condition), [dtypes.bool_])
+    return wrap(
+        pointwise.Select(*rules.broadcast("where", [mask, *operands("where", input, other)]))
+    )
+
+
+@entry_point
+def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Tensor:
+    """`input`, with `value` where `mask` is true.
+
+    >>> tp.masked_fill(tp.Tensor([1.0, 2.0]), tp.Tensor([False, True]), float("-inf")).tolist()
+    [1.0, -inf]
+    """
+    x = operand(input)
+    chosen = rules.check_dtype("The mask of masked_fill", operand(mask), [dtypes.bool_])
+    chosen, x = rules.broadcast("masked_fill", [chosen, x])
+    return wrap(a.select(chosen, scalar("masked_fill", value, x.dtype), x))
+
+
+@entry_point
+def cast(input: Tensor, dtype: DType) -> Tensor:
+    """Converts to another type. Float to integer truncates and saturates, and NaN gives 0.
+
+    >>> tp.cast(tp.Tensor([-1.9, 300.0]), tp.int8).tolist()
+    [-1, 127]
+    """
+    return wrap(pointwise.Convert(operand(input), rules.as_dtype(dtype)))

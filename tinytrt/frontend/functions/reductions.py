@@ -1,0 +1,252 @@
+"""Reductions, softmax, scans and sorting. Where `dim` is None, it means every dimension."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinytrt.frontend import rules
+from tinytrt.frontend.rules import Needs, as_dim, as_dims, check_dtype
+from tinytrt.frontend.tensor import IntLike, Tensor, operand, wrap
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.errors import entry_point
+from tinytrt.ir.sizes import Size
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
+from tinytrt.ops.composites import ArgExtreme, Mean, Softmax, Variance
+from tinytrt.ops.indexing import Gather
+from tinytrt.ops.reductions import CumulativeSum, Reduce
+from tinytrt.ops.sorting import ArgSort
+
+Dims = int | Sequence[int] | None
+
+
+def _reduced(
+    x: TensorOp, dim: Any, keepdim: bool, build: Callable[[tuple[int, ...]], TensorOp]
+) -> Tensor:
+    dims = as_dims(dim, x)
+    result = build(dims)
+    kept = [1 if each in dims else size for each, size in enumerate(x.shape)]
+    return wrap(a.reshape(result, kept) if keepdim else result)
+
+
+def _countable(input: Any) -> TensorOp:
+    x = operand(input)
+    return a.convert(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
+
+
+def _not_empty(name: str, x: TensorOp, dims: Sequence[int]) -> TensorOp:
+    needs = Needs(name, x)
+    for dim in dims:
+        needs.at_most(1, x.shape[dim], "needs at least one element")
+    return needs.on(x)
+
+
+def _numbered(needs: Needs, length: Size) -> None:
+    needs.at_most(length, 2**31 - 1, "gives int32 indices")
+
+
+def _arg_extreme(function: str, input: Any, dim: int | None, keepdim: bool) -> Tensor:
+    x, name = operand(input), f"arg{function}"
+
+    def build(dims: tuple[int, ...]) -> TensorOp:
+        checked, needs = _not_empty(name, x, dims), Needs(name, x)
+        flat, along = (
+            (checked, dims[0]) if len(dims) == 1 else (a.reshape(checked, [x.type.size]), 0)
+        )
+        _numbered(needs, flat.shape[along])
+        return needs.on(ArgExtreme(flat, function, along))
+
+    return _reduced(x, None if dim is None else as_dim(dim, x), keepdim, build)
+
+
+@entry_point
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The sum, in the input's type. Bools count as int32.
+
+    >>> tp.sum(tp.Tensor([[1, 2], [3, 4]]), dim=1).tolist()
+    [3, 7]
+    """
+    x = _countable(input)
+    return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "add", dims))
+
+
+@entry_point
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The product.
+
+    >>> tp.prod(tp.Tensor([2, 3, 4])).item()
+    24
+    """
+    x = _countable(input)
+    return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "mul", dims))
+
+
+@entry_point
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The mean. That of integers truncates, as their `/` does.
+
+    >>> tp.mean(tp.Tensor([[1.0, 2.0]]), dim=1, keepdim=True).tolist()
+    [[1.5]]
+    """
+    x = check_dtype("mean", operand(input), dtypes.NUMBERS)
+    return _reduced(x, dim, keepdim, lambda dims: Mean(x, dims))
+
+
+@entry_point
+def var(input: Tensor, dim: Dims = None, keepdim: bool = False, correction: int = 1) -> Tensor:
+    """The variance: the sum of squared deviations, over the count less `correction`.
+
+    >>> tp.var(tp.Tensor([0.0, 1.0, 2.0, 3.0]), correction=0).item()
+    1.25
+    """
+    x, less = (
+        check_dtype("var", operand(input), dtypes.FLOATS),
+        rules.as_float(correction, "correction"),
+    )
+    return _reduced(x, dim, keepdim, lambda dims: Variance(x, dims, less))
+
+
+@entry_point
+def max(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The greatest element, or NaN if there is one.
+
+    >>> tp.max(tp.Tensor([[1, 5], [4, 2]]), dim=0).tolist()
+    [4, 5]
+    """
+    x = operand(input)
+    return _reduced(x, dim, keepdim, lambda dims: Reduce(_not_empty("max", x, dims), "max", dims))
+
+
+@entry_point
+def min(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The least element, or NaN if there is one.
+
+    >>> tp.min(tp.Tensor([3, 1, 2])).item()
+    1
+    """
+    x = operand(input)
+    return _reduced(x, dim, keepdim, lambda dims: Reduce(_not_empty("min", x, dims), "min", dims))
+
+
+@entry_point
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is true.
+
+    >>> tp.all(tp.Tensor([True, False])).item()
+    False
+    """
+    x = a.convert(operand(input), dtypes.bool_)
+    return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "min", dims))
+
+
+@entry_point
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is true.
+
+    >>> tp.any(tp.Tensor([True, False])).item()
+    True
+    """
+    x = a.convert(operand(input), dtypes.bool_)
+    return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "max", dims))
+
+
+@entry_point
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int32 index of the first NaN, or else of the first maximum.
+
+    >>> tp.argmax(tp.Tensor([2.0, 8.0, 8.0])).item()
+    1
+    """
+    return _arg_extreme("max", input, dim, keepdim)
+
+
+@entry_point
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int32 index of the first NaN, or else of the first minimum.
+
+    >>> tp.argmin(tp.Tensor([[2, 1], [0, 3]]), dim=1).tolist()
+    [1, 0]
+    """
+    return _arg_extreme("min", input, dim, keepdim)
+
+
+@entry_point
+def softmax(input: Tensor, dim: int | None = None) -> Tensor:
+    """Exponentials, scaled to sum to 1 along `dim`. A row of only `-inf` gives NaN.
+
+    >>> tp.softmax(tp.Tensor([[3.0, 3.0]]), dim=-1).tolist()
+    [[0.5, 0.5]]
+    """
+    x = check_dtype("softmax", operand(input), dtypes.FLOATS)
+    return wrap(Softmax(x, as_dims(dim, x)))
+
+
+@entry_point
+def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
+    """The logarithm of `softmax`, without its underflow.
+
+    >>> tp.log_softmax(tp.Tensor([0.0, -200.0])).tolist()
+    [0.0, -200.0]
+    """
+    x = check_dtype("log_softmax", operand(input), dtypes.FLOATS)
+    return wrap(Softmax(x, as_dims(dim, x), True))
+
+
+@entry_point
+def cumsum(input: Tensor, dim: int) -> Tensor:
+    """The running sum along `dim`.
+
+    >>> tp.cumsum(tp.Tensor([1, 2, 3]), 0).tolist()
+    [1, 3, 6]
+    """
+    x = _countable(input)
+    dim = as_dim(dim, x)
+    return wrap(CumulativeSum(x, dim) if x.rank else x)
+
+
+def _sorted(name: str, input: Any, dim: int, descending: bool, k: Any = None) -> list[TensorOp]:
+    """Values and indices."""
+    x = operand(input)
+    dim, needs = as_dim(dim, x), Needs(name, x)
+    rows = a.move_dim(x, dim, x.rank - 1) if x.rank else a.reshape(x, (1,))
+    length, last = rows.shape[-1], rows.rank - 1
+    (count,) = needs.sizes([length if k is None else rules.as_size(k, "k")])
+    needs.at_most(count, length, "needs k to be at most the size of its dimension")
+    _numbered(needs, length)
+    indices = needs.on(ArgSort(rows, count, bool(descending)))
+    pair = (Gather(rows, indices, last, True), indices)
+    scalar = not x.rank and sizes.lower(count) == 1
+    return [a.reshape(each, ()) if scalar else a.move_dim(each, last, dim) for each in pair]
+
+
+@entry_point
+def topk(input: Tensor, k: IntLike, dim: int) -> tuple[Tensor, Tensor]:
+    """The `k` greatest elements along `dim`, in falling order, and their int32 indices.
+
+    >>> values, indices = tp.topk(tp.Tensor([1.0, 9.0, 4.0]), 2, dim=0)
+    >>> values.tolist(), indices.tolist()
+    ([9.0, 4.0], [1, 2])
+    """
+    values, indices = _sorted("topk", input, dim, True, rules.as_size(k, "k"))
+    return wrap(values), wrap(indices)
+
+
+@entry_point
+def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
+    """The elements in order along `dim`. NaN is the greatest.
+
+    >>> tp.sort(tp.Tensor([3, 1, 2])).tolist()
+    [1, 2, 3]
+    """
+    return wrap(_sorted("sort", input, dim, descending)[0])
+
+
+@entry_point
+def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
+    """The int32 indices that sort along `dim`. Equal elements keep their order.
+
+    >>> tp.argsort(tp.Tensor([3, 1, 3]), descending=True).tolist()
+    [0, 2, 1]
+    """
+    return wrap(_sorted("argsort", input, dim, descending)[1])

@@ -1,0 +1,258 @@
+"""Functions that rearrange elements. Compiled, they are index arithmetic and cost no kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tinytrt.frontend import indexing, rules, shaping
+from tinytrt.frontend.functions.creation import scalar
+from tinytrt.frontend.rules import Needs, as_dim, as_size, respelled
+from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.sizes import Size
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reshape, Reverse
+
+
+@entry_point
+def reshape(input: Tensor, shape: ShapeLike) -> Tensor:
+    """The same elements in another shape. One size may be -1, to be worked out.
+
+    >>> tp.reshape(tp.arange(6), (2, -1)).shape
+    (2, 3)
+    """
+    return wrap(shaping.reshape(operand(input), shape))
+
+
+@entry_point
+def permute(input: Tensor, perm: Sequence[int]) -> Tensor:
+    """Reorders the dimensions.
+
+    >>> tp.permute(tp.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
+    return wrap(shaping.permute(operand(input), perm))
+
+
+@entry_point
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swaps two dimensions.
+
+    >>> tp.transpose(tp.Tensor([[1, 2]]), 0, 1).tolist()
+    [[1], [2]]
+    """
+    return wrap(shaping.transpose(operand(input), dim0, dim1))
+
+
+@entry_point
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the dimensions from `start_dim` to `end_dim`, both included.
+
+    >>> tp.flatten(tp.ones((2, 3, 4)), 1).shape
+    (2, 12)
+    """
+    return wrap(shaping.flatten(operand(input), start_dim, end_dim))
+
+
+@entry_point
+def squeeze(input: Tensor, dims: int | Sequence[int]) -> Tensor:
+    """Removes dimensions of size 1.
+
+    >>> tp.squeeze(tp.ones((1, 2, 1)), (0, 2)).shape
+    (2,)
+    """
+    return wrap(shaping.squeeze(operand(input), dims))
+
+
+@entry_point
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Inserts a dimension of size 1.
+
+    >>> tp.unsqueeze(tp.ones((2,)), -1).shape
+    (2, 1)
+    """
+    return wrap(shaping.unsqueeze(operand(input), dim))
+
+
+@entry_point
+def expand(input: Tensor, sizes: ShapeLike) -> Tensor:
+    """Stretches dimensions of size 1, and adds dimensions in front. A size of -1 is kept.
+
+    >>> tp.expand(tp.Tensor([[1], [2]]), (-1, 2)).tolist()
+    [[1, 1], [2, 2]]
+    """
+    x, wanted = operand(input), rules.as_shape(sizes)
+    needs, added = Needs("expand", x), len(wanted) - x.rank
+    kept = [x.shape[d - added] if n == -1 and d >= added >= 0 else n for d, n in enumerate(wanted)]
+    return wrap(needs.on(needs.stretch(x, needs.sizes(kept))))
+
+
+@entry_point
+def repeat(input: Tensor, repeats: IntLike | Sequence[int], dim: int) -> Tensor:
+    """Repeats each element along `dim`, as `np.repeat` does.
+
+    >>> tp.repeat(tp.Tensor([1, 2]), 2, 0).tolist()
+    [1, 1, 2, 2]
+    """
+    x = operand(input)
+    dim, needs = as_dim(dim, x), Needs("repeat", x)
+    x, counts = (
+        a.reshape(x, x.shape or (1,)),
+        needs.sizes(list(map(_count, rules.one_or_more(repeats)))),
+    )
+    if len(counts) != 1:
+        needs.equal(x.shape[dim], len(counts), "needs one count, or one for each element")
+        picks = [i for i, count in enumerate(counts) for _ in range(rules.as_int(count, "A count"))]
+        return wrap(needs.on(indexing.gather(x, dim, Tensor(picks, dtypes.int64)._op)))
+    dims = tuple(d + (d > dim) for d in range(x.rank))
+    copies = Broadcast(x, dims, replaced(x.shape, dim, x.shape[dim], counts[0]))
+    return wrap(needs.on(Reshape(copies, replaced(x.shape, dim, x.shape[dim] * counts[0]))))
+
+
+def _count(value: Any) -> Size:
+    return as_size(value, "A count")
+
+
+@entry_point
+def flip(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """Reverses the order along some dimensions, by default all.
+
+    >>> tp.flip(tp.Tensor([1, 2, 3])).tolist()
+    [3, 2, 1]
+    """
+    x = operand(input)
+    return wrap(Reverse(x, rules.as_dims(dim, x)))
+
+
+def _pieces(name: str, tensors: Any) -> list[TensorOp]:
+    if not (given := rules.as_list(tensors, f"The first argument of {name}")):
+        raise ArgumentError(f"{name} needs at least one Tensor.")
+    return operands(name, *given)
+
+
+def _join(needs: Needs, pieces: Sequence[TensorOp], dim: int) -> Tensor:
+    shape = list(pieces[0].shape)
+    for piece in pieces:
+        if piece.rank != len(shape) or not shape:
+            raise needs.fail("needs Tensors of one rank, and no scalars")
+        for d, size in enumerate(piece.shape):
+            if d != dim:
+                shape[d] = needs.equal(shape[d], size, f"needs equal sizes in dimension {d}")
+    alike = tuple(respelled(x, replaced(shape, dim, x.shape[dim])) for x in pieces)
+    return wrap(needs.on(Concatenate(alike, dim)))
+
+
+@entry_point
+def concatenate(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Joins Tensors along one of their dimensions.
+
+    >>> tp.concatenate([tp.Tensor([1]), tp.Tensor([2, 3])], 0).tolist()
+    [1, 2, 3]
+    """
+    pieces = _pieces("concatenate", tensors)
+    return _join(Needs("concatenate", *pieces), pieces, as_dim(dim, pieces[0]))
+
+
+@entry_point
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins Tensors of one shape along a new dimension.
+
+    >>> tp.stack([tp.Tensor([1, 2]), tp.Tensor([3, 4])], dim=1).tolist()
+    [[1, 3], [2, 4]]
+    """
+    pieces = _pieces("stack", tensors)
+    needs, dim = Needs("stack", *pieces), as_dim(dim, pieces[0], extra=1)
+    if len({piece.rank for piece in pieces}) > 1:
+        raise needs.fail("needs Tensors of one rank")
+    return _join(needs, [shaping.unsqueeze(piece, dim) for piece in pieces], dim)
+
+
+@entry_point
+def split(input: Tensor, num_split_or_sizes: int | ShapeLike, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cuts into a number of chunks, their size rounded up; or into chunks of the given sizes.
+
+    >>> [chunk.tolist() for chunk in tp.split(tp.Tensor([1, 2, 3]), 2)]
+    [[1, 2], [3]]
+    """
+    x = operand(input)
+    dim, needs = as_dim(dim, x), Needs("split", x)
+    if not x.rank:
+        raise needs.fail("cannot cut a scalar")
+    whole, given = x.shape[dim], rules.one_or_more(num_split_or_sizes)
+    if len(given) == 1 and given[0] is num_split_or_sizes:
+        if (count := rules.as_int(given[0], "The number of chunks")) < 1:
+            raise ArgumentError(f"split needs at least one chunk, but got {count}.")
+        each = sizes.ceil_div(whole, count)
+        lengths = tuple(sizes.clamp(whole - i * each, 0, each) for i in range(count))
+    else:
+        lengths = needs.sizes(list(map(_count, given)))
+        needs.equal(sizes.total(lengths), whole, "needs sizes that add up to the dimension's")
+    x, start, chunks = needs.on(x), 0, []
+    for length in lengths:
+        chunks.append(wrap(a.narrow(x, dim, start if length != 0 else 0, length)))
+        start += length  # type: ignore[assignment]
+    return tuple(chunks)
+
+
+@entry_point
+def pad(
+    input: Tensor, pad: Sequence[Sequence[IntLike]], mode: str = "constant", value: TensorLike = 0
+) -> Tensor:
+    """Adds `(low, high)` elements around each dimension: `value`, or with `"reflect"` a mirror.
+
+    >>> tp.pad(tp.Tensor([1, 2, 3]), [(1, 2)], mode="reflect").tolist()
+    [2, 1, 2, 3, 2, 1]
+    """
+    x = operand(input)
+    needs, what = Needs("pad", x), "The padding, a (low, high) pair for each dimension,"
+    pairs = [
+        rules.as_list(pair, "A (low, high) pair", 2) for pair in rules.as_list(pad, what, x.rank)
+    ]
+    low, high = (needs.sizes([_count(pair[side]) for pair in pairs]) for side in (0, 1))
+    if mode == "constant":
+        return wrap(needs.on(Pad(x, scalar("pad", value, x.dtype), low, high)))
+    if mode != "reflect":
+        raise ArgumentError(f"mode must be 'constant' or 'reflect', but got {mode!r}.")
+    for dim, (before, after) in enumerate(zip(low, high, strict=True)):
+        if before or after:
+            size, mirror = x.shape[dim], Reverse(x, (dim,))
+            needs.at_most(
+                sizes.maximum(before, after) + 1, size, "reflects less than a whole dimension"
+            )
+            ends = a.narrow(mirror, dim, size - 1 - before, before), a.narrow(mirror, dim, 1, after)
+            x = Concatenate((ends[0], x, ends[1]), dim)
+    return wrap(needs.on(x))
+
+
+def _triangle(name: str, tensor: Any, diagonal: Any, direction: str) -> Tensor:
+    x = operand(tensor)
+    if x.rank < 2:
+        raise Needs(name, x).fail("needs at least two dimensions")
+    dtype = dtypes.int32 if all(map(sizes.fits_int32, x.shape[-2:])) else dtypes.int64
+    rows, columns = (a.iota(x.shape[-2:], dim, dtype) for dim in (0, 1))
+    offset = sizes.clamp(as_size(diagonal, "diagonal"), *dtype.limits)
+    kept = a.compare(a.sub(columns, rows), direction, a.size(offset, dtype))
+    return wrap(a.select(kept, x, 0))
+
+
+@entry_point
+def tril(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
+    """Zeroes what is above a diagonal of the last two dimensions.
+
+    >>> tp.tril(tp.ones((2, 2), tp.int32)).tolist()
+    [[1, 0], [1, 1]]
+    """
+    return _triangle("tril", tensor, diagonal, "LE")
+
+
+@entry_point
+def triu(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
+    """Zeroes what is below a diagonal of the last two dimensions.
+
+    >>> tp.triu(tp.ones((2, 2), tp.int32), 1).tolist()
+    [[0, 1], [0, 0]]
+    """
+    return _triangle("triu", tensor, diagonal, "GE")

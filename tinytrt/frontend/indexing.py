@@ -1,0 +1,139 @@
+"""NumPy's indexing, on ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tinytrt.frontend import rules
+from tinytrt.frontend.rules import Needs, as_size
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.errors import ArgumentError, BoundsError
+from tinytrt.ir.location import caller
+from tinytrt.ir.sizes import Size
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
+from tinytrt.ops.indexing import CheckIndex, Gather, Status
+from tinytrt.ops.views import Reverse, Slice, Transpose
+
+
+def checked(needs: Needs, indices: TensorOp, extent: Size) -> TensorOp:
+    """Indices that count from the front. One that is out of range raises when the kernel runs."""
+    rules.check_dtype(f"The index of {needs.name}", indices, dtypes.INTEGERS)
+    needs.at_most(sizes.minimum(indices.type.size, 1), extent, "cannot index an empty dimension")
+    return CheckIndex(indices, Status(f"a dimension of size {extent}", caller()), extent)
+
+
+def gather(x: TensorOp, dim: int, indices: TensorOp) -> TensorOp:
+    needs = Needs("gather", x, indices)
+    if not x.rank:
+        raise needs.fail("cannot index a scalar")
+    rules.check_rank(x.rank + indices.rank - 1)
+    return needs.on(Gather(x, checked(needs, indices, x.shape[dim]), dim))
+
+
+def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
+    """Each key is None, `...`, a slice, an op of indices, or else a size."""
+    needs = Needs("Indexing", x)
+    keys = _expand_ellipsis(x, keys)
+    starts, strides, counts, flipped = [], [], [], []
+    shape: list[Size] = []  # after slices, ints and Nones
+    arrays: dict[int, TensorOp] = {}  # by dimension of `shape`
+    for key in keys:
+        if key is None:
+            shape.append(1)
+        elif key is not ...:
+            size = x.shape[len(starts)]
+            start: Size = 0
+            stride: Size = 1
+            count = size
+            if isinstance(key, TensorOp):
+                arrays[len(shape)] = key
+                shape.append(size)
+            elif isinstance(key, slice):
+                start, stride, count, backwards = _slice(needs, key, size)
+                flipped += [len(starts)] if backwards else []
+                shape.append(count)
+            else:
+                start, count = _position(needs, as_size(key, "An index"), size), 1
+            starts.append(start)
+            strides.append(stride)
+            counts.append(count)
+    rules.check_rank(len(shape))
+    x = Reverse(x, tuple(flipped)) if flipped else x
+    x = a.reshape(Slice(x, tuple(starts), tuple(strides), tuple(counts)), shape)
+    if arrays:
+        # Ints count as arrays here. If anything parts the arrays, their dimensions go first.
+        advanced = [
+            i
+            for i, key in enumerate(keys)
+            if not (key is None or key is ... or isinstance(key, slice))
+        ]
+        x = _take(needs, x, arrays, together=advanced[-1] - advanced[0] < len(advanced))
+    return needs.on(x)
+
+
+def _expand_ellipsis(x: TensorOp, keys: Sequence[Any]) -> list[Any]:
+    """The `...` itself stays, for it parts arrays even where it stands for no dimension."""
+    ellipses = [i for i, key in enumerate(keys) if key is ...]
+    used = sum(key is not None for key in keys) - len(ellipses)
+    if len(ellipses) > 1:
+        raise BoundsError("An index can hold only one `...`.")
+    if used > x.rank:
+        message = f"Got {used} indices for a Tensor of {x.rank} dimensions."
+        raise BoundsError(message, notes=rules.operand_notes([x]))
+    at = ellipses[0] if ellipses else len(keys)
+    return [*keys[:at], *[slice(None)] * (x.rank - used), *keys[at:]]
+
+
+def _from_front(position: Size, size: Size) -> Size:
+    if sizes.at_most(0, position):
+        return position
+    return position + size * sizes.clamp(-position, 0, 1)
+
+
+def _position(needs: Needs, position: Size, size: Size) -> Size:
+    if sizes.at_most(size, position) or sizes.at_most(position + size, -1):
+        message = f"Index {position} is out of range for a dimension of size {size}."
+        raise BoundsError(message, notes=rules.operand_notes(needs.operands))
+    needs.at_most(position + 1, size, "needs an index within its dimension")
+    needs.at_most(-position, size, "needs an index within its dimension")
+    return _from_front(position, size)
+
+
+def _slice(needs: Needs, key: slice, size: Size) -> tuple[Size, Size, Size, bool]:
+    """The start, stride and count; and whether they apply to the dimension reversed."""
+    step = 1 if key.step is None else as_size(key.step, "A slice's step")
+    if step == 0:
+        raise ArgumentError("A slice's step cannot be 0.")
+    backwards = sizes.upper(step) <= 0
+    stride = -step if backwards else step
+    needs.at_most(1, stride, "needs a step that is not 0, and of the sign that its bounds allow")
+    ends = []
+    for bound, default in ((key.start, 0), (key.stop, size)):
+        if bound is None:
+            ends.append(default)
+        else:
+            position = _from_front(as_size(bound, "A slice's bound"), size)
+            ends.append(size - 1 - position if backwards else position)
+    # A start past the end needs no clamp, because nothing is then read.
+    start, stride = sizes.maximum(ends[0], 0), sizes.maximum(stride, 1)
+    count = sizes.ceil_div(sizes.maximum(sizes.minimum(ends[1], size) - start, 0), stride)
+    return (
+        (0, 1, 0, False) if count == 0 else (start, 1 if count == 1 else stride, count, backwards)
+    )
+
+
+def _take(needs: Needs, x: TensorOp, arrays: dict[int, TensorOp], together: bool) -> TensorOp:
+    """Merges the indexed dimensions into one, and gathers along it."""
+    at = min(arrays) if together else 0
+    others = [dim for dim in range(x.rank) if dim not in arrays]
+    extents = [x.shape[dim] for dim in arrays]
+    indices = rules.broadcast("Indexing", list(arrays.values()))
+    flat = checked(needs, indices[0], extents[0])
+    for each, extent in zip(indices[1:], extents[1:], strict=True):
+        flat = a.add(a.mul(flat, a.size(extent, dtypes.int64)), checked(needs, each, extent))
+    rules.check_rank(len(others) + flat.rank)
+    moved = Transpose(x, (*others[:at], *arrays, *others[at:]))
+    merged = (*moved.shape[:at], sizes.product(extents), *moved.shape[at + len(arrays) :])
+    return Gather(a.reshape(moved, merged), flat, at)

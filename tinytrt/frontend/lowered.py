@@ -1,0 +1,77 @@
+"""A compiled function, stage by stage."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tinytrt import pipeline
+from tinytrt.backends.select import AnyTarget
+from tinytrt.ir import sizes
+from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.function import Module
+from tinytrt.ir.printer import to_text
+from tinytrt.ops.bufferized import CallOut, Launch
+from tinytrt.ops.creation import Constant
+from tinytrt.ops.weights import Weight
+
+
+class KernelInfo(NamedTuple):
+    name: str
+    shared_memory_bytes: int
+
+
+class Lowered:
+    """What `lower` gives, and `Executable.lowered` holds.
+
+    >>> lowered = tp.lower(tp.softmax, args=[tp.InputInfo((4, 8), tp.float32), 1])
+    >>> lowered.stages
+    ('stablehlo', 'simplified', 'fused', 'bufferized', 'kernels')
+    >>> [kernel.name for kernel in lowered.kernels], lowered.workspace_bytes
+    (['rows_0'], 0)
+    """
+
+    stages = pipeline.STAGES
+
+    def __init__(self, traced: Module, target: AnyTarget, optimize: bool) -> None:
+        self._traced, self._target, self._optimize = traced, target, optimize
+        self._module = pipeline.lower(traced.clone(), target, optimize)
+
+    @entry_point
+    def ir(self, stage: str) -> str:
+        """The text of one of the `stages`."""
+        if stage not in self.stages:
+            raise ArgumentError(f"There is no stage {stage!r}; there are {', '.join(self.stages)}.")
+        # Passes work in place, so an earlier stage is made again rather than kept.
+        return to_text(pipeline.lower(self._traced.clone(), self._target, self._optimize, stage))
+
+    @property
+    def kernels(self) -> list[KernelInfo]:
+        """The launches in order, each with `name` and `shared_memory_bytes`."""
+        shared = {kernel.symbol: kernel.shared_bytes for kernel in self._module.body.ops[1:]}
+        return [
+            KernelInfo(op.kernel, shared[op.kernel])
+            if isinstance(op, Launch)
+            else KernelInfo(op.callback.name, 0)
+            for op in self._module.main.body.ops
+            if isinstance(op, Launch | CallOut)
+        ]
+
+    @functools.cached_property
+    def source(self) -> str:
+        """The whole generated program: LLVM IR, or CUDA C++."""
+        return self._target.source(self._module.body.ops[1:])
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The memory that temporaries take, at the greatest sizes."""
+        return sizes.upper(self._module.main.workspace)
+
+    def _replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
+        for op in self._traced.main.body.ops:
+            if isinstance(op, Constant):
+                op.value = changes.get(op.value, op.value)
+
+    def __repr__(self) -> str:
+        return f"Lowered({len(self.kernels)} launches, {self.workspace_bytes:,} bytes of workspace)"

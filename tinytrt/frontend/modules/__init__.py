@@ -1,0 +1,1 @@
+"""Modules: functions that hold weights."""

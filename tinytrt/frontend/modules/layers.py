@@ -1,0 +1,189 @@
+"""Linear layers, embeddings and convolutions. Weights are laid out as in PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tinytrt.frontend import indexing, rules, shaping
+from tinytrt.frontend.functions.images import Pairs, check_windows, pairs, positives
+from tinytrt.frontend.functions.quantization import dequantize, quantize
+from tinytrt.frontend.modules.base import Module, parameter
+from tinytrt.frontend.rules import Needs, as_int, respelled
+from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
+from tinytrt.ir.dtypes import DType, float32
+from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.composites import QUANTIZED
+from tinytrt.ops.contractions import Convolution
+from tinytrt.ops.reductions import Window
+from tinytrt.ops.views import Reverse, Transpose
+
+
+class Linear(Module):
+    """`x @ weightᵀ + bias`, with `weight` of shape `(out_features, in_features)`.
+
+    With `quant_dtype`, the weight is rounded to that type by `weight_scale`: a scalar, or one for
+    each index of `weight_quant_dim`. If `input_scale` is set, so is the input.
+
+    >>> layer = tp.Linear(2, 1)
+    >>> layer.weight, layer.bias = tp.Tensor([[1.0, 10.0]]), tp.Tensor([0.5])
+    >>> layer(tp.Tensor([[1.0, 2.0]])).tolist()
+    [[21.5]]
+    """
+
+    @entry_point
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        dtype: DType = float32,
+        quant_dtype: DType | None = None,
+        weight_quant_dim: int | None = None,
+    ) -> None:
+        self.dtype, self.quant_dtype, self.weight_quant_dim = dtype, quant_dtype, weight_quant_dim
+        self.weight = parameter((out_features, in_features), dtype)
+        self.bias = parameter((out_features,), dtype) if bias else None
+        self.weight_scale: Tensor | None = None
+        self.input_scale: Tensor | None = None
+        if quant_dtype is not None:
+            if quant_dtype not in QUANTIZED:
+                raise DTypeError(
+                    f"quant_dtype must be one of {QUANTIZED}, but got {quant_dtype!r}."
+                )
+            dims = (
+                () if weight_quant_dim is None else rules.as_dims(weight_quant_dim, self.weight._op)
+            )
+            self.weight_scale = parameter([self.weight.shape[dim] for dim in dims], dtype)
+            self._declared["input_scale"] = parameter((), dtype)._op.type
+
+    def _rounded(self, x: Tensor, scale: Any, dtype: DType, dim: int | None) -> Tensor:
+        return dequantize(quantize(x, scale, dtype, dim), scale, self.dtype, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if self.quant_dtype is not None:
+            if self.input_scale is not None:
+                if self.weight_quant_dim in (1, -1):
+                    raise ArgumentError("An input_scale cannot go with weight_quant_dim=1.")
+                x = self._rounded(x, self.input_scale, self.quant_dtype, None)
+            weight = self._rounded(
+                weight, self.weight_scale, self.quant_dtype, self.weight_quant_dim
+            )
+        rows, matrix = operands("Linear", x, weight)
+        needs = Needs("Linear", rows, matrix)
+        needs.equal(rows.shape[-1] if rows.rank else 0, matrix.shape[1], "needs in_features last")
+        product = wrap(shaping.matmul(rows, Transpose(matrix, (1, 0))))
+        return product if self.bias is None else product + self.bias
+
+
+class Embedding(Module):
+    """Looks up rows of `weight`. An id outside the table raises.
+
+    >>> table = tp.Embedding(3, 1)
+    >>> table.weight = tp.Tensor([[10.0], [20.0], [30.0]])
+    >>> table(tp.Tensor([2, 0])).tolist()
+    [[30.0], [10.0]]
+    """
+
+    @entry_point
+    def __init__(self, num_embeddings: int, embedding_dim: int, dtype: DType = float32) -> None:
+        self.dtype = dtype
+        self.weight = parameter((num_embeddings, embedding_dim), dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return wrap(indexing.gather(self.weight._op, 0, operand(x)))
+
+
+class _Convolution(Module):
+    @entry_point
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_dims: Sequence[int],
+        stride: Sequence[int] | None = None,
+        padding: Pairs | None = None,
+        dilation: Sequence[int] | None = None,
+        groups: int | None = None,
+        bias: bool = True,
+        dtype: DType = float32,
+    ) -> None:
+        kernel = positives(kernel_dims, "kernel_dims")
+        if len(kernel) > 3:
+            raise ArgumentError(f"A kernel has 1 to 3 dimensions, but got {kernel}.")
+        self.dtype, self.padding = dtype, pairs(padding, len(kernel))
+        self.stride = positives(stride, "stride", len(kernel))
+        self.dilation = positives(dilation, "dilation", len(kernel))
+        self.groups = 1 if groups is None else as_int(groups, "groups")
+        channels = [as_int(out_channels, "out_channels"), as_int(in_channels, "in_channels")]
+        if self.groups < 1 or any(count % self.groups for count in channels):
+            raise ArgumentError(
+                f"groups must be positive and divide both channel counts, but is {groups}."
+            )
+        first, second = channels[::-1] if isinstance(self, ConvTranspose) else channels
+        self.weight = parameter((first, second // self.groups, *kernel), dtype)
+        self.bias = parameter((out_channels,), dtype) if bias else None
+
+    def _convolve(
+        self, input: Tensor, kernel: TensorOp, windows: Sequence[Window], spacing: tuple[int, ...]
+    ) -> Tensor:
+        name = type(self).__name__
+        x, weight = operands(name, input, self.weight)
+        needs, channels = Needs(name, x, weight), kernel.shape[1] * self.groups
+        rules.check_dtype(name, x, Convolution.types)
+        if x.rank != kernel.rank:
+            raise needs.fail(f"needs an input of {kernel.rank} dimensions: [batch, channels, ...]")
+        needs.equal(x.shape[1], channels, "needs in_channels in dimension 1")
+        lengths = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spacing, strict=True)]
+        check_windows(needs, windows, lengths)
+        image = respelled(x, replaced(x.shape, 1, channels))
+        y: TensorOp = Convolution(image, kernel, tuple(windows), spacing, self.groups)
+        return wrap(
+            needs.on(y if self.bias is None else a.add(y, a.along(self.bias._op, 1, y.shape)))
+        )
+
+
+class Conv(_Convolution):
+    """Convolution in 1 to 3 dimensions. Padding is a `(low, high)` pair for each.
+
+    >>> conv = tp.Conv(1, 1, (2,), padding=[(1, 0)], bias=False)
+    >>> conv.weight = tp.Tensor([[[-1.0, 1.0]]])
+    >>> conv(tp.Tensor([[[1.0, 3.0, 6.0]]])).tolist()
+    [[[1.0, 2.0, 3.0]]]
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        kernel = self.weight._op
+        dims = zip(kernel.shape[2:], self.stride, self.padding, self.dilation, strict=True)
+        windows = [Window(size, stride, *pair, dilation) for size, stride, pair, dilation in dims]
+        return self._convolve(input, kernel, windows, (1,) * len(windows))
+
+
+class ConvTranspose(_Convolution):
+    """The transpose of `Conv`, with the same arguments. Its padding crops the result.
+
+    >>> up = tp.ConvTranspose(1, 1, (2,), stride=(2,), bias=False)
+    >>> up.weight = tp.Tensor([[[1.0, 10.0]]])
+    >>> up(tp.Tensor([[[1.0, 2.0]]])).tolist()
+    [[[1.0, 10.0, 2.0, 20.0]]]
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        # It is a convolution of the input, spread out by the stride, with the kernel mirrored.
+        inputs, outputs, *spatial = self.weight.shape
+        grouped = a.reshape(
+            self.weight._op, (self.groups, inputs // self.groups, outputs, *spatial)
+        )
+        kernel = a.reshape(
+            a.move_dim(grouped, 2, 1), (self.groups * outputs, inputs // self.groups, *spatial)
+        )
+        windows = []
+        for size, (low, high), dilation in zip(spatial, self.padding, self.dilation, strict=True):
+            reach = (size - 1) * dilation
+            windows.append(Window(size, 1, reach - low, reach - high, dilation))
+        return self._convolve(
+            input, Reverse(kernel, tuple(range(2, kernel.rank))), windows, self.stride
+        )

@@ -1,0 +1,480 @@
+"""Tensors and sizes, with their operators."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinytrt.frontend import data as leaves
+from tinytrt.frontend import eager, indexing, rules, shaping
+from tinytrt.frontend.graph import Data, Unset, reachable
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.errors import ArgumentError, BoundsError, ShapeError, TraceError, entry_point
+from tinytrt.ir.location import caller
+from tinytrt.ir.sizes import Size
+from tinytrt.ops import algebra as a
+from tinytrt.ops import pointwise
+from tinytrt.ops.base import TensorOp
+from tinytrt.ops.composites import FloorDivision
+from tinytrt.ops.creation import Literal
+from tinytrt.ops.views import Reshape
+from tinytrt.runtime import dlpack
+from tinytrt.runtime.devices import Device
+
+Method = Callable[[Any, Any], "Tensor"]
+
+
+def _binary(
+    symbol: str, build: Callable[[TensorOp, TensorOp], TensorOp], types: Sequence[DType]
+) -> tuple[Method, Method]:
+    """An operator, and its reflection."""
+
+    def method(x: Any, y: Any) -> Tensor:
+        left, right = operands(symbol, x, y)
+        rules.check_dtype(symbol, left, types)
+        return wrap(build(*rules.broadcast(symbol, (left, right))))
+
+    return entry_point(method), entry_point(lambda y, x: method(x, y))
+
+
+def _arithmetic(symbol: str, kind: type[pointwise.Arithmetic]) -> tuple[Method, Method]:
+    return _binary(symbol, lambda x, y: kind((x, y)), kind.types)
+
+
+def _comparison(symbol: str, direction: str) -> Any:
+    compare = _binary(symbol, lambda x, y: pointwise.Compare(x, y, direction), dtypes.ALL)[0]
+    if direction not in ("EQ", "NE"):
+        return compare
+    # Python falls back on identity, so that `tensor == None` is False.
+    return lambda x, y: compare(x, y) if _is_operand(y) else NotImplemented
+
+
+def _unary(symbol: str, kind: type[pointwise.Arithmetic]) -> Callable[[Any], Tensor]:
+    return entry_point(lambda x: wrap(kind((rules.check_dtype(symbol, x._op, kind.types),))))
+
+
+class Tensor:
+    """An array that is computed only when its value is needed.
+
+    `data` is a number, nested lists, a NumPy array or scalar, or any DLPack array. Numbers give
+    float32, int32 or bool. A dense array is shared, not copied.
+
+    Tensors have NumPy's operators and indexing. Two Tensors of different types do not mix, and a
+    Python number takes the Tensor's type. On integers, `/` truncates.
+
+    >>> x = tp.Tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x + 1)[0].tolist()
+    [8.0, 11.0]
+    """
+
+    _op: TensorOp
+    name: str | None = None
+    __array_ufunc__ = None  # makes `ndarray + Tensor` come to us
+
+    @entry_point
+    def __init__(
+        self,
+        data: Any,
+        dtype: DType | None = None,
+        device: Device | str | None = None,
+        name: str | None = None,
+    ) -> None:
+        dtype = None if dtype is None else rules.as_dtype(dtype)
+        device = None if device is None else Device(device)
+        op: TensorOp
+        if isinstance(data, Tensor):
+            op = data._op if device in (None, data.device) else data.copy(device)._op
+        elif leaves.is_array(data):
+            op = leaves.from_array(data, device)
+        else:
+            op = leaves.from_numbers(data, dtype, device)
+        self._op, self.name = a.convert(op, dtype or op.dtype), name
+        self._op.location = self._op.location or caller()
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Ints, with a `DimensionSize` for each dynamic dimension."""
+        return tuple([n if isinstance(n, int) else DimensionSize(n) for n in self._op.type.shape])
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._op.type.dtype
+
+    @property
+    def rank(self) -> int:
+        """The number of dimensions. `ndim` is the same."""
+        return len(self._op.type.shape)
+
+    ndim = rank
+
+    @property
+    def device(self) -> Device:
+        """Where the data is, or where it will be computed."""
+        if isinstance(self._op, Data):
+            return self._op.buffer.device
+        return eager.device_of([op for op in reachable([self._op]) if isinstance(op, Data)])
+
+    # Values
+
+    @entry_point
+    def eval(self) -> Tensor:
+        """Computes the value, lets go of the graph behind it, and returns this Tensor."""
+        eager.evaluate(self._op)
+        return self
+
+    @entry_point
+    def numpy(self) -> np.ndarray:
+        """The value as an array, which on the CPU shares this Tensor's memory."""
+        return eager.evaluate(self._op).array(self._op.type)
+
+    @entry_point
+    def tolist(self) -> Any:
+        """The value as nested lists."""
+        return self.numpy().tolist()
+
+    @entry_point
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if isinstance(self._op, Literal):
+            return self._op.value.value
+        if isinstance(size := self._op.type.size, int) and size != 1:
+            message = f"Only a Tensor of one element is a number or a truth value; this has {size}."
+            raise ShapeError(message, notes=rules.operand_notes([self._op]), hint="reduce it first")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        rules.check_dtype("A size or an index", self._op, dtypes.INTEGERS)
+        return self.item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    @entry_point
+    def __dlpack__(
+        self,
+        stream: Any = None,
+        *,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        buffer = eager.evaluate(self._op)
+        return dlpack.export(buffer, self._op.type, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_code(self.eval().device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._op, Unset):
+            return wrap, (Unset(self._op.type),)
+        return Tensor, (self.numpy(), None, None, self.name)
+
+    def __repr__(self) -> str:
+        if isinstance(self._op, Unset):
+            return f"unset parameter {self._op.type.describe()}"
+        array = self.numpy().astype(self.dtype.computed.numpy, copy=False)
+        values = np.array2string(array, separator=", ", prefix="tensor(")
+        return f"tensor({values}, dtype={self.dtype}, device={self.device}, shape={self.shape})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    # Methods: each is the function of the same name.
+
+    @entry_point
+    def cast(self, dtype: DType) -> Tensor:
+        return wrap(pointwise.Convert(self._op, rules.as_dtype(dtype)))
+
+    @entry_point
+    def copy(self, device: Device | str) -> Tensor:
+        return wrap(Data(eager.evaluate(self._op).copy(Device(device)), self._op.type))
+
+    @entry_point
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        return wrap(shaping.flatten(self._op, start_dim, end_dim))
+
+    @entry_point
+    def permute(self, perm: Sequence[int]) -> Tensor:
+        return wrap(shaping.permute(self._op, perm))
+
+    @entry_point
+    def reshape(self, shape: Any) -> Tensor:
+        return wrap(shaping.reshape(self._op, shape))
+
+    @entry_point
+    def squeeze(self, dims: int | Sequence[int]) -> Tensor:
+        return wrap(shaping.squeeze(self._op, dims))
+
+    @entry_point
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
+        return wrap(shaping.transpose(self._op, dim0, dim1))
+
+    @entry_point
+    def unsqueeze(self, dim: int) -> Tensor:
+        return wrap(shaping.unsqueeze(self._op, dim))
+
+    # Operators
+
+    __add__, __radd__ = _arithmetic("+", pointwise.Add)
+    __sub__, __rsub__ = _arithmetic("-", pointwise.Subtract)
+    __mul__, __rmul__ = _arithmetic("*", pointwise.Multiply)
+    __truediv__, __rtruediv__ = _arithmetic("/", pointwise.Divide)
+    __floordiv__, __rfloordiv__ = _binary(
+        "//", lambda x, y: FloorDivision(x, y, False), dtypes.NUMBERS
+    )
+    __mod__, __rmod__ = _binary("%", lambda x, y: FloorDivision(x, y, True), dtypes.NUMBERS)
+    _power, __rpow__ = _arithmetic("**", pointwise.Power)
+    __and__, __rand__ = _arithmetic("&", pointwise.And)
+    __or__, __ror__ = _arithmetic("|", pointwise.Or)
+    __xor__, __rxor__ = _arithmetic("^", pointwise.Xor)
+    __eq__, __ne__ = _comparison("==", "EQ"), _comparison("!=", "NE")
+    __lt__, __le__ = _comparison("<", "LT"), _comparison("<=", "LE")
+    __gt__, __ge__ = _comparison(">", "GT"), _comparison(">=", "GE")
+    __neg__ = _unary("-", pointwise.Negate)
+    __abs__ = _unary("abs", pointwise.Abs)
+    __invert__ = _unary("~", pointwise.Not)
+    __hash__ = object.__hash__
+
+    def __pow__(self, exponent: Any) -> Tensor:
+        # Eager kernels take numbers as arguments, so they could not tell that this is a square.
+        square = isinstance(exponent, int | float) and exponent == 2
+        return self * self if square else self._power(exponent)
+
+    @entry_point
+    def __matmul__(self, other: Any) -> Tensor:
+        return wrap(shaping.matmul(*operands("matmul", self, other)))
+
+    @entry_point
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return wrap(shaping.matmul(*operands("matmul", other, self)))
+
+    @entry_point
+    def __getitem__(self, key: Any) -> Tensor:
+        keys: list[Any] = []
+        given = key if isinstance(key, tuple) else (key,)
+        for position, each in enumerate(given):
+            if isinstance(each, bool | np.bool_):
+                raise BoundsError("An index cannot be True or False.")
+            if isinstance(each, list | tuple | range):
+                each = Tensor(each, None if len(each) else dtypes.int32)
+            if isinstance(each, DimensionSize | np.generic) or not leaves.is_array(each):
+                keys.append(each)
+            elif (op := operand(each)).dtype is dtypes.bool_:
+                keys += self._where_true(op, given, position)
+            else:
+                keys.append(op)
+        return wrap(indexing.index(self._op, keys))
+
+    def _where_true(self, mask: TensorOp, keys: Sequence[Any], position: int) -> list[TensorOp]:
+        """The size of what a mask selects depends on its values, so it is evaluated."""
+
+        def spanned(some: Sequence[Any]) -> int:
+            arrays = [operand(key) for key in some if leaves.is_array(key) or isinstance(key, list)]
+            extra = sum(op.rank - 1 for op in arrays if op.dtype is dtypes.bool_)
+            return sum(key is not None and key is not ... for key in some) + extra
+
+        after_ellipsis = any(key is ... for key in keys[:position])
+        first = self.rank - spanned(keys[position:]) if after_ellipsis else spanned(keys[:position])
+        values = eager.evaluate(mask).array(mask.type)
+        if not mask.rank or mask.shape != self._op.shape[first : first + mask.rank]:
+            message = "A mask must have the shape of the dimensions that it indexes."
+            raise BoundsError(message, notes=rules.operand_notes([self._op, mask]))
+        return [leaves.from_array(indices) for indices in np.nonzero(values)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentError("A Tensor cannot be changed.", hint="use tp.update_slice or tp.where")
+
+    def __len__(self) -> int:
+        if not self.rank:
+            raise ArgumentError("A scalar Tensor has no length, and no elements to iterate over.")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+
+def _on_sizes(
+    compute: Callable[[Size, Size], Size | bool | None], name: str, reflected: bool = False
+) -> Any:
+    """Stays symbolic if both sides are sizes and `compute` can tell; if not, acts as a Tensor."""
+
+    def method(self: DimensionSize, other: Any) -> Any:
+        if isinstance(other, DimensionSize | int | np.integer):
+            pair = (self._size, rules.as_size(other, "A size"))
+            result = compute(*(pair[::-1] if reflected else pair))
+            if isinstance(result, bool):
+                return wrap(a.literal(result, dtypes.bool_))
+            if result is not None:
+                return DimensionSize(result)
+        return getattr(Tensor, name)(self, other)
+
+    return method
+
+
+def _both_ways(compute: Callable[[Size, Size], Size | None], name: str) -> tuple[Any, Any]:
+    return _on_sizes(compute, f"__{name}__"), _on_sizes(compute, f"__r{name}__", reflected=True)
+
+
+def _floor_divide(x: Size, d: Size) -> Size | None:
+    if sizes.upper(d) < 0:
+        return -x // -d
+    return x // d if sizes.at_most(0, d) and d != 0 else None
+
+
+def _modulo(x: Size, d: Size) -> Size | None:
+    if sizes.upper(d) < 0:
+        return -(-x % -d)
+    return x % d if sizes.at_most(0, d) and d != 0 else None
+
+
+def _truncate(x: Size, d: Size) -> Size | None:
+    return _floor_divide(x, d) if sizes.at_most(0, x) and sizes.at_most(0, d) else None
+
+
+def _raise_to(x: Size, n: Size) -> Size | None:
+    return sizes.product([x] * n) if isinstance(n, int) and 0 <= n <= 64 else None
+
+
+def _at_most(x: Size, y: Size) -> bool | None:
+    return True if sizes.at_most(x, y) else False if sizes.at_most(y + 1, x) else None
+
+
+def _equal(x: Size, y: Size, answer: bool) -> bool | None:
+    if x == y:
+        return answer
+    return not answer if False in (_at_most(x, y), _at_most(y, x)) else None
+
+
+class DimensionSize(Tensor):
+    """A size that may not be known until a compiled function runs.
+
+    It does integer arithmetic, stands wherever a size does, and acts as a scalar int32 Tensor.
+    Beside a Tensor of another type it takes that type, as an int would.
+
+    >>> def second_half(x):
+    ...     return x[x.shape[0] // 2 :]
+    >>> fast = tp.compile(second_half, args=[tp.InputInfo(((1, 4, 8),), tp.int32)])
+    >>> fast(tp.Tensor([1, 2, 3, 4])).tolist(), int(tp.DimensionSize(3) * 2)
+    ([3, 4], 6)
+    """
+
+    _size: Size
+
+    @entry_point
+    def __init__(self, data: Any, name: str | None = None) -> None:
+        self._size, self.name = rules.as_size(data, "A DimensionSize"), name
+        size = self._size
+        fits = not isinstance(size, int) or abs(size) < 1 << 31
+        self._op = a.size(size, dtypes.int32 if fits else dtypes.int64)
+        self._op.location = caller()
+
+    @entry_point
+    def item(self) -> int:
+        if isinstance(self._size, int):
+            return self._size
+        raise TraceError(
+            f"The size {self._size} is dynamic, so it is not known while compiling.",
+            hint="use it as it is: a DimensionSize does arithmetic, and stands wherever a size does",
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DimensionSize, (self.item(),)
+
+    def __neg__(self) -> DimensionSize:  # type: ignore[override]
+        return DimensionSize(-self._size)
+
+    def __abs__(self) -> DimensionSize:  # type: ignore[override]
+        return DimensionSize(sizes.maximum(self._size, -self._size))
+
+    __add__, __radd__ = _both_ways(operator.add, "add")
+    __sub__, __rsub__ = _both_ways(operator.sub, "sub")
+    __mul__, __rmul__ = _both_ways(operator.mul, "mul")
+    __floordiv__, __rfloordiv__ = _both_ways(_floor_divide, "floordiv")
+    __truediv__, __rtruediv__ = _both_ways(_truncate, "truediv")
+    __mod__, __rmod__ = _both_ways(_modulo, "mod")
+    __pow__, __rpow__ = _both_ways(_raise_to, "pow")
+    __eq__ = _on_sizes(lambda x, y: _equal(x, y, True), "__eq__")
+    __ne__ = _on_sizes(lambda x, y: _equal(x, y, False), "__ne__")
+    __lt__ = _on_sizes(lambda x, y: _at_most(x + 1, y), "__lt__")
+    __le__ = _on_sizes(_at_most, "__le__")
+    __gt__ = _on_sizes(lambda x, y: _at_most(y + 1, x), "__gt__")
+    __ge__ = _on_sizes(lambda x, y: _at_most(y, x), "__ge__")
+
+    def __hash__(self) -> int:
+        return hash(self._size)
+
+
+IntLike = int | DimensionSize
+ShapeLike = Sequence[IntLike]
+TensorLike = Tensor | int | float
+
+
+def wrap(op: TensorOp) -> Tensor:
+    """A Tensor for the result of a function, made on the user's current line."""
+    if op.location is not None:  # It is another Tensor's op, but a result has memory of its own.
+        op = Reshape(op, op.shape)
+    op.location = caller()
+    tensor = object.__new__(Tensor)
+    tensor._op = op
+    return tensor
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or (
+        isinstance(value, np.generic) and value.dtype in dtypes.FROM_NUMPY
+    )
+
+
+def _is_operand(value: Any) -> bool:
+    return isinstance(value, Tensor | int | float | list | tuple) or leaves.is_array(value)
+
+
+def operand(value: Any, dtype: DType | None = None) -> TensorOp:
+    """The op of a Tensor or an array. A number or a size takes `dtype`, if one is given."""
+    if isinstance(value, DimensionSize) and dtype and dtype is not dtypes.bool_:
+        value = value._size
+        if not isinstance(value, int):
+            return a.size(value, dtype)
+    if isinstance(value, Tensor):
+        return value._op
+    if _is_number(value) and (dtype or not isinstance(value, np.generic)):
+        number = value.item() if isinstance(value, np.generic) else value
+        return rules.number(number, dtype or leaves.default_dtype(number))
+    if not _is_operand(value):
+        raise ArgumentError(f"Expected a Tensor, an array or a number, but got {_show(value)}.")
+    return Tensor(value)._op
+
+
+def operands(name: str, *values: Any) -> list[TensorOp]:
+    """The ops of values that must be of one type."""
+    strong = [None if isinstance(x, DimensionSize) or _is_number(x) else operand(x) for x in values]
+    dtype = next((op.type.dtype for op in strong if op), None)
+    if dtype is None and not any(isinstance(x, DimensionSize) for x in values):
+        dtype = max((operand(x).dtype for x in values), key=lambda t: (t.is_float, t.bits))
+    ops = [
+        op or operand(value, dtype or dtypes.int32)
+        for op, value in zip(strong, values, strict=True)
+    ]
+    rules.same_dtype(name, ops)
+    return ops
+
+
+def _show(value: Any) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"

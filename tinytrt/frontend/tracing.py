@@ -1,0 +1,98 @@
+"""Runs a user's function once, on Tensors that have no values, and keeps what it computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tinytrt.frontend import rules, trees
+from tinytrt.frontend.graph import Data, Unset, reachable, to_module, unknown_value
+from tinytrt.frontend.inputs import Info, InputInfo
+from tinytrt.frontend.modules.base import Module, settled_weights
+from tinytrt.frontend.signature import Signature
+from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.ir import function, sizes
+from tinytrt.ir.core import Op, sizes_in
+from tinytrt.ir.errors import ArgumentError, TraceError
+from tinytrt.ir.types import TensorType
+from tinytrt.ops import weights
+from tinytrt.ops.base import Argument
+from tinytrt.ops.creation import Constant
+from tinytrt.ops.weights import Weight
+
+
+class Trace(NamedTuple):
+    module: function.Module
+    signature: Signature
+    results: Any  # the function's containers, with a size for each DimensionSize and else None
+    weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None if it stays symbolic
+
+
+def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Trace:
+    if not callable(func):
+        raise ArgumentError(f"Only a function or a Module can be compiled, but got {func!r}.")
+    if isinstance(args, Tensor) or not isinstance(kwargs, Mapping | None):
+        raise ArgumentError("`args` must be a list, and `kwargs` a dict.")
+    args, kwargs = rules.as_list(args, "`args`"), dict(kwargs or {})
+    owner = getattr(func, "__self__", func)
+    state = settled_weights(owner) if isinstance(owner, Module) else {}
+    plain_module = isinstance(func, Module) and type(func).__call__ is Module.__call__
+    signature = Signature(func.forward if plain_module else func, args, kwargs)  # type: ignore[attr-defined]
+
+    stand_ins = [
+        wrap(Argument(wanted, info.donate))
+        if isinstance(info, InputInfo)
+        else DimensionSize(wanted)  # type: ignore[arg-type]
+        for info, wanted in zip(signature.infos, signature.expected, strict=True)
+    ]
+    twins: dict[Op, Any] = {
+        x._op: x._op.rebuilt(()) for x in stand_ins if isinstance(x._op, Argument)
+    }
+    unused = iter(stand_ins)
+    for source in signature.sources:
+        holder: Any = args if isinstance(source, int) else kwargs
+        holder[source] = trees.map_leaves(
+            lambda leaf: next(unused) if isinstance(leaf, Info) else leaf,
+            holder[source],
+            share=True,
+        )
+    try:
+        returned = func(*args, **kwargs)
+    except RecursionError:
+        raise TraceError("The function calls itself without end, so it cannot be traced.") from None
+    results = _result_ops(returned, func)
+
+    baked: dict[Op, Weight] = {}
+
+    def twin(op: Any, operands: list[Op]) -> Op:
+        if isinstance(op, Data):
+            baked[op] = weights.original(op.live_buffer(), op.type)
+            return Constant(baked[op])
+        if isinstance(op, Unset | Argument) and op not in twins:
+            raise unknown_value(op)
+        if any(not sizes.symbols(size) <= signature.symbols.keys() for size in sizes_in(op.attrs)):
+            raise TraceError("A dynamic size of another compiled function was kept, and used here.")
+        return twins.get(op) or op.rebuilt(operands)
+
+    module = to_module(
+        reachable(results), results, list(twins.values()), list(signature.symbols), twin
+    )
+    named = {
+        name: (op.type, (baked.get(op) or Weight(op.type)) if isinstance(op, Data) else None)
+        for name, op in state.items()
+    }
+    shapes = trees.map_leaves(lambda leaf: getattr(leaf, "_size", None), returned)
+    return Trace(module, signature, shapes, named)
+
+
+def _result_ops(returned: Any, func: Callable[..., Any]) -> list[Any]:
+    name = getattr(func, "__name__", type(func).__name__)
+    rule = "A compiled function must return a Tensor, or a tuple, list or dict of Tensors"
+    found = list(trees.leaves(returned))
+    if returned is None or not found:
+        raise TraceError(f"{rule}, but {name} returned {returned!r}.")
+    for path, leaf in found:
+        if not isinstance(leaf, Tensor):
+            where = trees.label("result", returned, path)
+            raise TraceError(f"{rule}, but the {where} of {name} is of type {type(leaf).__name__}.")
+    return [leaf._op for _, leaf in found]

@@ -1,0 +1,85 @@
+"""Nested lists, tuples and dicts, as arguments and results."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tinytrt.ir.errors import ArgumentError
+
+DEEPEST = 100
+Path = tuple[Any, ...]
+
+
+def children(tree: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(tree, dict):
+        return list(tree.items())
+    return list(enumerate(tree)) if isinstance(tree, list | tuple) else None
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if len(path) > DEEPEST:
+        raise ArgumentError(f"Containers are nested more than {DEEPEST} deep, or hold themselves.")
+    if (members := children(tree)) is None:
+        yield path, tree
+    for key, member in members or ():
+        yield from leaves(member, (*path, key))
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any, *, share: bool = False) -> Any:
+    """With `share`, a container in which nothing changes is not copied."""
+    if (members := children(tree)) is None:
+        return change(tree)
+    new = [map_leaves(change, member, share=share) for _, member in members]
+    if share and all(now is before for now, (_, before) in zip(new, members, strict=True)):
+        return tree
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", tuple)(new)
+    twin = copy.copy(tree)
+    for (key, _), member in zip(members, new, strict=True):
+        twin[key] = member
+    return twin
+
+
+def label(name: str, tree: Any, path: Path) -> str:
+    """Such as `cache[0].keys`."""
+    for key in path:
+        name += f".{key}" if isinstance(tree, dict) else f"[{key}]"
+        tree = tree[key]
+    return name
+
+
+def pick(pattern: Any, given: Any, name: str, found: list[Any]) -> None:
+    """Adds to `found` the members of `given` that stand where `pattern` has True."""
+    if pattern is True:
+        found.append(given)
+    elif isinstance(pattern, dict):
+        if not isinstance(given, Mapping):
+            raise ArgumentError(f"{name} must be a dict, but got a {type(given).__name__}.")
+        if unknown := [key for key in given if key not in pattern]:
+            raise ArgumentError(f"{name} has keys that it was not compiled with: {unknown}.")
+        for key, member in pattern.items():
+            if member is not None:
+                if key not in given:
+                    raise ArgumentError(f"{name} lacks the key {key!r}.")
+                pick(member, given[key], f"{name}.{key}", found)
+    elif pattern is not None:
+        if not isinstance(given, list | tuple):
+            raise ArgumentError(
+                f"{name} must be a list or tuple, but got a {type(given).__name__}."
+            )
+        if len(given) > len(pattern) or any(pattern[len(given) :]):
+            raise ArgumentError(f"{name} must have {len(pattern)} members, but has {len(given)}.")
+        for position, member in enumerate(given):
+            pick(pattern[position], member, f"{name}[{position}]", found)
+
+
+def pattern_of(tree: Any, wanted: Callable[[Any], bool]) -> Any:
+    """The tree with True for each wanted leaf, and None for each part that has none."""
+    if (members := children(tree)) is None:
+        return wanted(tree) or None
+    parts = {key: pattern_of(member, wanted) for key, member in members}
+    if not any(parts.values()):
+        return None
+    return parts if isinstance(tree, dict) else list(parts.values())

@@ -1,0 +1,220 @@
+"""Ops and blocks.
+
+An op is also the value that it defines. It is made floating, in no block, which is all that a lazy
+Tensor needs; a block adopts it later. Nothing refers to an op's users, so a floating graph has no
+cycles, and its memory goes as soon as its last Tensor does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
+
+from tinytrt.ir import sizes
+from tinytrt.ir.errors import VerifyError
+from tinytrt.ir.location import Location
+from tinytrt.ir.sizes import Axis, Expr, Size, Symbol
+
+T = TypeVar("T", covariant=True)
+N = TypeVar("N")
+
+# Field annotations that make an operand. Any other field is an attribute, or a region (`Block`).
+_OPERANDS = ("Op", "TensorOp", "ScalarOp", "BufferOp")
+_VARIADIC = tuple(f"tuple[{name}, ...]" for name in _OPERANDS)
+
+registry: dict[str, type[Op]] = {}
+
+
+@dataclass_transform(eq_default=False)
+class Op(Generic[T]):
+    """A subclass declares its operands and then its attributes, as a dataclass does its fields."""
+
+    name: ClassVar[str]
+    attr_names: ClassVar[tuple[str, ...]] = ()
+    axis_names: ClassVar[tuple[str, ...]] = ()  # attributes that define axes
+    pure: ClassVar[bool] = True  # may be merged with its twin, and dropped when unused
+    _fixed: ClassVar[int] = 0
+    _variadic: ClassVar[bool] = False
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _region_slots: ClassVar[tuple[int, ...]] = ()
+
+    operands: tuple[Any, ...]
+    attrs: tuple[Any, ...]
+    type: T
+    location: Location | None = None
+    parent: Block | None = None
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        if name is not None:
+            cls.name = name
+            registry[name] = cls
+        for field, annotation in cls.__dict__.get("__annotations__", {}).items():
+            if not annotation.startswith("ClassVar"):
+                setattr(cls, field, cls._declare(field, annotation))
+
+    @classmethod
+    def _declare(cls, field: str, annotation: str) -> property:
+        position, slot = cls._fixed, len(cls.attr_names)
+        if annotation in _OPERANDS:
+            cls._fixed += 1
+            return property(lambda op: op.operands[position])
+        if annotation in _VARIADIC:
+            cls._variadic = True
+            return property(lambda op: op.operands[position:])
+        cls.attr_names += (field,)
+        if field in cls.__dict__:
+            cls._defaults = {**cls._defaults, field: cls.__dict__[field]}
+        if annotation == "Block":
+            cls._region_slots += (slot,)
+        if annotation in ("Axis", "tuple[Axis, ...]"):
+            cls.axis_names += (field,)
+
+        def assign(op: Op, value: Any) -> None:
+            op.attrs = (*op.attrs[:slot], value, *op.attrs[slot + 1 :])
+
+        return property(lambda op: op.attrs[slot], assign)
+
+    def __init__(self, *fields: Any, **named: Any) -> None:
+        count = self._fixed
+        if self._variadic:
+            self.operands, attrs = (*fields[:count], *fields[count]), fields[count + 1 :]
+        else:
+            self.operands, attrs = fields[:count], fields[count:]
+        if len(attrs) < len(self.attr_names):
+            given = self._defaults | named
+            attrs += tuple(given[name] for name in self.attr_names[len(attrs) :])
+        self._finish(attrs)
+
+    def _finish(self, attrs: tuple[Any, ...]) -> None:
+        self.attrs = attrs
+        for slot in self._region_slots:
+            attrs[slot].parent = self
+        self.type = self.infer()
+
+    def infer(self) -> T:
+        """The type rule: checks the operands and attributes, and gives the type of the result."""
+        return None  # type: ignore[return-value]
+
+    def verify(self) -> None:
+        """Checks what the type rule cannot: the op's regions and surroundings."""
+
+    def check(self, holds: object, rule: str) -> None:
+        if not holds:
+            raise VerifyError(f"{self.name} {rule}.", location=self.location)
+
+    def rebuilt(self, operands: Iterable[Op], attrs: tuple[Any, ...] | None = None) -> Self:
+        """A floating op of the same kind."""
+        twin = object.__new__(type(self))
+        twin.operands, twin.location = tuple(operands), self.location
+        if attrs is None:
+            twin.attrs, twin.type = self.attrs, self.type
+        else:
+            twin._finish(attrs)
+        return twin
+
+    @property
+    def regions(self) -> list[Block]:
+        return [self.attrs[slot] for slot in self._region_slots]
+
+    @property
+    def defined_axes(self) -> list[Axis]:
+        return [each for name in self.axis_names for each in sizes_in(getattr(self, name))]  # type: ignore[misc]
+
+    def used_symbols(self) -> set[Symbol]:
+        """The symbols that the attributes mention, other than the axes that they define."""
+        defined = self.defined_axes if self.axis_names else []
+        used = (*sizes_in(self.attrs), *(each.extent for each in defined))
+        return {each for size in used for each in sizes.symbols(size)}.difference(defined)
+
+    def walk(self) -> Iterator[Op]:
+        """This op and all below it, in order. Regions nest only a few levels deep."""
+        yield self
+        for region in self.regions:
+            for op in region.ops:
+                if op._region_slots:
+                    yield from op.walk()
+                else:
+                    yield op
+
+
+class Block:
+    """A region: arguments, and ops in the order in which they run."""
+
+    parent: Op | None = None
+
+    def __init__(self, args: Sequence[Op] = (), ops: Iterable[Op] = ()) -> None:
+        self.set_args(args)
+        self.set_ops(ops)
+
+    def set_args(self, args: Sequence[Op]) -> None:
+        self.args: list[Any] = list(args)
+        for arg in self.args:
+            arg.parent = self
+
+    def set_ops(self, ops: Iterable[Op]) -> None:
+        previous = getattr(self, "ops", ())
+        self.ops: list[Any] = list(ops)
+        for op in previous:
+            op.parent = None
+        for op in self.ops:
+            op.parent = self
+
+    def append(self, op: Op) -> None:
+        op.parent = self
+        self.ops.append(op)
+
+    def clone(self, twins: dict[Op, Op] | None = None) -> Block:
+        twins = {} if twins is None else twins
+        for op in (*self.args, *self.ops):
+            attrs = None
+            if op.regions:
+                attrs = tuple(a.clone(twins) if isinstance(a, Block) else a for a in op.attrs)
+            twins[op] = op.rebuilt([twins.get(each, each) for each in op.operands], attrs)
+        return Block([twins[arg] for arg in self.args], [twins[op] for op in self.ops])
+
+    def fingerprint(self, numbers: dict[Op, int] | None = None) -> tuple[Any, ...]:
+        """A hashable value that is equal for blocks that compute the same in the same way."""
+        numbers = {} if numbers is None else numbers
+        rows: list[Any] = [len(self.args)]
+        for op in (*self.args, *self.ops):
+            attrs = op.attrs
+            if op._region_slots:
+                attrs = tuple(a.fingerprint(numbers) if isinstance(a, Block) else a for a in attrs)
+            rows.append((type(op), attrs, *[numbers[each] for each in op.operands]))
+            numbers[op] = len(numbers)
+        return tuple(rows)
+
+
+def postorder(roots: Iterable[N], inputs: Callable[[N], Iterable[N]]) -> list[N]:
+    """Everything that `roots` reach, each after its inputs. A graph may be of any depth."""
+    order: list[N] = []
+    seen: set[N] = set()
+    stack: list[tuple[Any, Iterator[N]]] = [(None, iter(roots))]
+    while stack:
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                stack.append((node, iter(inputs(node))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
+
+
+def sizes_in(attr: Any) -> Iterator[Expr]:
+    if isinstance(attr, Expr):
+        yield attr
+    elif isinstance(attr, tuple):
+        for member in attr:
+            if isinstance(member, Expr | tuple):
+                yield from sizes_in(member)
+
+
+def map_sizes(attr: Any, change: Callable[[Expr], Size]) -> Any:
+    if isinstance(attr, Expr):
+        return change(attr)
+    if isinstance(attr, tuple):
+        members = [map_sizes(member, change) for member in attr]
+        return type(attr)(*members) if hasattr(attr, "_fields") else tuple(members)
+    return attr

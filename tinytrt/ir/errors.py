@@ -1,0 +1,99 @@
+"""Errors that say what went wrong, on which of the user's lines, and what to try."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Any, ParamSpec, TypeVar
+
+from tinytrt.ir.location import PACKAGE, Location, caller
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class TinyTRTError(Exception):
+    """Every error that tinytrt raises. `TripyException` is another name for it.
+
+    >>> try:
+    ...     tp.ones((2,)) + tp.ones((3,))
+    ... except tp.TinyTRTError as error:
+    ...     print(str(error).splitlines()[0])
+    + cannot broadcast sizes 2 and 3 together.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        notes: Iterable[str] = (),
+        hint: str | None = None,
+        location: Location | None = None,
+    ) -> None:
+        location = location or caller()
+        lines = [message, *([location.underlined()] if location else [])]
+        lines += [f"  {note}" for note in notes]
+        super().__init__("\n".join([*lines, f"  hint: {hint}"] if hint else lines))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The message is finished; calling the constructor again would add a second location.
+        return Exception.__new__, (type(self), *self.args)
+
+
+class ShapeError(TinyTRTError, ValueError):
+    """Sizes or ranks that do not fit."""
+
+
+class DTypeError(TinyTRTError, TypeError):
+    """An element type that an operation does not take."""
+
+
+class ArgumentError(TinyTRTError, TypeError, ValueError):
+    """An argument of the wrong kind or value."""
+
+
+class BoundsError(TinyTRTError, IndexError):
+    """An index or a dimension number out of range."""
+
+
+class TraceError(TinyTRTError):
+    """A value was asked for that is not known until the compiled function runs."""
+
+
+class DeviceError(TinyTRTError, RuntimeError):
+    """A device is missing, full or failing."""
+
+
+class VerifyError(TinyTRTError):
+    """IR that breaks a rule of its stage."""
+
+
+def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a function that users call: its errors show their frames, not the compiler's."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except TinyTRTError as error:
+            error.__traceback__ = _user_frames(error.__traceback__)
+            raise
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+            # Python refused the arguments before the function began.
+            raise ArgumentError(f"{error}.") from None
+
+    return call
+
+
+def _user_frames(traceback: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_code.co_filename.startswith(PACKAGE):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

@@ -1,0 +1,50 @@
+"""Places in the user's source."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import os
+import sys
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Location(NamedTuple):
+    """A bytecode instruction. Lines and columns are worked out only when somebody asks."""
+
+    code: CodeType
+    instruction: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.code.co_filename)}:{self._span()[0]}"
+
+    def underlined(self) -> str:
+        """The source line, with carets under the expression."""
+        line, last_line, start, end = self._span()
+        source = linecache.getline(self.code.co_filename, line or 0).rstrip()
+        if not source:
+            return f"  {self}"
+        indent = len(source) - len(source.lstrip())
+        # Python counts columns in UTF-8 bytes.
+        encoded = source.encode()
+        left = max(indent, len(encoded[: start or 0].decode(errors="ignore")))
+        right = len(encoded[: end if line == last_line else None].decode(errors="ignore"))
+        carets = " " * (left - indent) + "^" * max(right - left, 1)
+        return f"  {self} | {source[indent:]}\n  {' ' * len(str(self))} | {carets}"
+
+    def _span(self) -> tuple[int | None, int | None, int | None, int | None]:
+        return next(itertools.islice(self.code.co_positions(), self.instruction // 2, None))
+
+
+def caller() -> Location | None:
+    """The innermost frame that is not tinytrt's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(PACKAGE):
+            return Location(code, frame.f_lasti)
+        frame = frame.f_back
+    return None

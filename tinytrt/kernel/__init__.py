@@ -1,0 +1,1 @@
+"""What is inside a kernel: scalar ops, fused regions and loops."""

@@ -1,0 +1,104 @@
+"""The numerical rules, built from the primitives, so that every back end has the same ones."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tinytrt.ir import dtypes
+from tinytrt.ir.dtypes import DType, float32, float64
+from tinytrt.kernel.scalar import Round, ScalarOp, apply, const, select
+
+
+def maximum(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    return _passing_nan("max", x, y)
+
+
+def minimum(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    return _passing_nan("min", x, y)
+
+
+def _passing_nan(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    if x.dtype is dtypes.bool_:
+        return x | y if function == "max" else x & y
+    chosen = apply(function, x, y)
+    return select(y.ne(y), y, chosen) if x.dtype.is_float else chosen
+
+
+def combine(function: str, total: ScalarOp, x: ScalarOp) -> ScalarOp:
+    """One step of a reduction."""
+    if function in ("max", "min"):
+        return _passing_nan(function, total, x)
+    return apply(function, total, x)
+
+
+def identity(function: str, dtype: DType) -> Any:
+    least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+    return {"add": 0, "mul": 1, "max": least, "min": greatest}[function]
+
+
+def multiply_add(x: ScalarOp, y: ScalarOp, total: ScalarOp) -> ScalarOp:
+    return apply("fma", x, y, total) if total.dtype.is_float else x * y + total
+
+
+def divide(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    """Integers truncate. As in XLA, `x / 0` has all bits set, and overflow wraps."""
+    if x.dtype.is_float:
+        return x / y
+    return select(y.eq(0), ~const(0, x.dtype), x / _harmless_divisor(x, y))
+
+
+def remainder(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    """With the sign of `x`. As in XLA, an integer `x % 0` is `x`."""
+    if x.dtype.is_float:
+        return apply("rem", x, y)
+    return select(y.eq(0), x, apply("rem", x, _harmless_divisor(x, y)))
+
+
+def _harmless_divisor(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    traps = y.eq(0)
+    if x.dtype.kind == "int":
+        traps |= x.eq(x.dtype.limits[0]) & y.eq(-1)
+    return select(traps, 1, y)
+
+
+def power(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    if x.dtype.is_float:
+        return apply("pow", x, y)
+    result, square = const(1, x.dtype), x
+    for bit in range(x.dtype.bits):
+        result = select(((y >> bit) & 1).ne(0), result * square, result)
+        square = square * square
+    if x.dtype.kind == "uint":
+        return result
+    # A negative power truncates to 0, but for the bases 1 and -1.
+    return select((y < 0) & x.ne(1) & x.ne(-1), 0, result)
+
+
+def convert(x: ScalarOp, dtype: DType) -> ScalarOp:
+    """Rounds to nearest; from float to integer it truncates and saturates, and NaN gives 0."""
+    if dtype is dtypes.bool_:
+        return x if x.dtype is dtype else x.ne(0)
+    if dtype.is_integer and x.dtype.is_float:
+        return _saturate(x, dtype)
+    if dtype.computed is dtype:
+        return x.to(dtype)
+    exact = x.dtype is float32 or not dtype.is_float or x.dtype.bits < 32
+    return Round(x.to(dtype.computed) if exact else _round_to_odd(x.to(float64)), dtype)
+
+
+def _saturate(x: ScalarOp, dtype: DType) -> ScalarOp:
+    least, greatest = dtype.limits
+    # Both bounds are 0 or a power of two, so any float type holds them exactly.
+    below, above = x < float(least), x >= float(greatest + 1)
+    inside = select(below | above | x.ne(x), 0, x).to(dtype.computed)
+    return select(above, greatest, select(below, least, inside))
+
+
+def _round_to_odd(x: ScalarOp) -> ScalarOp:
+    """A float32 that rounds to a narrower type as the float64 `x` itself would."""
+    near = x.to(float32)
+    back = near.to(float64)
+    bits = near.view(dtypes.uint32)
+    toward_zero = select(abs(back) > abs(x), bits - 1, bits)
+    return select((back < x) | (back > x), toward_zero | 1, bits).view(float32)

@@ -1,0 +1,135 @@
+"""The inside of a fused kernel: what each element is, and not yet who computes it when.
+
+A kernel's region holds one `Nest`, `Matmul`, `Attention` or `Sort`.
+"""
+
+from __future__ import annotations
+
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.sizes import Axis, Size
+from tinytrt.ir.types import ScalarType
+from tinytrt.kernel.memory import BufferOp, Load
+from tinytrt.kernel.scalar import ScalarOp
+
+
+class Yield(Op[None], name="fused.yield"):
+    value: ScalarOp
+
+    pure = False
+
+
+class Dotted(ScalarOp, name="fused.dotted"):
+    """The argument of a region that follows a dot product: that product."""
+
+    of: DType
+
+    def infer(self) -> ScalarType:
+        return ScalarType(self.of)
+
+
+class Fold(ScalarOp, name="fused.reduce"):
+    """Combines what the body yields at every point of `axes`, in any order."""
+
+    function: str
+    axes: tuple[Axis, ...]
+    body: Block
+
+    def infer(self) -> ScalarType:
+        return self.body.ops[-1].value.type
+
+
+class Running(ScalarOp, name="fused.running_sum"):
+    """The sum of `x` over the steps so far of the ordered `Each` that holds it."""
+
+    x: ScalarOp
+
+    def infer(self) -> ScalarType:
+        return self.x.type
+
+
+class Report(ScalarOp, name="fused.report"):
+    """Gives `value`. Where `fault` is true, it also writes `witness` to the status word."""
+
+    value: ScalarOp
+    fault: ScalarOp
+    witness: ScalarOp
+    status: BufferOp
+
+    def infer(self) -> ScalarType:
+        return self.value.type
+
+
+class Each(Op[None], name="fused.each"):
+    """The part of a row that runs for every point of `axes`, after the row's reductions."""
+
+    axes: tuple[Axis, ...]
+    ordered: bool
+    body: Block
+
+    pure = False
+
+
+class Nest(Op[None], name="fused.nest"):
+    """Runs the body at every point of `axes`, in parallel: a pointwise or a row kernel."""
+
+    axes: tuple[Axis, ...]
+    body: Block
+
+    pure = False
+
+    @property
+    def loops(self) -> list[Fold | Each]:
+        return [op for op in self.body.ops if isinstance(op, Fold | Each)]
+
+
+class Matmul(Op[None], name="fused.matmul"):
+    """`epilogue(sum over depth of lhs(row, depth) * rhs(depth, column))`, for each batch."""
+
+    batch: Axis
+    row: Axis
+    column: Axis
+    depth: Axis
+    lhs: Block
+    rhs: Block
+    epilogue: Block
+
+    pure = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.epilogue.args[0].dtype
+
+
+class Attention(Op[None], name="fused.attention"):
+    """`epilogue(softmax(score(queries · keys)) · values)`, with no score kept in memory."""
+
+    batch: Axis
+    row: Axis
+    column: Axis
+    key: Axis
+    depth: Axis
+    queries: Block
+    keys: Block
+    score: Block
+    values: Block
+    epilogue: Block
+
+    pure = False
+
+
+class Sort(Op[None], name="fused.sort"):
+    """Sorts each row of a uint64 buffer in place, far enough that its last `count` are right."""
+
+    buffer: BufferOp
+    rows: Size
+    length: Size
+    count: Size
+
+    pure = False
+
+
+def sole_load(region: Block) -> Load | None:
+    """The load, if the region does nothing but yield it, unguarded."""
+    first = region.ops[0]
+    return first if len(region.ops) == 2 and isinstance(first, Load) and not first.guards else None

@@ -1,0 +1,183 @@
+"""The last stage: loops, variables, raw memory, and what threads do together."""
+
+from __future__ import annotations
+
+from tinytrt.ir import dtypes
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.sizes import Axis, Size, Symbol
+from tinytrt.ir.types import BufferType, ScalarType, TensorType
+from tinytrt.kernel.memory import BufferOp
+from tinytrt.kernel.scalar import ScalarOp
+from tinytrt.kernel.storage import stored
+
+
+class Statement(Op[None]):
+    pure = False
+
+
+class Kernel(Statement, name="kernel.func"):
+    """Runs its body at every point of `grid`: (task) on the CPU, (block, thread) on CUDA."""
+
+    symbol: str
+    sizes: tuple[Symbol, ...]  # passed after the buffers
+    grid: tuple[Axis, ...]
+    body: Block
+    task_cost: Size = 1  # roughly, in vector instructions
+    shared_bytes: int = 0
+
+
+class For(Statement, name="kernel.for"):
+    axis: Axis
+    body: Block
+    unroll: bool = False
+
+
+class If(Statement, name="kernel.if"):
+    condition: ScalarOp
+    body: Block
+
+
+class Variable(Op[ScalarType], name="kernel.variable"):
+    initial: ScalarOp
+    of: ScalarType
+
+    pure = False
+
+    def infer(self) -> ScalarType:
+        return self.of
+
+
+class While(Statement, name="kernel.while"):
+    """Repeats the body for as long as a bool variable is true."""
+
+    variable: Op
+    body: Block
+
+
+class Get(ScalarOp, name="kernel.get"):
+    variable: Op
+
+    pure = False
+
+    def infer(self) -> ScalarType:
+        return self.variable.type
+
+
+class Set(Statement, name="kernel.set"):
+    variable: Op
+    value: ScalarOp
+
+    def infer(self) -> None:
+        wanted, given = self.variable.type, self.value.type
+        self.check(given in (wanted, ScalarType(wanted.dtype)), "must match its variable's type")
+
+
+class Scratch(BufferOp, name="kernel.scratch"):
+    """Memory of one task or thread."""
+
+    of: TensorType
+
+    pure = False
+
+    def infer(self) -> BufferType:
+        return BufferType(self.of)
+
+
+class Shared(BufferOp, name="kernel.shared"):
+    """Memory of a CUDA block, `offset` bytes into the kernel's one allocation."""
+
+    of: TensorType
+    offset: int | None = None
+
+    pure = False
+
+    def infer(self) -> BufferType:
+        return BufferType(self.of)
+
+
+class Read(ScalarOp, name="kernel.read"):
+    """The raw bits of adjacent elements. Lanes that the mask, if any, rules out give 0."""
+
+    buffer: BufferOp
+    mask: tuple[ScalarOp, ...]
+    offset: Size
+    width: int = 1
+
+    pure = False
+
+    def infer(self) -> ScalarType:
+        return ScalarType(stored(self.buffer.dtype), self.width)
+
+
+class Write(Statement, name="kernel.write"):
+    buffer: BufferOp
+    value: ScalarOp
+    mask: tuple[ScalarOp, ...]
+    offset: Size
+    width: int = 1
+
+    def infer(self) -> None:
+        self.check(self.value.dtype is stored(self.buffer.dtype), "must match its buffer's type")
+
+
+class ReadLanes(ScalarOp, name="kernel.gather"):
+    """As `Read`, with each lane at `offset` plus its own of `offsets`."""
+
+    buffer: BufferOp
+    offsets: ScalarOp
+    mask: tuple[ScalarOp, ...]
+    offset: Size
+
+    pure = False
+
+    def infer(self) -> ScalarType:
+        return ScalarType(stored(self.buffer.dtype), self.offsets.lanes)
+
+
+class WriteLanes(Statement, name="kernel.scatter"):
+    buffer: BufferOp
+    value: ScalarOp
+    offsets: ScalarOp
+    mask: tuple[ScalarOp, ...]
+    offset: Size
+
+
+class Prefetch(Statement, name="kernel.prefetch"):
+    """Asks for a cache line. The offset may be out of bounds."""
+
+    buffer: BufferOp
+    offset: Size
+
+
+class LaneNumbers(ScalarOp, name="kernel.lanes"):
+    width: int
+
+    def infer(self) -> ScalarType:
+        return ScalarType(dtypes.int32, self.width)
+
+
+class Permute(ScalarOp, name="kernel.permute"):
+    """Picks lanes from the lanes of `x` followed by those of `y`."""
+
+    x: ScalarOp
+    y: ScalarOp
+    picks: tuple[int, ...]
+
+    def infer(self) -> ScalarType:
+        return ScalarType(self.x.dtype, len(self.picks))
+
+
+class Shuffle(ScalarOp, name="kernel.shuffle"):
+    """`x` as held by the thread of this warp whose number is this one's xor `distance`."""
+
+    x: ScalarOp
+    distance: int
+
+    pure = False
+
+    def infer(self) -> ScalarType:
+        return self.x.type
+
+
+class Barrier(Statement, name="kernel.barrier"):
+    """Waits for all the threads of the block."""

@@ -1,0 +1,242 @@
+"""Evaluates fused regions at one point of a schedule's loops, for one thread or a vector's lanes.
+
+A schedule says where: it maps each axis to an expression, which may hold `lane(width)`. What
+depends on the lane becomes a vector, and a load is contiguous or gathered as its offset shows.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.dtypes import DType, bool_
+from tinytrt.ir.sizes import Axis, Call, Size, Symbol
+from tinytrt.kernel import arithmetic, fused, loops, storage
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.memory import Bind, Load, Store
+from tinytrt.kernel.scalar import (
+    Apply,
+    Holds,
+    IndexValue,
+    Round,
+    ScalarOp,
+    apply,
+    const,
+    index_type,
+    open_guards,
+    select,
+)
+
+
+def lane(width: int) -> Axis:
+    return sizes.axis("lane", width)
+
+
+class Schedule:
+    """How a row's inner loops run. This one runs them in order; back ends spread them out."""
+
+    copies = 1  # independent accumulators for each reduction
+
+    def __init__(self, builder: Builder, width: int = 1) -> None:
+        self.builder = builder
+        self.width = width
+
+    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        """Opens loops that cover `axes`, and gives each copy of their body its accumulator."""
+        for index in self.builder.nest([axis.extent for axis in axes]):
+            yield 0, outer.at(zip(axes, index, strict=True))
+
+    def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
+        """Combines the partial results of the lanes or threads that shared a sweep."""
+        return partial
+
+    def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
+        return Apply(tuple(inputs), function)
+
+    def point(self, axes: Iterable[tuple[Axis, Size]] = ()) -> Point:
+        return Point(self, dict(self.builder.pointers), dict(axes))
+
+
+@dataclass
+class Point:
+    schedule: Schedule
+    values: dict[Op, Any]
+    axes: Mapping[Axis, Size]
+    guards: tuple[Size, ...] = ()  # negative for the lanes or threads that are past an end
+    writer: tuple[Size, ...] = ()  # further guards, on stores alone
+    vectors: Mapping[Symbol, ScalarOp] = field(default_factory=dict)  # indices read from memory
+
+    def at(self, axes: Iterable[tuple[Axis, Size]], *, clip: bool = False) -> Point:
+        """A point further in. With `clip`, a position may be past its axis's extent."""
+        new = dict(axes)
+        ends = tuple(axis.extent - 1 - at for axis, at in new.items()) if clip else ()
+        guards = self.guards + open_guards(ends)
+        return replace(self, values=dict(self.values), axes={**self.axes, **new}, guards=guards)
+
+    def across(self, axis: Axis, start: Size) -> Point:
+        """The lanes along `axis`, from a multiple of their number that is within its extent."""
+        width = self.schedule.width
+        return self.at([(axis, start + lane(width))], clip=axis.extent % width != 0)
+
+    def call(self, region: Block, *args: ScalarOp) -> ScalarOp:
+        self.values.update(zip(region.args, args, strict=True))
+        return self.run(region.ops)
+
+    def run(self, ops: Iterable[Op]) -> Any:
+        """Emits the ops, and gives what they yield."""
+        builder, result = self.schedule.builder, None
+        for op in ops:
+            result = self._emit(op, [self.values[each] for each in op.operands])
+            if result is not None:
+                self.values[op] = result = builder.value(result)
+        return result
+
+    def masked(self, value: ScalarOp, otherwise: Any) -> ScalarOp:
+        mask = self._mask(())
+        return select(mask[0], value, otherwise) if mask else value
+
+    def place(self, size: Size) -> Size:
+        return sizes.substitute(size, self.axes)
+
+    def _emit(self, op: Op, inputs: list[Any]) -> ScalarOp | None:
+        builder = self.schedule.builder
+        match op:
+            case Apply():
+                return self.schedule.apply(op.function, inputs)
+            case Round():
+                return storage.decode(storage.encode(inputs[0], op.narrow), op.narrow)
+            case IndexValue():
+                return self._number(self.place(op.value), op.dtype)
+            case Holds():
+                return (self._test(tuple(map(self.place, op.nonnegative))) or [const(1, bool_)])[0]
+            case Load():
+                return self._load(inputs[0], self.place(op.offset), op.guards)
+            case Store():
+                self._store(inputs[0], inputs[1], self.place(op.offset))
+            case Bind() if inputs[0].lanes == 1:
+                self.axes = {**self.axes, op.axis: builder.bind(inputs[0], op.axis.extent)}
+            case Bind():
+                self.vectors = {**self.vectors, op.axis: inputs[0]}
+            case fused.Report():
+                value, fault, witness, status = inputs
+                self._write(status, witness, 0, (functools.reduce(_both, self._mask(()), fault),))
+                return value
+            case fused.Yield():
+                return inputs[0]
+            case fused.Fold():
+                return self._fold(op)
+            case fused.Each():
+                self._each(op)
+            case fused.Running():
+                total = self.values[op]
+                builder.set(total, builder.get(total) + inputs[0])
+                return builder.get(total)
+            case _:
+                return op.rebuilt(inputs, op.attrs)  # type: ignore[return-value]
+        return None
+
+    # Inner loops
+
+    def _fold(self, op: fused.Fold) -> ScalarOp:
+        schedule, builder = self.schedule, self.schedule.builder
+        start = arithmetic.identity(op.function, op.dtype)
+        combine = functools.partial(arithmetic.combine, op.function)
+        totals = [builder.variable(start, op.dtype, schedule.width) for _ in range(schedule.copies)]
+        for copy, point in schedule.sweep(self, op.axes, len(totals)):
+            term = point.masked(point.call(op.body), start)
+            builder.set(totals[copy], combine(builder.get(totals[copy]), term))
+        return schedule.merge(op.function, functools.reduce(combine, map(builder.get, totals)))
+
+    def _each(self, op: fused.Each) -> None:
+        schedule = self.schedule
+        for inner in op.body.ops:
+            if isinstance(inner, fused.Running):
+                self.values[inner] = schedule.builder.variable(0, inner.dtype, schedule.width)
+        for _, point in schedule.sweep(replace(self, writer=()), op.axes, 1):
+            point.run(op.body.ops)
+
+    # Memory
+
+    def _load(self, buffer: Any, offset: Size, guards: tuple[Size, ...]) -> ScalarOp:
+        width, builder = self.schedule.width, self.schedule.builder
+        own = tuple(map(self.place, guards))
+        base, moving = self._split(offset)
+        read: ScalarOp
+        if moving == 0 and not any(map(self._varies, own)):
+            # Some lane is always live, so an address that all of them share is a good one.
+            shared = tuple(guard for guard in self.guards if not self._varies(guard))
+            read = loops.Read(buffer, self._test(own + shared), base)
+        elif moving == lane(width):
+            read = loops.Read(buffer, self._mask(own), base, width)
+        else:
+            read = loops.ReadLanes(buffer, self._offsets(moving), self._mask(own), base)
+        return storage.decode(builder.emit(read), buffer.dtype)
+
+    def _store(self, buffer: Any, value: ScalarOp, offset: Size) -> None:
+        self._write(buffer, storage.encode(value, buffer.dtype), offset, self._mask(self.writer))
+
+    def _write(self, buffer: Any, raw: ScalarOp, offset: Size, mask: tuple[ScalarOp, ...]) -> None:
+        width, builder = self.schedule.width, self.schedule.builder
+        base, moving = self._split(offset)
+        if moving == 0 and all(each.lanes == 1 for each in (raw, *mask)):
+            builder.emit(loops.Write(buffer, raw, mask, base))
+        elif moving == lane(width):
+            builder.emit(loops.Write(buffer, raw, mask, base, width))
+        else:
+            builder.emit(loops.WriteLanes(buffer, raw, self._offsets(moving), mask, base))
+
+    # Index arithmetic that differs from lane to lane
+
+    def _varies(self, size: Size) -> bool:
+        found = sizes.symbols(size)
+        return lane(self.schedule.width) in found or not found.isdisjoint(self.vectors)
+
+    def _split(self, size: Size) -> tuple[Size, Size]:
+        """The terms that all lanes share, and the others."""
+        terms = sizes.terms(size).items()
+        moving = sizes.total(sizes.product(m) * c for m, c in terms if any(map(self._varies, m)))
+        return size - moving, moving
+
+    def _mask(self, guards: tuple[Size, ...]) -> tuple[ScalarOp, ...]:
+        return self._test(self.guards + guards)
+
+    def _test(self, guards: tuple[Size, ...]) -> tuple[ScalarOp, ...]:
+        """A bool that is true where no guard is negative, or nothing if none can be."""
+        guards = open_guards(guards)
+        shared = tuple(guard for guard in guards if not self._varies(guard))
+        tests = [self._number(g, index_type(g)) >= 0 for g in guards if g not in shared]
+        tests += [Holds(shared)] if shared else []
+        return (functools.reduce(_both, tests),) if tests else ()
+
+    def _offsets(self, moving: Size) -> ScalarOp:
+        if moving == 0:
+            return loops.LaneNumbers(self.schedule.width) * 0
+        return self._number(moving, index_type(moving))
+
+    def _number(self, size: Size, dtype: DType) -> ScalarOp:
+        if not self._varies(size):
+            return const(size, dtype) if isinstance(size, int) else IndexValue(size, dtype)
+        if isinstance(size, Symbol):
+            return (self.vectors.get(size) or loops.LaneNumbers(self.schedule.width)).to(dtype)
+        if isinstance(size, Call):
+            left = self._number(size.left, dtype)
+            if size.function in ("min", "max"):
+                return apply(size.function, left, self._number(size.right, dtype))
+            right = self._number(sizes.maximum(size.right, 1), dtype)
+            floored = (
+                left if sizes.lower(size.left) >= 0 else select(left < 0, left - right + 1, left)
+            )
+            return floored / right if size.function == "//" else left - floored / right * right
+        shared, moving = self._split(size)
+        parts = [self._number(shared, dtype)] if shared else []
+        for monomial, c in sizes.terms(moving).items():
+            factors = [self._number(each, dtype) for each in (*monomial, c) if each != 1]
+            parts.append(functools.reduce(ScalarOp.__mul__, factors))
+        return functools.reduce(ScalarOp.__add__, parts)
+
+
+_both: Callable[[ScalarOp, ScalarOp], ScalarOp] = ScalarOp.__and__

@@ -1,0 +1,116 @@
+"""The ops of a function whose tensors have become buffers, and the rules of ownership."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.function import Function
+from tinytrt.ir.sizes import Size
+from tinytrt.ir.types import BufferType, TensorType
+from tinytrt.kernel.memory import BufferOp
+from tinytrt.ops.custom import Callback
+from tinytrt.ops.indexing import Status
+from tinytrt.ops.weights import Weight
+
+
+class Storage(BufferOp):
+    of: TensorType
+
+    pure = False
+
+    def infer(self) -> BufferType:
+        return BufferType(self.of)
+
+
+class Input(Storage, name="bufferization.argument"):
+    writable: bool  # only if it was donated
+
+
+class Global(Storage, name="memref.get_global"):
+    weight: Weight
+
+
+class StatusWord(Storage, name="memref.status"):
+    status: Status
+
+
+class Alloc(Storage, name="memref.alloc"):
+    """Fresh memory. If it is returned, the caller may supply it."""
+
+
+class Temporary(Storage, name="memref.workspace"):
+    offset: Size
+
+
+class Step(Op[None]):
+    """Something that runs. It writes some of its operands, and reads the others."""
+
+    pure = False
+
+    @property
+    def written(self) -> list[Any]:
+        return list(self.operands[-1:])
+
+
+class Copy(Step, name="memref.copy"):
+    source: BufferOp
+    destination: BufferOp
+
+    def infer(self) -> None:
+        self.check(self.source.type == self.destination.type, "needs buffers of one type")
+
+
+class Run(Step, name="bufferization.launch"):
+    """A fused kernel, with a buffer for each of its region's pointers."""
+
+    buffers: tuple[BufferOp, ...]
+    body: Block
+
+    def infer(self) -> None:
+        pointers = [pointer.type for pointer in self.body.args]
+        self.check([each.type for each in self.buffers] == pointers, "needs a buffer for each")
+
+    @property
+    def written(self) -> list[Any]:
+        pairs = zip(self.buffers, self.body.args, strict=True)
+        return [buffer for buffer, pointer in pairs if pointer.written]
+
+
+class Launch(Step, name="kernel.launch"):
+    """A `Run` or a `Copy`, once its kernel has been scheduled."""
+
+    buffers: tuple[BufferOp, ...]
+    kernel: str
+
+
+class CallOut(Step, name="bufferization.custom_call"):
+    buffers: tuple[BufferOp, ...]
+    callback: Callback
+    results: int  # how many of the buffers, at the end, it writes
+
+    @property
+    def written(self) -> list[Any]:
+        return list(self.buffers[len(self.buffers) - self.results :])
+
+
+def verify_ownership(function: Function) -> None:
+    """Every result is there, is written, and has memory of its own; no input is written."""
+    written: set[Op] = set()
+    for step in function.body.ops:
+        if isinstance(step, Step):
+            targets = step.written
+            for buffer in targets:
+                step.check(not isinstance(buffer, Global), "writes a constant")
+                step.check(getattr(buffer, "writable", True), "writes an argument")
+                step.check(step.operands.count(buffer) == 1, "reads the buffer that it writes")
+            written.update(targets)
+    end = function.body.ops[-1]
+    end.verify()
+    end.check(len(set(end.values)) == len(end.values), "returns one buffer twice")
+    for buffer in end.values:
+        donated = isinstance(buffer, Input) and buffer.writable
+        end.check(
+            donated or isinstance(buffer, Alloc), "returns an alias of memory it does not own"
+        )
+        end.check(donated or buffer in written, "returns a buffer that nothing writes")

@@ -1,0 +1,154 @@
+"""Matrix products and convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.sizes import Size
+from tinytrt.ir.types import Index, TensorType
+from tinytrt.kernel.scalar import ScalarOp, const
+from tinytrt.ops.base import Contraction, Loops, Samples, Site, TensorOp, scattered, static
+from tinytrt.ops.reductions import Window, slide
+from tinytrt.ops.views import read_or
+
+Pair = tuple[tuple[int, ...], tuple[int, ...]]
+
+_TYPES = tuple(dtype for dtype in dtypes.NUMBERS if dtype is not dtypes.int4)
+
+
+def _wide(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+class Dot(Contraction, name="stablehlo.dot_general"):
+    """The result's dimensions are the batch, then the rest of `x`, then the rest of `y`."""
+
+    x: TensorOp
+    y: TensorOp
+    batching_dims: Pair
+    contracting_dims: Pair
+    of: DType
+
+    types = _TYPES
+
+    def order(self, side: int) -> list[int]:
+        """An operand's dimensions: the batch, the free ones, the contracted ones."""
+        batch, depth = self.batching_dims[side], self.contracting_dims[side]
+        free = (dim for dim in range(self.operands[side].rank) if dim not in batch + depth)
+        return [*batch, *free, *depth]
+
+    def _groups(self, side: int) -> tuple[Index, Index, Index]:
+        shape = tuple(self.operands[side].shape[dim] for dim in self.order(side))
+        start, end = len(self.batching_dims[side]), len(shape) - len(self.contracting_dims[side])
+        return shape[:start], shape[start:end], shape[end:]
+
+    def loops(self) -> Loops:
+        batch, rows, depth = self._groups(0)
+        return Loops(batch, rows, self._groups(1)[1], depth)
+
+    def infer(self) -> TensorType:
+        self.check(self._groups(0)[::2] == self._groups(1)[::2], "pairs unequal dimensions")
+        computed = {dtype.computed for dtype in (self.x.dtype, self.y.dtype, self.of)}
+        self.check(len(computed) == 1, "needs operands and a result that are computed alike")
+        return TensorType(self.place(self.loops()), self.of)
+
+    def left(self, site: Site, at: Loops) -> ScalarOp:
+        return site.read(self.x, scattered(self.order(0), at.batch + at.rows + at.depth))
+
+    def right(self, site: Site, at: Loops) -> ScalarOp:
+        return site.read(self.y, scattered(self.order(1), at.batch + at.columns + at.depth))
+
+    def reference(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        batch, rows, columns, depth = (math.prod(static(group)) for group in self.loops())
+        x = _wide(x).transpose(self.order(0)).reshape(batch, rows, depth)
+        y = _wide(y).transpose(self.order(1)).reshape(batch, columns, depth)
+        return (x @ y.swapaxes(1, 2)).reshape(static(self.shape))
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        n, dtype = new.n, new.dtype
+        yield Dot(new(2, n, 7), new(7, 70), ((), ()), ((2,), (0,)), dtype)
+        yield Dot(new(3, 2, n), new(5, n, 2), ((1,), (2,)), ((2,), (1,)), dtype)
+        yield Dot(new(3, 4, 2), new(n, 2, 3), ((), ()), ((0, 2), (2, 1)), dtype)
+        yield Dot(new(n), new(n), ((), ()), ((0,), (0,)), dtype)
+
+
+class Convolution(Contraction, name="stablehlo.convolution"):
+    """Of an image [batch, channels, ...] with a kernel [outputs, channels of a group, ...]."""
+
+    image: TensorOp
+    kernel: TensorOp
+    windows: tuple[Window, ...]
+    spacing: tuple[int, ...]  # between the image's elements; above 1 when transposed
+    groups: int
+
+    types = _TYPES
+
+    def _lengths(self) -> list[Size]:
+        pairs = zip(self.image.shape[2:], self.spacing, strict=True)
+        return [sizes.maximum((size - 1) * spacing + 1, 0) for size, spacing in pairs]
+
+    def infer(self) -> TensorType:
+        image, kernel = self.image, self.kernel
+        self.check(image.shape[1] == kernel.shape[1] * self.groups, "has the wrong channel count")
+        self.check(kernel.shape[2:] == tuple(w.size for w in self.windows), "has the wrong windows")
+        counts = map(Window.count, self.windows, self._lengths())
+        return image.like([image.shape[0], kernel.shape[0], *counts])
+
+    def loops(self) -> Loops:
+        outputs = self.kernel.shape[0] // self.groups
+        return Loops(
+            (self.shape[0], self.groups), (outputs,), self.shape[2:], self.kernel.shape[1:]
+        )
+
+    def _output(self, at: Loops) -> Size:
+        return at.batch[1] * (self.kernel.shape[0] // self.groups) + at.rows[0]
+
+    def place(self, at: Loops) -> Index:
+        return (at.batch[0], self._output(at), *at.columns)
+
+    def left(self, site: Site, at: Loops) -> ScalarOp:
+        return site.read(self.kernel, (self._output(at), *at.depth))
+
+    def right(self, site: Site, at: Loops) -> ScalarOp:
+        channel = at.batch[1] * self.kernel.shape[1] + at.depth[0]
+        positions = map(Window.position, self.windows, at.columns, at.depth[1:])
+        spaced = list(zip(positions, self.spacing, strict=True))
+        index = (at.batch[0], channel, *(position // spacing for position, spacing in spaced))
+        on_an_element = tuple(-(position % spacing) for position, spacing in spaced)
+        return read_or(site, self.image, index, const(0, self.dtype.computed), on_an_element)
+
+    def reference(self, image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        spaced = np.zeros(image.shape[:2] + static(self._lengths()), _wide(image).dtype)
+        spaced[(..., *(slice(None, None, step) for step in self.spacing))] = image
+        patches = np.split(slide(spaced, self.windows, 0), self.groups, axis=1)
+        rank, inside = image.ndim, range(2, image.ndim)
+        summed = ([1, *(rank - 2 + dim for dim in inside)], [1, *inside])
+        filters = np.split(_wide(kernel), self.groups)
+        groups = [np.tensordot(p, f, summed) for p, f in zip(patches, filters, strict=True)]
+        return np.moveaxis(np.concatenate(groups, -1), -1, 1)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        windows = (Window(3, 2, 1, 1), Window(2, 1, 0, 2, dilation=2))
+        yield Convolution(new(2, 4, 5, new.n + 1), new(6, 2, 3, 2), windows, (1, 1), 2)
+        yield Convolution(new(1, 3, new.n + 1), new(2, 3, 3), (Window(3, 1, 2, 1),), (2,), 1)
+
+
+class SoftmaxDot(Dot, name="tinytrt.softmax_dot"):
+    """`softmax(x) @ y`: the second half of attention. Fusion finds the first half in `x`."""
+
+    types = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
+
+    def reference(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        weights = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+        return super().reference(weights / weights.sum(-1, keepdims=True), y)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield from ()  # It exists only between two passes, for the targets that fuse it.

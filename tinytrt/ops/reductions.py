@@ -1,0 +1,152 @@
+"""Ops that combine elements: over whole dimensions, over windows, or as they go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.sizes import Size
+from tinytrt.ir.types import Index, Shape, TensorType
+from tinytrt.kernel import arithmetic
+from tinytrt.kernel.fused import Running
+from tinytrt.kernel.scalar import Round, ScalarOp, const
+from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, without
+from tinytrt.ops.views import read_or
+
+_UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _reduce(function: str, x: np.ndarray, dims: tuple[int, ...], op: TensorOp) -> np.ndarray:
+    start = arithmetic.identity(function, op.dtype.computed)
+    wide = np.float64 if op.dtype.is_float and function == "add" else x.dtype
+    return _UFUNCS[function].reduce(x, dims, wide, initial=start)
+
+
+def _wrapped(x: ScalarOp, op: TensorOp) -> ScalarOp:
+    return Round(x, op.dtype) if op.dtype is dtypes.int4 else x
+
+
+class Reduce(Reduction, name="stablehlo.reduce"):
+    x: TensorOp
+    applies: str  # add, mul, max or min
+    dims: tuple[int, ...]
+
+    def infer(self) -> TensorType:
+        self.check(list(self.dims) == sorted({*self.dims} & {*range(self.x.rank)}), "has bad dims")
+        return self.x.like(without(self.x.shape, self.dims))
+
+    def element(self, at: Site) -> ScalarOp:
+        order = [*(dim for dim in range(self.x.rank) if dim not in self.dims), *self.dims]
+
+        def term(site: Site, inner: Index) -> ScalarOp:
+            return site.read(self.x, scattered(order, at.index + inner))
+
+        extents = tuple(self.x.shape[dim] for dim in self.dims)
+        return _wrapped(at.reduce(self.applies, extents, term), self)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return _reduce(self.applies, x, self.dims, self)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        for function in ("max", "min") if new.dtype is dtypes.bool_ else ("add", "max", "min"):
+            yield from (Reduce(new(2, 3, new.n + 1), function, d) for d in [(2,), (1,), (0, 2)])
+        if new.dtype is not dtypes.bool_:
+            yield Reduce(new(3, new.n), "mul", (0,))
+            yield Reduce(new(3, new.n), "add", (1,))
+
+
+class Window(NamedTuple):
+    """How a window slides along one dimension."""
+
+    size: Size
+    stride: int = 1
+    low: int = 0  # padding
+    high: int = 0
+    dilation: int = 1
+
+    def slack(self, length: Size) -> Size:
+        """How much longer the padded input is than one window."""
+        return length + self.low + self.high - (self.size - 1) * self.dilation - 1
+
+    def count(self, length: Size) -> Size:
+        return sizes.maximum(self.slack(length) // self.stride + 1, 0)
+
+    def position(self, window: Size, inside: Size) -> Size:
+        return window * self.stride + inside * self.dilation - self.low
+
+    def __str__(self) -> str:
+        return f"window<{', '.join(map(sizes.show, self))}>"
+
+
+def slide(x: np.ndarray, windows: tuple[Window, ...], padding: Any) -> np.ndarray:
+    """All the windows over the last dimensions of `x`, with the positions in them on new ones."""
+    lead = x.ndim - len(windows)
+    edges = [(0, 0)] * lead + [(max(w.low, 0), max(w.high, 0)) for w in windows]
+    padded = np.pad(x, edges, constant_values=np.array(padding, x.dtype))
+    grids = [(w.count(n), w.size) for w, n in zip(windows, x.shape[lead:], strict=True)]
+    counts: Any = [grid[part] for part in (0, 1) for grid in grids]
+    steps: Any = np.indices(counts, sparse=True)
+    picks = [w.position(steps[i], steps[len(windows) + i]) for i, w in enumerate(windows)]
+    return padded[(..., *(pick + edges[lead + i][0] for i, pick in enumerate(picks)))]
+
+
+class ReduceWindow(Reduction, name="stablehlo.reduce_window"):
+    """Windows slide over the last dimensions. Padding changes no result."""
+
+    x: TensorOp
+    applies: str
+    windows: tuple[Window, ...]
+
+    types = dtypes.NUMBERS
+
+    def infer(self) -> TensorType:
+        lead = self.x.rank - len(self.windows)
+        counts = map(Window.count, self.windows, self.x.shape[lead:])
+        return self.x.like([*self.x.shape[:lead], *counts])
+
+    def element(self, at: Site) -> ScalarOp:
+        lead, computed = self.rank - len(self.windows), self.dtype.computed
+        padding = const(arithmetic.identity(self.applies, computed), computed)
+
+        def term(site: Site, inner: Index) -> ScalarOp:
+            moved = map(Window.position, self.windows, at.index[lead:], inner)
+            return read_or(site, self.x, (*at.index[:lead], *moved), padding)
+
+        return _wrapped(at.reduce(self.applies, tuple(w.size for w in self.windows), term), self)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        windows = slide(x, self.windows, arithmetic.identity(self.applies, self.dtype.computed))
+        return _reduce(self.applies, windows, tuple(range(x.ndim, windows.ndim)), self)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield ReduceWindow(new(2, 5, new.n + 1), "max", (Window(2, 2, 1, 0), Window(3, 1, 1, 1)))
+        yield ReduceWindow(new(2, new.n), "add", (Window(3, 2, 0, 2, dilation=2),))
+
+
+class CumulativeSum(Writer, name="tinytrt.cumulative_sum"):
+    x: TensorOp
+    dim: int
+
+    types = dtypes.NUMBERS
+    in_place = False
+
+    def infer(self) -> TensorType:
+        return self.x.type
+
+    def loops(self) -> tuple[Shape, int | None]:
+        return self.shape, self.dim
+
+    def write(self, at: Site) -> tuple[Index, ScalarOp]:
+        return at.index, Running(at.read(self.x))
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.cumsum(x, self.dim, x.dtype)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield from (CumulativeSum(new(3, new.n), dim) for dim in (0, 1))

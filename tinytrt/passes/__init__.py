@@ -1,0 +1,1 @@
+"""Transformations of a traced function that both back ends share."""

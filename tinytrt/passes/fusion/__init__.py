@@ -1,0 +1,1 @@
+"""Turns tensor ops into kernels. `sweep` decides what fuses; start reading there."""

@@ -1,0 +1,90 @@
+"""How far past a matrix product its kernel can go."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.sizes import Axis
+from tinytrt.ir.types import Index, Shape
+from tinytrt.ops.base import Contraction, Loops, Pointwise, TensorOp
+from tinytrt.ops.contractions import SoftmaxDot
+from tinytrt.ops.views import Assume, Reshape, Transpose, reindex
+from tinytrt.passes.attention import gives_scores
+
+_LONGEST = 64
+
+
+class Epilogue(NamedTuple):
+    """A kernel that loops as `anchor` does, and stores its root's element at `index`."""
+
+    anchor: Contraction
+    at: Loops
+    index: Index
+
+
+def axes_over(extents: Shape, prefix: str) -> Index:
+    return tuple(0 if n == 1 else sizes.axis(f"{prefix}{i}", n) for i, n in enumerate(extents))
+
+
+def bare(anchor: Contraction) -> Epilogue:
+    at = Loops(*map(axes_over, anchor.loops(), "bmnk"))
+    return Epilogue(anchor, at, anchor.place(at))
+
+
+def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epilogue]:
+    """For each product, the last value through which all its uses pass, one element for one."""
+    position = {op: number for number, op in enumerate(body.ops)}
+    found: dict[Op, Epilogue] = {}
+    claimed: set[Op] = set()
+    for anchor in reversed(body.ops):
+        if not isinstance(anchor, Contraction):
+            continue
+        start, root = bare(anchor), anchor
+        indices: dict[Op, Index] = {anchor: start.index}
+        pending = [position[user] for user in used_by[anchor]]  # one entry for each open use
+        while pending and len(indices) < _LONGEST:
+            op = body.ops[pending[0]]
+            if op in claimed or (index := _forward(op, indices)) is None:
+                break
+            while pending and pending[0] == position[op]:
+                heapq.heappop(pending)
+            indices[op] = index
+            if not pending and _stores_well(op, index, start.at):
+                root = op
+            for user in used_by[op]:
+                heapq.heappush(pending, position[user])
+        claimed.update(op for op in indices if position[op] <= position[root])
+        if not _is_score(anchor, root, used_by[root]):
+            found[root] = start._replace(index=indices[root])
+    return found
+
+
+def _forward(op: Op, indices: Mapping[Op, Index]) -> Index | None:
+    """Where the product's element lands in `op`."""
+    known = {indices[x] for x in op.operands if x in indices}
+    index = known.pop()
+    match op:
+        case Pointwise() | Assume() if not known:
+            return index
+        case Transpose():
+            return tuple(index[dim] for dim in op.dims)
+        case Reshape():
+            return reindex(index, op.x.shape, op.shape)
+    return None
+
+
+def _stores_well(op: TensorOp, index: Index, at: Loops) -> bool:
+    offset = sizes.linearize(index, op.shape)
+    innermost = [each for each in at.columns if isinstance(each, Axis)][-1:]
+    return sizes.is_polynomial(offset) and all(sizes.stride(offset, n) == 1 for n in innermost)
+
+
+def _is_score(anchor: Contraction, root: TensorOp, users: list[Op]) -> bool:
+    """Scores belong to the attention kernel that reads them."""
+    if len(users) != 1 or not isinstance(users[0], SoftmaxDot):
+        return False
+    return users[0].x is root and gives_scores(anchor, root)

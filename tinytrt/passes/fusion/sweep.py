@@ -1,0 +1,267 @@
+"""Decides, from the last op to the first, whether each is computed where it is read or stored.
+
+When the sweep reaches an op, every kernel that needs it has said which of its elements it wants.
+Either the op's `element` fills those holes, asking in turn for elements of its operands, or the
+holes become loads, and the op becomes the root of a new kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.function import Module
+from tinytrt.ir.rewrite import remove_dead_ops, users
+from tinytrt.ir.sizes import Axis
+from tinytrt.kernel import fused
+from tinytrt.kernel.memory import Pointer
+from tinytrt.kernel.scalar import ScalarOp, const
+from tinytrt.ops.base import Contraction, Pointwise, Reduction, TensorOp, Writer
+from tinytrt.ops.contractions import SoftmaxDot
+from tinytrt.ops.creation import Literal, SizeValue
+from tinytrt.ops.fused import Fused
+from tinytrt.ops.pointwise import Convert
+from tinytrt.ops.sorting import SortWords
+from tinytrt.ops.views import Concatenate, Reshape
+from tinytrt.passes.attention import gives_scores
+from tinytrt.passes.decompose import FEW_ROWS, LONG_ROW
+from tinytrt.passes.fusion.draft import Demands, Draft, Hole, Site, axes_in
+from tinytrt.passes.fusion.epilogues import Epilogue, axes_over, bare, find_epilogues
+from tinytrt.passes.fusion.finish import finish
+
+LIGHT = 6  # the cost, counted from the arguments on, of what any kernel may compute again
+REPEATED = 16  # the cost of what one kernel may compute again for each element of a broadcast
+MOST_READS = 4  # of different elements of one value, in one kernel
+LARGEST_KERNEL = 128  # ops
+LONGEST_INDEX = 200  # atoms
+
+
+def fuse(module: Module, merge: bool = True) -> None:
+    """Without `merge`, each op becomes a kernel of its own."""
+    _Sweep(module.main.body, merge).run()
+
+
+def _computes(op: Op) -> bool:
+    return hasattr(op, "element") or isinstance(op, Contraction | Writer | SortWords)
+
+
+class _Sweep:
+    def __init__(self, body: Block, merge: bool) -> None:
+        self.body, self.merge = body, merge
+        self.used_by = users(body)
+        self.epilogues = find_epilogues(body, self.used_by) if merge else {}
+        self.demands: Demands = {}
+        self.stored: dict[Op, str] = {}  # with the reason
+        self.drafts: dict[Op, Draft] = {}
+        self.work: dict[Op, float] = {}  # the cost of one element, from the arguments on
+        self.statistics: set[Op] = set()  # computed from reductions, and no larger than they
+        for op in body.ops:
+            if hasattr(op, "element") and not isinstance(op, Reduction):
+                self.work[op] = op.cost + sum(self.work.get(x, 0) for x in op.operands)
+                if any(x in self.statistics and x.type.size == op.type.size for x in op.operands):
+                    self.statistics.add(op)
+            elif _computes(op):
+                self.work[op] = math.inf
+                self.statistics.update([op] if isinstance(op, Reduction) else [])
+
+    def run(self) -> None:
+        for op in reversed(self.body.ops):
+            wanted = list(self.demands.pop(op, {}).values())
+            if not _computes(op):
+                self._need(op.operands, f"{op.name} takes it")
+            elif op in self.stored or wanted:
+                reason = self.stored.get(op) or self._refusal(op, [site for site, _ in wanted])
+                if reason is None:
+                    for site, hole in wanted:
+                        self._inline(op, site, hole)
+                    continue
+                self.stored[op] = reason
+                self._start_kernel(op)
+            self._load(op, wanted)
+        for argument in self.body.args:
+            self._load(argument, list(self.demands.pop(argument, {}).values()))
+        self._replace_ops()
+
+    def _need(self, values: tuple[Op, ...], reason: str) -> None:
+        for value in values:
+            self.stored.setdefault(value, reason)
+
+    def _load(self, op: TensorOp, wanted: list[tuple[Site, Hole]]) -> None:
+        for site, hole in wanted:
+            hole.operands = (site.load(op),)
+
+    def _replace_ops(self) -> None:
+        new: dict[Op, Op] = {arg: arg for arg in self.body.args}
+        for op in self.body.ops:
+            if not _computes(op):
+                op.operands = tuple(new[x] for x in op.operands)
+                new[op] = op
+            elif op in self.stored:
+                draft = self.drafts.get(op)
+                in_place = isinstance(op, SortWords) or (isinstance(op, Writer) and op.in_place)
+                read = [*op.operands[:in_place], *(draft.pointers if draft else ())]
+                body = finish(draft) if draft else _sort(op)
+                new[op] = Fused(tuple(new[x] for x in read), body, in_place, self.stored[op])
+                new[op].location = op.location
+        self.body.set_ops(list(new.values())[len(self.body.args) :])
+        remove_dead_ops(self.body)
+
+    # The policy
+
+    def _refusal(self, op: TensorOp, sites: list[Site]) -> str | None:
+        """Why `op` must be stored, or None if the kernels that read it may compute it."""
+        if isinstance(op, Literal | SizeValue):
+            return None
+        if not self.merge:
+            return "fusion is off"
+        if isinstance(op, Writer | SortWords):
+            return "it needs loops of its own"
+        if isinstance(op, Contraction):
+            follows = sites[0].region.follows
+            if len(sites) == 1 and follows and not sites[0].guards and follows(op, sites[0].index):
+                return None
+        if isinstance(op, Contraction) or op in self.epilogues:
+            return "it ends the kernel of a matrix product"
+        if any(_weight(site) > LONGEST_INDEX for site in sites):
+            return "its index has grown too long"
+        if op.cost == 0 or self.work[op] <= LIGHT:
+            return None
+        if any(site.draft.size >= LARGEST_KERNEL for site in sites):
+            return "the kernel that reads it is full"
+        if isinstance(op, Convert) and op.x.dtype.bits < op.dtype.bits:
+            return None
+        if len({site.draft for site in sites}) > 1:
+            return "several kernels read it"
+        if len(sites) > MOST_READS:
+            return "too many of its elements are read at once"
+        if isinstance(op, Concatenate) and len(op.pieces) > 2 and sites[0].guards:
+            return "it is a piece of a wider concatenation"
+        if any(site.region.repeats for site in sites):
+            return "a matrix product would compute it again for each tile"
+        if isinstance(op, Reduction):
+            return self._reduction_refusal(op, sites)
+        if any(site.spent + op.cost > REPEATED and self._repeats(op, site) for site in sites):
+            return "it is costly, and each element is read many times"
+        return None
+
+    def _reduction_refusal(self, op: TensorOp, sites: list[Site]) -> str | None:
+        draft, rows = sites[0].draft, sites[0].varies_with()
+        if not all(site.region.takes_reductions for site in sites):
+            return "the kernel that reads it has no rows"
+        if not rows.issubset(draft.axes):
+            return "it would run inside another reduction"
+        if draft.rows not in (None, rows) or any(site.varies_with() != rows for site in sites):
+            return "the kernel that reads it has other rows"
+        if _count(rows) > sizes.typical(op.type.size):
+            return "each of its elements would be computed more than once"
+        if _count(rows) < FEW_ROWS and _count(frozenset(draft.axes) - rows) > LONG_ROW:
+            return "the kernel that reads it would have too few rows to share out"
+        return None
+
+    def _repeats(self, op: TensorOp, site: Site) -> bool:
+        hoisted = op in self.statistics and site.region.takes_reductions
+        return _count(site.varies_with() if hoisted else site.scope) > sizes.typical(op.type.size)
+
+    # Building kernels
+
+    def _inline(self, op: TensorOp, site: Site, hole: Hole) -> None:
+        if op.cost:
+            site.draft.size += 1
+            site.spent += op.cost if self._repeats(op, site) else 0
+        value = self._element(op, site)
+        hole.operands = (*site.binds, value)
+
+    def _element(self, op: TensorOp, site: Site) -> ScalarOp:
+        if isinstance(op, Contraction):
+            return _absorb(op, site)
+        if isinstance(op, Reduction):
+            site.draft.rows = site.varies_with()
+        return op.element(site)
+
+    def _start_kernel(self, root: Any) -> None:
+        if isinstance(root, SortWords) or (isinstance(root, Writer) and root.in_place):
+            # If others read the buffer too, what is fused here might read it while it changes.
+            shared = len(self.used_by[root.x]) > 1
+            self._need(root.operands[: 3 if shared else 1], "it feeds an update in place")
+            if isinstance(root, SortWords):
+                return
+        draft = self.drafts[root] = Draft(root, self.demands)
+        if isinstance(root, Writer):
+            extents, ordered = root.loops()
+            site = _open(draft, extents, takes_reductions=False)
+            if ordered is not None:
+                draft.rows, draft.ordered = frozenset(draft.axes) - {site.index[ordered]}, True
+            index, value = root.write(site)
+            site.region.root = site.store(value, index, root.shape)
+        elif isinstance(root, Contraction) or root in self.epilogues:
+            site = _open_product(draft, self.epilogues.get(root) or bare(root))
+            site.region.root = site.store(self._element(root, site), site.index, root.shape)
+        elif isinstance(root, Reshape) and isinstance(root.x, Pointwise):
+            # The memory is the same in either shape, and the operand's suits its own loops.
+            site = _open(draft, root.x.shape, takes_reductions=True)
+            site.region.root = site.store(site.read(root.x), site.index, root.x.shape)
+        else:
+            site = _open(draft, root.shape, takes_reductions=True)
+            site.region.root = site.store(self._element(root, site), site.index, root.shape)
+
+
+def _count(axes: frozenset[Axis]) -> int:
+    return math.prod(sizes.typical(axis.extent) for axis in axes)
+
+
+def _weight(site: Site) -> int:
+    return sum(getattr(part, "weight", 0) for part in (*site.index, *site.guards))
+
+
+def _open(draft: Draft, extents: Any, takes_reductions: bool) -> Site:
+    index = axes_over(extents, "i")
+    draft.axes = axes_in(index)
+    return draft.region("epilogue", *index, takes_reductions=takes_reductions).site(index)
+
+
+def _open_product(draft: Draft, epilogue: Epilogue) -> Site:
+    """If the product never arrives, because something between was stored, this is a plain nest."""
+    anchor, at, index = epilogue
+    draft.at, draft.axes = at, axes_in(at.batch + at.rows + at.columns)
+    region = draft.region("epilogue", *draft.axes)
+    region.follows = lambda op, wanted: op is anchor and wanted == anchor.place(at)
+    return region.site(index)
+
+
+def _absorb(op: Contraction, site: Site) -> ScalarOp:
+    """Makes `op` the product that its kernel is built around, and gives the product's element."""
+    draft, at = site.draft, site.draft.at
+    assert at is not None
+    site.region.follows, site.region.dotted = None, fused.Dotted(op.dtype.computed)
+    batch, rows, columns, depth = at
+    if site.region is draft.regions.get("score"):
+        at = at._replace(columns=depth, depth=axes_over(op.loops().depth, "e"))
+        draft.groups["depth"] = axes_in(at.depth)
+        draft.region("queries", *batch, *rows, *at.depth).fill(lambda s: op.left(s, at))
+        keys = draft.region("keys", *batch, *depth, *at.depth, repeats=True)
+        keys.fill(lambda s: op.right(s, at))
+        return site.region.dotted
+    draft.groups = {"batch": axes_in(batch), "row": axes_in(rows), "column": axes_in(columns)}
+    left = (*batch, *rows, *depth)
+    if isinstance(op, SoftmaxDot):
+        # Until the product of queries and keys arrives, there is an empty one in its place.
+        draft.groups |= {"key": axes_in(depth), "depth": (sizes.axis("e", 0),)}
+        for name in ("queries", "keys"):
+            draft.region(name).root = const(0, dtypes.float32)
+        score = draft.region("score", *left)
+        score.dotted = fused.Dotted(dtypes.float32)
+        score.follows = lambda dot, wanted: gives_scores(dot, op.x) and wanted == left
+        score.fill(lambda s: op.left(s, at))
+    else:
+        draft.groups["depth"] = axes_in(depth)
+        draft.region("lhs", *left, repeats=True).fill(lambda s: op.left(s, at))
+    name = "values" if isinstance(op, SoftmaxDot) else "rhs"
+    draft.region(name, *batch, *columns, *depth, repeats=True).fill(lambda s: op.right(s, at))
+    return site.region.dotted
+
+
+def _sort(op: SortWords) -> Block:
+    words = Pointer(op.type, written=True)
+    return Block([words], [fused.Sort(words, sizes.product(op.shape[:-1]), op.shape[-1], op.count)])

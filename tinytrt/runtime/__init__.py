@@ -1,0 +1,1 @@
+"""Devices, memory, streams, DLPack and the kernel cache."""

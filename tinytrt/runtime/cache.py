@@ -1,0 +1,49 @@
+"""Machine code on disk, keyed by all that its compiler reads. Losing an entry only costs time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+LIMIT = 256 << 20  # bytes
+_DIGEST = hashlib.sha256().digest_size
+
+
+def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tinytrt")
+    folder = Path(os.path.expanduser(os.environ.get("TINYTRT_CACHE_DIR") or default))
+    path = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.kernels"
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        digest, code = file.read(_DIGEST), file.read()
+        # This code will run, so it must be whole and come from this user.
+        if os.fstat(file.fileno()).st_uid == os.getuid() and digest == _digest(path, code):
+            with contextlib.suppress(OSError):
+                path.touch()
+            return code
+    code = build()
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".kernels", delete=False) as draft:
+            draft.write(_digest(path, code) + code)
+        os.replace(draft.name, path)
+        # A scan costs more than a small compile, so only one write in 16 makes it.
+        if path.name.startswith("0"):
+            _evict(folder)
+    return code
+
+
+def _digest(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _evict(folder: Path) -> None:
+    entries = [(path.stat(), path) for path in folder.glob("*.kernels")]
+    room = LIMIT
+    for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        room -= stat.st_size
+        if room < 0:
+            path.unlink(missing_ok=True)
