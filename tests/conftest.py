@@ -21,7 +21,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         default = ["cpu", "gpu" if gpu.has_driver() else "simulated"]
-        metafunc.parametrize("device", metafunc.config.getoption("device") or default, indirect=True)
+        metafunc.parametrize(
+            "device", metafunc.config.getoption("device") or default, indirect=True
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-"""tinytrt: a tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
+"""A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
 
 from tinytrt import types
 from tinytrt.frontend.executable import Executable, compile, lower

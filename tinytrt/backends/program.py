@@ -71,7 +71,7 @@ class Program(ABC):
         self.replace_weights({})
 
     def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
-        """Folds and packs again what derives from the changed weights. On failure nothing changes."""
+        """Folds and packs again what derives from the changed weights: all of it, or none."""
         new = [op.weight for op in self._globals]
         new = weights.rederive(new, changes) if changes else new
         self.constants = weights.load(new, self.device)

@@ -63,7 +63,7 @@ def unknown_value(op: TensorOp) -> TinyTRTError:
     if isinstance(op, Unset):
         return TinyTRTError("This parameter has not been set.", notes=[describe("parameter", op)])
     return TraceError(
-        "This value depends on an input of a compiled function, so it is not known while compiling.",
+        "This value depends on a compiled function's input, so it is not known while compiling.",
         notes=[describe("depends on", op)],
         hint="use tp.where in place of `if`; pass a size as a DimensionInputInfo; "
         "and return a Tensor from the function, rather than keep it",
@@ -77,7 +77,7 @@ def to_module(
     symbols: Sequence[Symbol],
     copy: Callable[[Any, list[Op]], Op],
 ) -> Module:
-    """A copy of a lazy graph as a function. `copy` makes each op's twin from its operands' twins."""
+    """A copy of a lazy graph as a function. `copy` makes an op's twin from its operands'."""
     twins: dict[Op, Any] = {}
     conditions: dict[Condition, None] = {}
     for op in ops:

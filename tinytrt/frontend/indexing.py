@@ -36,7 +36,8 @@ def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
     """Each key is None, `...`, a slice, an op of indices, or else a size."""
     needs = Needs("Indexing", x)
     keys = _expand_ellipsis(x, keys)
-    starts, strides, counts, flipped = [], [], [], []
+    starts: list[Size] = []
+    strides, counts, flipped = [], [], []
     shape: list[Size] = []  # after slices, ints and Nones
     arrays: dict[int, TensorOp] = {}  # by dimension of `shape`
     for key in keys:

@@ -65,7 +65,8 @@ def as_list(value: Any, what: str, length: int | None = None) -> list[Any]:
 
 
 def one_or_more(value: Any) -> list[Any]:
-    many = isinstance(value, Iterable) and getattr(value, "ndim", 1) and not isinstance(value, str)
+    scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
+    many = isinstance(value, Iterable) and not scalar
     return list(value) if many else [value]
 
 

@@ -64,7 +64,7 @@ def unsqueeze(x: TensorOp, dim: Any) -> TensorOp:
     return Reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
 
 
-def matmul(x: TensorOp, y: TensorOp, dtype: DType | None = None) -> TensorOp:
+def matmul(x: TensorOp, y: TensorOp, *, dtype: DType | None = None) -> TensorOp:
     needs = Needs("matmul", x, y)
     rules.check_dtype("matmul", x, Dot.types)
     if not (x.rank and y.rank):

@@ -388,7 +388,7 @@ class DimensionSize(Tensor):
             return self._size
         raise TraceError(
             f"The size {self._size} is dynamic, so it is not known while compiling.",
-            hint="use it as it is: a DimensionSize does arithmetic, and stands wherever a size does",
+            hint="use it as it is: it does arithmetic, and stands wherever a size does",
         )
 
     def __repr__(self) -> str:
@@ -397,10 +397,10 @@ class DimensionSize(Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         return DimensionSize, (self.item(),)
 
-    def __neg__(self) -> DimensionSize:  # type: ignore[override]
+    def __neg__(self) -> DimensionSize:
         return DimensionSize(-self._size)
 
-    def __abs__(self) -> DimensionSize:  # type: ignore[override]
+    def __abs__(self) -> DimensionSize:
         return DimensionSize(sizes.maximum(self._size, -self._size))
 
     __add__, __radd__ = _both_ways(operator.add, "add")

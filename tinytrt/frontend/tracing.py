@@ -39,12 +39,7 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     plain_module = isinstance(func, Module) and type(func).__call__ is Module.__call__
     signature = Signature(func.forward if plain_module else func, args, kwargs)  # type: ignore[attr-defined]
 
-    stand_ins = [
-        wrap(Argument(wanted, info.donate))
-        if isinstance(info, InputInfo)
-        else DimensionSize(wanted)  # type: ignore[arg-type]
-        for info, wanted in zip(signature.infos, signature.expected, strict=True)
-    ]
+    stand_ins = list(map(_stand_in, signature.infos, signature.expected))
     twins: dict[Op, Any] = {
         x._op: x._op.rebuilt(()) for x in stand_ins if isinstance(x._op, Argument)
     }
@@ -83,6 +78,12 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     }
     shapes = trees.map_leaves(lambda leaf: getattr(leaf, "_size", None), returned)
     return Trace(module, signature, shapes, named)
+
+
+def _stand_in(info: Info, expected: Any) -> Tensor:
+    if isinstance(info, InputInfo):
+        return wrap(Argument(expected, info.donate))
+    return DimensionSize(expected)
 
 
 def _result_ops(returned: Any, func: Callable[..., Any]) -> list[Any]:

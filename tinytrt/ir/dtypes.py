@@ -97,8 +97,8 @@ uint16 = _define("uint16", "ui16", "uint", 16, np.uint16)
 uint8 = _define("uint8", "ui8", "uint", 8, np.uint8)
 bool_ = _define("bool", "i1", "bool", 1, np.bool_)
 
-FLOATS = (float32, float16, bfloat16, float64, float8)
-INTEGERS = (int32, int64, int16, int8, int4, uint8, uint16, uint32, uint64)
+FLOATS: tuple[DType, ...] = (float32, float16, bfloat16, float64, float8)
+INTEGERS: tuple[DType, ...] = (int32, int64, int16, int8, int4, uint8, uint16, uint32, uint64)
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, bool_)
 FROM_NUMPY = {dtype.numpy: dtype for dtype in ALL}

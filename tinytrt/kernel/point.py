@@ -234,7 +234,8 @@ class Point:
         shared, moving = self._split(size)
         parts = [self._number(shared, dtype)] if shared else []
         for monomial, c in sizes.terms(moving).items():
-            factors = [self._number(each, dtype) for each in (*monomial, c) if each != 1]
+            factors = [self._number(atom, dtype) for atom in monomial]
+            factors += [const(c, dtype)] if c != 1 else []
             parts.append(functools.reduce(ScalarOp.__mul__, factors))
         return functools.reduce(ScalarOp.__add__, parts)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -77,7 +77,7 @@ class TensorOp(Op[TensorType]):
 
     element: ClassVar[Callable[[Any, Site], ScalarOp]]
     reference: ClassVar[Callable[..., Any]]  # on NumPy arrays; for static sizes only
-    samples: ClassVar[Callable[[Samples], Iterator[TensorOp]]]
+    samples: ClassVar[Any]  # a static method that yields such ops, made with `Samples`
 
     def evaluate(self, *arrays: np.ndarray) -> np.ndarray:
         """Runs the oracle, as kernels would: in the computed types, rounding once at the end."""

@@ -97,7 +97,7 @@ class Convolution(Contraction, name="stablehlo.convolution"):
         image, kernel = self.image, self.kernel
         self.check(image.shape[1] == kernel.shape[1] * self.groups, "has the wrong channel count")
         self.check(kernel.shape[2:] == tuple(w.size for w in self.windows), "has the wrong windows")
-        counts = map(Window.count, self.windows, self._lengths())
+        counts = map(Window.steps, self.windows, self._lengths())
         return image.like([image.shape[0], kernel.shape[0], *counts])
 
     def loops(self) -> Loops:
@@ -125,7 +125,7 @@ class Convolution(Contraction, name="stablehlo.convolution"):
 
     def reference(self, image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         spaced = np.zeros(image.shape[:2] + static(self._lengths()), _wide(image).dtype)
-        spaced[(..., *(slice(None, None, step) for step in self.spacing))] = image
+        spaced[tuple(slice(None, None, step) for step in (1, 1, *self.spacing))] = image
         patches = np.split(slide(spaced, self.windows, 0), self.groups, axis=1)
         rank, inside = image.ndim, range(2, image.ndim)
         summed = ([1, *(rank - 2 + dim for dim in inside)], [1, *inside])

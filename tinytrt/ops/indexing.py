@@ -153,7 +153,7 @@ class Scatter(Writer, name="stablehlo.scatter"):
         return index, at.current(index) + update if self.adds else update
 
     def reference(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
-        where = list(np.indices(indices.shape, sparse=True))
+        where: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         where[self.dim] = np.clip(indices.astype(np.int64), 0, x.shape[self.dim] - 1)
         result = x.copy()
         if self.adds:

@@ -72,7 +72,7 @@ class Window(NamedTuple):
         """How much longer the padded input is than one window."""
         return length + self.low + self.high - (self.size - 1) * self.dilation - 1
 
-    def count(self, length: Size) -> Size:
+    def steps(self, length: Size) -> Size:
         return sizes.maximum(self.slack(length) // self.stride + 1, 0)
 
     def position(self, window: Size, inside: Size) -> Size:
@@ -87,10 +87,10 @@ def slide(x: np.ndarray, windows: tuple[Window, ...], padding: Any) -> np.ndarra
     lead = x.ndim - len(windows)
     edges = [(0, 0)] * lead + [(max(w.low, 0), max(w.high, 0)) for w in windows]
     padded = np.pad(x, edges, constant_values=np.array(padding, x.dtype))
-    grids = [(w.count(n), w.size) for w, n in zip(windows, x.shape[lead:], strict=True)]
-    counts: Any = [grid[part] for part in (0, 1) for grid in grids]
-    steps: Any = np.indices(counts, sparse=True)
-    picks = [w.position(steps[i], steps[len(windows) + i]) for i, w in enumerate(windows)]
+    pairs = [(w.steps(n), w.size) for w, n in zip(windows, x.shape[lead:], strict=True)]
+    counts: Any = [pair[part] for part in (0, 1) for pair in pairs]
+    grid: Any = np.indices(counts, sparse=True)
+    picks: Any = [w.position(grid[i], grid[len(windows) + i]) for i, w in enumerate(windows)]
     return padded[(..., *(pick + edges[lead + i][0] for i, pick in enumerate(picks)))]
 
 
@@ -105,7 +105,7 @@ class ReduceWindow(Reduction, name="stablehlo.reduce_window"):
 
     def infer(self) -> TensorType:
         lead = self.x.rank - len(self.windows)
-        counts = map(Window.count, self.windows, self.x.shape[lead:])
+        counts = map(Window.steps, self.windows, self.x.shape[lead:])
         return self.x.like([*self.x.shape[:lead], *counts])
 
     def element(self, at: Site) -> ScalarOp:

@@ -63,7 +63,7 @@ class ArgSort(Composite, name='stablehlo.composite "tinytrt.argsort"'):
             order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
         else:
             order = np.argsort(x, kind="stable")
-        return order[..., : self.count]  # type: ignore[misc]
+        return order[..., : self.count]
 
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:

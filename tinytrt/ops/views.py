@@ -204,7 +204,7 @@ def may_equal(a: Size, b: Size) -> bool:
 
 
 def reindex(index: Index, shape: Shape, to: Shape) -> Index:
-    """The index of the same element after a reshape. Dimensions that it keeps cost no arithmetic."""
+    """The index of the same element after a reshape. Dimensions that stay cost no arithmetic."""
     result: list[Size] = []
     start = new_start = end = new_end = 0
     have: Size = 1

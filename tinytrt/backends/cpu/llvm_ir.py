@@ -1,23 +1,16 @@
-"""Kernels as LLVM IR text: `void kernel(i64* arguments, i64 first_task, i64 end_task)`.
-
-LLVM's optimizer does not run on this, so it is written as it should be executed. In particular,
-each piece of index arithmetic goes in the outermost loop that has its operands.
-"""
+"""Kernels as LLVM IR text: `void kernel(i64* arguments, i64 first_task, i64 end_task)`."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import struct
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
+from tinytrt.backends.cpu.llvm_scopes import Scopes
 from tinytrt.backends.cpu.machine import Machine
-from tinytrt.ir import dtypes, sizes
+from tinytrt.ir import dtypes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType, Number
-from tinytrt.ir.sizes import Axis, Call, Size
 from tinytrt.ir.types import ScalarType
 from tinytrt.kernel import loops, scalar
 from tinytrt.kernel.loops import Kernel
@@ -70,155 +63,25 @@ def _constant(number: Number, lanes: int) -> str:
     return text if lanes == 1 else f"splat ({_type(number.dtype)} {text})"
 
 
-@dataclass
-class _Scope:
-    """The body of a loop or branch. Its parent's lines are still open while it is written."""
-
-    lines: list[str] = field(default_factory=list)
-    known: dict[Any, str] = field(default_factory=dict)
-
-
-class _Function:
+class _Function(Scopes):
     def __init__(self, kernel: Kernel) -> None:
-        self.counter = itertools.count()
-        self.scopes = [_Scope()]
+        super().__init__()
         self.allocas = ["%discard = alloca i64"]
-        self.names: dict[Any, str] = {}  # of ops and symbols
-        self.depths: dict[Any, int] = {}  # the scopes that define them
         for position, argument in enumerate((*kernel.body.args, *kernel.sizes)):
             slot = self.emit(f"getelementptr i64, ptr %arguments, i64 {position}")
             kind = "ptr" if isinstance(argument, Op) else "i64"
             self.define(argument, self.emit(f"load {kind}, ptr {slot}"))
-        self.loop(kernel.grid[0], "%first", "%end", kernel.body)
-        lines = [*self.allocas, *self.scopes[0].lines, "ret void"]
+        with self.loop(kernel.grid[0], "%first", "%end"):
+            self.block(kernel.body)
+        lines = [*self.allocas, *self.lines, "ret void"]
         body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
         signature = f"void @{kernel.symbol}(ptr %arguments, i64 %first, i64 %end)"
         self.text = f"define {signature} #0 {{\n{body}\n}}\n"
 
-    def fresh(self) -> str:
-        return f"%v{next(self.counter)}"
-
-    def line(self, text: str) -> None:
-        self.scopes[-1].lines.append(text)
-
-    def emit(self, text: str) -> str:
-        name = self.fresh()
-        self.line(f"{name} = {text}")
-        return name
-
-    def hoisted(self, text: str, depth: int) -> str:
-        """A pure instruction, in the scope at `depth`, unless that scope has it already."""
-        scope = self.scopes[depth]
-        if text not in scope.known:
-            scope.known[text] = self.fresh()
-            scope.lines.append(f"{scope.known[text]} = {text}")
-        return scope.known[text]
-
-    def define(self, key: Any, name: str) -> None:
-        self.names[key], self.depths[key] = name, len(self.scopes) - 1
-
-    # Control flow
-
-    def inside(self, body: Block, before: Callable[[], None] = lambda: None) -> list[str]:
-        self.scopes.append(_Scope())
-        before()
-        for op in body.ops:
+    def block(self, block: Block) -> None:
+        for op in block.ops:
             if (name := self.op(op)) is not None:
                 self.define(op, name)
-        return self.scopes.pop().lines
-
-    def labels(self, *roles: str) -> Iterator[str]:
-        number = next(self.counter)
-        return (f"{role}{number}" for role in roles)
-
-    def loop(self, axis: Axis, first: str, end: str, body: Block) -> None:
-        entry, head, latch, done = self.labels("entry", "loop", "latch", "done")
-        index, following, more = self.fresh(), self.fresh(), self.fresh()
-        lines = self.inside(body, lambda: self.define(axis, index))
-        self.scopes[-1].lines += [
-            f"br i1 {self.emit(f'icmp slt i64 {first}, {end}')}, label %{entry}, label %{done}",
-            f"{entry}:",
-            f"br label %{head}",
-            f"{head}:",
-            f"{index} = phi i64 [{first}, %{entry}], [{following}, %{latch}]",
-            *lines,
-            f"br label %{latch}",
-            f"{latch}:",
-            f"{following} = add nuw nsw i64 {index}, 1",
-            f"{more} = icmp ne i64 {following}, {end}",
-            f"br i1 {more}, label %{head}, label %{done}",
-            f"{done}:",
-        ]
-
-    def branch(self, op: loops.If | loops.While) -> None:
-        test, then, done = self.labels("test", "then", "done")
-        lines = self.inside(op.body)
-        self.scopes[-1].lines += [f"br label %{test}", f"{test}:"]
-        condition, after = self.names[op.operands[0]], done
-        if isinstance(op, loops.While):
-            condition, after = self.emit(f"load i1, ptr {condition}"), test
-        self.line(f"br i1 {condition}, label %{then}, label %{done}")
-        self.scopes[-1].lines += [f"{then}:", *lines, f"br label %{after}", f"{done}:"]
-
-    # Index arithmetic
-
-    def depth(self, size: Size) -> int:
-        return max((self.depths[each] for each in sizes.symbols(size)), default=0)
-
-    def index(self, size: Size) -> str:
-        if isinstance(size, int):
-            return str(size)
-        if isinstance(size, sizes.Symbol):
-            return self.names[size]
-        if isinstance(size, Call):
-            return self.call(size)
-        parts = self.parts(size)
-        return functools.reduce(
-            lambda x, y: (self.hoisted(f"add nsw i64 {x[0]}, {y[0]}", y[1]), y[1]), parts
-        )[0]
-
-    def parts(self, size: Size) -> list[tuple[str, int]]:
-        """The terms with their depths: the outermost first, but the constant last."""
-        found = []
-        for monomial, c in sizes.terms(size).items():
-            name = str(c)
-            for atom in sorted(monomial, key=self.depth):
-                factor = self.index(atom)
-                name = (
-                    factor
-                    if name == "1"
-                    else self.hoisted(f"mul nsw i64 {name}, {factor}", self.depth(atom))
-                )
-            found.append((name, max(map(self.depth, monomial), default=self.depth(size))))
-        return sorted(found, key=lambda part: part[1])
-
-    def call(self, size: Call) -> str:
-        here = functools.partial(self.hoisted, depth=self.depth(size))
-        left = self.index(size.left)
-        if size.function in ("min", "max"):
-            return here(
-                f"call i64 @llvm.s{size.function}(i64 {left}, i64 {self.index(size.right)})"
-            )
-        right = self.index(sizes.maximum(size.right, 1))  # It may be hoisted out of an empty loop.
-        if sizes.lower(size.left) >= 0:
-            return here(f"{'udiv' if size.function == '//' else 'urem'} i64 {left}, {right}")
-        # For a negative x, x // d is ~(~x // d).
-        sign = here(f"ashr i64 {left}, 63")
-        quotient = here(
-            f"xor i64 {here(f'udiv i64 ' + here(f'xor i64 {left}, {sign}') + f', {right}')}, {sign}"
-        )
-        return (
-            quotient
-            if size.function == "//"
-            else here(f"sub i64 {left}, {here(f'mul i64 {quotient}, {right}')}")
-        )
-
-    def address(self, buffer: Any, offset: Size) -> str:
-        pointer, floor = self.names[buffer], self.depths[buffer]
-        for name, depth in self.parts(offset):
-            text = f"getelementptr {_type(stored(buffer.dtype))}, ptr {pointer}, i64 {name}"
-            pointer = self.hoisted(text, max(depth, floor))
-        return pointer
 
     # Values
 
@@ -249,13 +112,10 @@ class _Function:
             case loops.Get():
                 return self.emit(f"load {_type(*op.type)}, ptr {self.names[op.variable]}")
             case loops.Set():
-                self.line(
-                    f"store {self.typed(op.value, op.variable.type.lanes)}, ptr {self.names[op.variable]}"
-                )
+                self.assign(op.variable, op.value)
             case loops.Variable():
-                name = self.alloca(_type(*op.type))
-                self.line(f"store {self.typed(op.initial, op.type.lanes)}, ptr {name}")
-                return name
+                self.define(op, self.alloca(_type(*op.type)))
+                self.assign(op, op.initial)
             case loops.Scratch():
                 return self.alloca(f"[{op.size} x {_type(stored(op.dtype))}], align 64")
             case loops.Read() | loops.ReadLanes():
@@ -263,8 +123,8 @@ class _Function:
             case loops.Write() | loops.WriteLanes():
                 self.write(op)
             case loops.Prefetch():
-                address = self.address(op.buffer, op.offset)
-                self.line(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 2, i32 1)")
+                address = self.start(op)
+                self.lines.append(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 2, i32 1)")
             case scalar.Cast():
                 return self.emit(
                     f"{_cast(op.x.dtype, op.dtype)} {self.typed(op.x)} to {_type(*op.type)}"
@@ -289,10 +149,16 @@ class _Function:
             case Bind():
                 self.define(op.axis, self.names[op.value])
             case loops.For():
-                self.loop(op.axis, "0", self.index(op.axis.extent), op.body)
+                with self.loop(op.axis, "0", self.index(op.axis.extent)):
+                    self.block(op.body)
             case _:
-                self.branch(op)
+                with self.branch(self.names[op.operands[0]], repeats=isinstance(op, loops.While)):
+                    self.block(op.body)
         return None
+
+    def assign(self, variable: Op, value: Op) -> None:
+        typed = self.typed(value, variable.type.lanes)
+        self.lines.append(f"store {typed}, ptr {self.names[variable]}")
 
     def alloca(self, kind: str) -> str:
         name = self.fresh()
@@ -343,9 +209,12 @@ class _Function:
 
     # Memory
 
+    def start(self, op: Any) -> str:
+        return self.address(op.buffer, _type(stored(op.buffer.dtype)), op.offset)
+
     def pointer(self, op: Any, lanes: int) -> tuple[str, str]:
         """The typed pointer, or vector of them, and the typed mask."""
-        element, address = stored(op.buffer.dtype), self.address(op.buffer, op.offset)
+        element, address = stored(op.buffer.dtype), self.start(op)
         mask = self.typed(op.mask[0], lanes) if op.mask else f"<{lanes} x i1> splat (i1 true)"
         align = f"align {element.numpy.itemsize}"
         if isinstance(op, loops.Read | loops.Write):
@@ -355,7 +224,7 @@ class _Function:
 
     def plain(self, op: Any, instead: str) -> str:
         """The pointer of an access with no vector mask. A masked scalar goes elsewhere."""
-        address = self.address(op.buffer, op.offset)
+        address = self.start(op)
         if op.mask:
             address = self.emit(f"select {self.typed(op.mask[0])}, ptr {address}, ptr {instead}")
         return f"ptr {address}, align {stored(op.buffer.dtype).numpy.itemsize}"
@@ -372,12 +241,11 @@ class _Function:
         lanes = op.width if isinstance(op, loops.Write) else op.offsets.lanes
         value, adjacent = self.typed(op.value, lanes), isinstance(op, loops.Write)
         if lanes == 1 or (adjacent and not op.mask):
-            self.line(f"store {value}, {self.plain(op, '%discard')}")
+            self.lines.append(f"store {value}, {self.plain(op, '%discard')}")
         else:
             pointer, mask = self.pointer(op, lanes)
-            self.line(
-                f"call void @llvm.masked.{'store' if adjacent else 'scatter'}({value}, {pointer}, {mask})"
-            )
+            intrinsic = f"@llvm.masked.{'store' if adjacent else 'scatter'}"
+            self.lines.append(f"call void {intrinsic}({value}, {pointer}, {mask})")
 
 
 def _cast(source: DType, to: DType) -> str:

@@ -1,4 +1,4 @@
-"""Pointwise kernels, with a thread to an element, and row kernels, with a warp or block to a row."""
+"""Pointwise kernels, a thread to an element, and row kernels, a warp or a block to a row."""
 
 from __future__ import annotations
 

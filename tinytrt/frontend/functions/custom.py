@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.tensor import DimensionSize, Tensor, operand, wrap
+from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.types import TensorType, TupleType
@@ -53,10 +53,7 @@ def custom_op(
     @entry_point
     def call(*inputs: Tensor) -> Any:
         ops = tuple(map(operand, inputs))
-        shapes = ([n if isinstance(n, int) else DimensionSize(n) for n in op.shape] for op in ops)
-        given: Any = [
-            TensorType(tuple(shape), op.dtype) for shape, op in zip(shapes, ops, strict=True)
-        ]  # type: ignore[arg-type]
+        given = [TensorType(Tensor(x).shape, op.dtype) for x, op in zip(inputs, ops, strict=True)]
         declared = result_types(*given)
         needs, single = rules.Needs(name, *ops), _is_pair(declared)
         pairs = [declared] if single else rules.as_list(declared, "What result_types returns")

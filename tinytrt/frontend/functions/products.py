@@ -71,7 +71,7 @@ def scaled_dot_product_attention(
     needs.equal(q.shape[-1], k.shape[-1], "needs queries and keys of one size")
     needs.equal(k.shape[-2], v.shape[-2], "needs as many values as keys")
     k, v = (_grouped(needs, each, q) for each in (k, v))
-    scores = shaping.matmul(q, shaping.transpose(k, -1, -2), work)
+    scores = shaping.matmul(q, shaping.transpose(k, -1, -2), dtype=work)
     if scale is None and isinstance(q.shape[-1], int):
         scale = 1 / math.sqrt(q.shape[-1] or 1)
     factor = a.rsqrt(a.size(q.shape[-1], work)) if scale is None else operand(scale, work)
@@ -84,7 +84,7 @@ def scaled_dot_product_attention(
     if is_causal:
         rows, columns = (a.iota(scores.shape[-2:], dim, dtypes.int32) for dim in (0, 1))
         scores = a.select(a.compare(columns, "LE", rows), scores, -math.inf)
-    return wrap(needs.on(shaping.matmul(Softmax(scores, (scores.rank - 1,)), v, q.dtype)))
+    return wrap(needs.on(shaping.matmul(Softmax(scores, (scores.rank - 1,)), v, dtype=q.dtype)))
 
 
 def _grouped(needs: Needs, x: TensorOp, q: TensorOp) -> TensorOp:

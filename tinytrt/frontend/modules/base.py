@@ -179,7 +179,7 @@ class Module:
 
 
 def settled_weights(module: Module) -> dict[str, TensorOp]:
-    """The parameters, evaluated so that they can be swapped later. A mask or the like stays lazy."""
+    """The parameters, evaluated so that they can be swapped. A mask or the like stays lazy."""
     found = {}
     for name, owner, path, tensor in module._slots():
         if tensor is not None:

@@ -19,11 +19,11 @@ _LONGEST = 64
 
 
 class Epilogue(NamedTuple):
-    """A kernel that loops as `anchor` does, and stores its root's element at `index`."""
+    """A kernel that loops as `anchor` does, and stores its root's element at `place`."""
 
     anchor: Contraction
     at: Loops
-    index: Index
+    place: Index
 
 
 def axes_over(extents: Shape, prefix: str) -> Index:
@@ -44,7 +44,7 @@ def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epi
         if not isinstance(anchor, Contraction):
             continue
         start, root = bare(anchor), anchor
-        indices: dict[Op, Index] = {anchor: start.index}
+        indices: dict[Op, Index] = {anchor: start.place}
         pending = [position[user] for user in used_by[anchor]]  # one entry for each open use
         while pending and len(indices) < _LONGEST:
             op = body.ops[pending[0]]
@@ -59,7 +59,7 @@ def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epi
                 heapq.heappush(pending, position[user])
         claimed.update(op for op in indices if position[op] <= position[root])
         if not _is_score(anchor, root, used_by[root]):
-            found[root] = start._replace(index=indices[root])
+            found[root] = start._replace(place=indices[root])
     return found
 
 

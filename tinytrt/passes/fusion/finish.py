@@ -77,7 +77,7 @@ class _Merger:
                 merged.insert(0, outer)
                 continue
             merged[0] = sizes.axis(outer.name, outer.extent * inner.extent)
-            step = {outer: 0, inner: merged[0]}
+            step: dict[Axis, Size] = {outer: 0, inner: merged[0]}
             self.expressions = {sizes.substitute(each, step) for each in self.expressions}
             self.renamed = step | {k: sizes.substitute(v, step) for k, v in self.renamed.items()}
         return tuple(merged)

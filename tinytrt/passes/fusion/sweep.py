@@ -93,7 +93,7 @@ class _Sweep:
             hole.operands = (site.load(op),)
 
     def _replace_ops(self) -> None:
-        new: dict[Op, Op] = {arg: arg for arg in self.body.args}
+        new: dict[Op, Any] = {arg: arg for arg in self.body.args}
         for op in self.body.ops:
             if not _computes(op):
                 op.operands = tuple(new[x] for x in op.operands)
@@ -183,7 +183,7 @@ class _Sweep:
     def _start_kernel(self, root: Any) -> None:
         if isinstance(root, SortWords) or (isinstance(root, Writer) and root.in_place):
             # If others read the buffer too, what is fused here might read it while it changes.
-            shared = len(self.used_by[root.x]) > 1
+            shared = len(self.used_by[root.operands[0]]) > 1
             self._need(root.operands[: 3 if shared else 1], "it feeds an update in place")
             if isinstance(root, SortWords):
                 return
