@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
 
+from tinytrt.backends import select
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.function import Module
-from tinytrt.ir.pass_manager import Pass, PassManager
+from tinytrt.ir.passes import Entry, Pass, Runner, keywords, options_of, registry
 from tinytrt.passes.attention import match_attention
 from tinytrt.passes.bufferize import bufferize
 from tinytrt.passes.decompose import decompose
@@ -20,38 +25,86 @@ from tinytrt.passes.target import Target
 
 STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
+# Pipelines know each pass by its function's name, with hyphens. Its parameters are its options.
+ON_FUNCTIONS = (
+    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_matmuls, fuse, bufferize,
+    plan_memory,
+)  # fmt: skip
+ON_MODULES = (schedule, merge_shared_memory)
+
 
 def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
     """For each stage, the passes that lead to it from the one before."""
-    simplify = [
-        Pass("canonicalize", canonicalize),
-        Pass("cse", cse),
-        Pass("fold-weights", fold_weights),
-    ]
+    step = partial(_step, target)
+    simplify = [step(canonicalize), step(cse), step(fold_weights)]
     to_fused = [
-        *([Pass("match-attention", match_attention)] if target.fuses_attention else []),
-        Pass("decompose", decompose),
+        *([step(match_attention)] if target.fuses_attention else []),
+        step(decompose),
         *simplify,
-        Pass("lay-out-matmuls", partial(lay_out_matmuls, target=target)),
-        Pass("decompose", decompose),
-        Pass("fuse", fuse),
+        step(lay_out_matmuls),
+        step(decompose),
+        step(fuse),
     ]
-    unfused = [Pass("decompose", decompose), Pass("fuse", partial(fuse, merge=False))]
     return {
         "stablehlo": [],
         "simplified": simplify if optimize else [],
-        "fused": to_fused if optimize else unfused,
-        "bufferized": [Pass("bufferize", bufferize), Pass("plan-memory", plan_memory)],
-        "kernels": [
-            Pass("schedule", partial(schedule, target=target)),
-            Pass("merge-shared-memory", merge_shared_memory),
-        ],
+        "fused": to_fused if optimize else [step(decompose), step(fuse, merge=False)],
+        "bufferized": [step(bufferize), step(plan_memory)],
+        "kernels": [step(schedule), step(merge_shared_memory)],
     }
 
 
 def lower(module: Module, target: Target, optimize: bool, stage: str = STAGES[-1]) -> Module:
     """Takes the module, in place, as far as `stage`."""
-    by_stage = passes(target, optimize)
-    wanted = STAGES[: STAGES.index(stage) + 1]
-    PassManager(step for each in wanted for step in by_stage[each]).run(module)
+    Runner().run(_between(STAGES[0], stage, target, optimize), module)
     return module
+
+
+def _between(first: str, last: str, target: Target, optimize: bool) -> list[Pass]:
+    by_stage = passes(target, optimize)
+    wanted = STAGES[STAGES.index(first) + 1 : STAGES.index(last) + 1]
+    return [step for stage in wanted for step in by_stage[stage]]
+
+
+def _step(target: Target, function: Callable[..., None], **options: Any) -> Pass:
+    """A pass that has a parameter `target` is given it."""
+    shown = {key.replace("_", "-"): value for key, value in options.items()}
+    if "target" in _defaults(function):
+        architecture = getattr(target, "architecture", None)
+        shown["target"] = f"cuda:{architecture}" if architecture else "cpu"
+        options["target"] = target
+    anchor = "builtin.module" if function in ON_MODULES else "func.func"
+    return Pass(function.__name__.replace("_", "-"), partial(function, **options), shown, anchor)
+
+
+# The same, from text
+
+
+@cache
+def _defaults(function: Callable[..., None]) -> dict[str, Any]:
+    targeted = "target" in inspect.signature(function).parameters
+    return options_of(function) | ({"target": "cpu"} if targeted else {})
+
+
+def _one_pass(function: Callable[..., None], options: Mapping[str, Any]) -> list[Pass]:
+    given = keywords(options)
+    step = _step(select.target_named(given.pop("target", "cpu")), function, **given)
+    return [step._replace(options=options)]
+
+
+def _default_pipeline(options: Mapping[str, Any]) -> list[Pass]:
+    given = {**_PIPELINE_OPTIONS, **options}
+    if not {given["from"], given["to"]} <= set(STAGES):
+        raise ArgumentError(f"The stages are {', '.join(STAGES)}.")
+    target = select.target_named(given["target"])
+    return _between(given["from"], given["to"], target, given["level"] > 0)
+
+
+_PIPELINE_OPTIONS: dict[str, Any] = {
+    "target": "cpu", "level": 3, "from": STAGES[0], "to": STAGES[-1]
+}  # fmt: skip
+registry["default-pipeline"] = Entry(_default_pipeline, _PIPELINE_OPTIONS)
+registry.update(
+    (each.__name__.replace("_", "-"), Entry(partial(_one_pass, each), _defaults(each)))
+    for each in ON_FUNCTIONS + ON_MODULES
+)

@@ -101,7 +101,9 @@ class Op(Generic[T]):
 
     def check(self, holds: object, rule: str) -> None:
         if not holds:
-            raise VerifyError(f"{self.name} {rule}.", location=self.location)
+            error = VerifyError(f"{self.name} {rule}.", location=self.location)
+            error.op = self  # type: ignore[attr-defined]
+            raise error
 
     def rebuilt(self, operands: Iterable[Op], attrs: tuple[Any, ...] | None = None) -> Self:
         """A floating op of the same kind."""
@@ -148,6 +150,8 @@ class Block:
         self.set_ops(ops)
 
     def set_args(self, args: Sequence[Op]) -> None:
+        for arg in getattr(self, "args", ()):
+            arg.parent = None
         self.args: list[Any] = list(args)
         for arg in self.args:
             arg.parent = self

@@ -31,7 +31,9 @@ class Return(Op[None], name="func.return"):
 
     def verify(self) -> None:
         function = self.parent.parent if self.parent else None
+        self.check(isinstance(function, Function), "must be in a function")
         assert isinstance(function, Function)
+        self.check(function.body.ops[-1] is self, "must be the last op of its function")
         types = [v.type.tensor if isinstance(v.type, BufferType) else v.type for v in self.values]
         wanted = list(function.results)
         self.check(len(types) == len(wanted), f"gives {len(types)} of {len(wanted)} results")
@@ -44,6 +46,7 @@ class Function(Op[None], name="func.func"):
     results: tuple[TensorType, ...]
     body: Block
     workspace: Size = 0  # bytes
+    symbol: str = "main"
 
     pure = False
 

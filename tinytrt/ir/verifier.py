@@ -8,7 +8,13 @@ from tinytrt.ir.sizes import Axis
 
 def verify(root: Op) -> None:
     """Raises a VerifyError at the first op that breaks a rule of its own or of SSA."""
-    _verify(root, set())
+    visible: set[object] = set()
+    inner = root
+    while inner.parent is not None and inner.parent.parent is not None:
+        block, inner = inner.parent, inner.parent.parent
+        outer = [*block.args, *block.ops, inner] if inner.name != "builtin.module" else []
+        visible.update(outer, *(op.defined_axes for op in outer))
+    _verify(root, visible.difference(root.walk()) if visible else visible)
 
 
 def _verify(op: Op, visible: set[object]) -> None:
