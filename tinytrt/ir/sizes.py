@@ -8,12 +8,13 @@ their values, use `at_most`. Divisors are taken to be positive.
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import math
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 Size: TypeAlias = "int | Expr"
@@ -22,6 +23,7 @@ Terms: TypeAlias = "dict[Monomial, int]"
 E = TypeVar("E", bound="Expr")
 
 _cached = functools.lru_cache(maxsize=1 << 13)
+_PROOF_STEPS = 64  # before a proof is given up
 
 
 class Expr:
@@ -334,14 +336,20 @@ CALLS: dict[str, Callable[[Size, Size], Size]] = {
 
 def at_most(x: Size, y: Size) -> bool:
     """Whether the bounds prove `x <= y`. False means "not known"."""
-    return upper(x) <= lower(y) or _nonnegative(y - x, 12)
+    return upper(x) <= lower(y) or _nonnegative(y - x)
 
 
 @_cached
-def _nonnegative(x: Size, fuel: int) -> bool:
+def _nonnegative(x: Size) -> bool:
+    return lower(x) >= 0 or _prove(x, iter(range(_PROOF_STEPS)))
+
+
+def _prove(x: Size, steps: Iterator[int]) -> bool:
     """Replaces one atom after another, innermost first, by the bound that makes `x` least."""
-    if isinstance(x, int) or x.lo >= 0 or x.hi < 0 or not fuel:
+    if isinstance(x, int) or x.lo >= 0 or x.hi < 0 or next(steps, None) is None:
         return lower(x) >= 0
+    if any(evaluate(x, corner) < 0 for corner in _corners(symbols(x))):
+        return False
     atom = max(atoms(x), key=lambda atom: atom.depth)
     factor, rest = split(x, atom)
     rising = lower(factor) >= 0
@@ -349,7 +357,7 @@ def _nonnegative(x: Size, fuel: int) -> bool:
         return False
 
     def holds_at(bound: Size) -> bool:
-        return _nonnegative(bound * factor + rest, fuel - 1)
+        return _prove(bound * factor + rest, steps)
 
     if isinstance(atom, Axis) and not rising and holds_at(atom.extent - 1):
         return True
@@ -361,11 +369,34 @@ def _nonnegative(x: Size, fuel: int) -> bool:
         elif atom.function == "//":
             # left - right < right * atom <= left
             scaled = (left - right + 1 if rising else left) * factor + rest * right
-            if _nonnegative(scaled + right - 1, fuel - 1):
+            if _prove(scaled + right - 1, steps):
                 return True
         elif (all if (atom.function == "min") == rising else any)(map(holds_at, (left, right))):
             return True
     return holds_at(atom.lo if rising else atom.hi)
+
+
+@_cached
+def _corners(wanted: frozenset[Symbol]) -> list[dict[Symbol, int]]:
+    """A few values that the symbols can take together. Most false claims fail at one of them."""
+    closed, pending = set(wanted), list(wanted)
+    while pending:
+        more = symbols(getattr(pending.pop(), "extent", 0)) - closed
+        closed |= more
+        pending += more
+    found = []
+    for large, late in itertools.product((False, True), repeat=2):
+        corner: dict[Symbol, int] = {}
+        for each in sorted(closed, key=lambda each: each.depth):
+            if not isinstance(each, Axis):
+                corner[each] = each.hi if large else min(each.lo or 1, each.hi)
+            elif (extent := evaluate(each.extent, corner)) > 0:
+                corner[each] = extent - 1 if late else 0
+            else:
+                break
+        else:
+            found.append(corner)
+    return found
 
 
 # Evaluation
@@ -389,7 +420,10 @@ def evaluate(x: Size, values: Mapping[Symbol, int]) -> int:
     if isinstance(x, Symbol):
         return values[x]
     if isinstance(x, Call):
-        return lower(CALLS[x.function](evaluate(x.left, values), evaluate(x.right, values)))
+        left, right = evaluate(x.left, values), evaluate(x.right, values)
+        if x.function in ("min", "max"):
+            return min(left, right) if x.function == "min" else max(left, right)
+        return left // (right or 1) if x.function == "//" else left % (right or 1)
     return sum(math.prod([evaluate(a, values) for a in m]) * c for m, c in terms(x).items())
 
 

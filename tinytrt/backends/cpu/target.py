@@ -11,6 +11,7 @@ from tinytrt.backends.cpu import attention, llvm_ir, matmul, nests, sort
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
+from tinytrt.ir.errors import DeviceError
 from tinytrt.kernel import fused
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.loops import Kernel
@@ -36,7 +37,10 @@ class CpuTarget:
         return nests.schedule(op, builder, self.machine)
 
     def source(self, kernels: list[Kernel]) -> str:
-        return llvm_ir.module(kernels, self.machine)
+        text = llvm_ir.module(kernels, self.machine)
+        if self.machine.triple.startswith("x86") and not self.machine.has("f16c") and "half" in text:
+            raise DeviceError("float16 needs the F16C instructions, which this processor lacks.")
+        return text
 
 
 @functools.cache

@@ -47,8 +47,7 @@ class Span(NamedTuple):
 
 
 def blocks(builder: Builder, axis: Axis, step: int) -> Iterator[Span]:
-    count = 1 if sizes.upper(axis.extent) <= step else sizes.ceil_div(axis.extent, step)
-    return (Span.of(axis, number, step) for number in builder.range(count))
+    return (Span.of(axis, i, step) for i in builder.range(sizes.ceil_div(axis.extent, step)))
 
 
 def zeroed(builder: Builder, count: int, dtype: DType, lanes: int) -> BufferOp:

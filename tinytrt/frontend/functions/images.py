@@ -134,7 +134,7 @@ def resize(
         x if mode == "nearest" else a.widen(rules.check_dtype(f"{mode} resize", x, dtypes.FLOATS))
     )
     for dim in reversed(range(x.rank)):
-        if shape[dim] != x.shape[dim] or (mode == "cubic" and factors[dim] not in (None, 1)):
+        if shape[dim] != x.shape[dim] or (mode != "linear" and factors[dim] not in (None, 1)):
             needs.at_most(
                 sizes.minimum(shape[dim], 1), x.shape[dim], "cannot grow an empty dimension"
             )
@@ -158,7 +158,7 @@ def _resample(
     work = dtypes.float64 if x.dtype is dtypes.float64 and mode != "nearest" else dtypes.float32
     i, old, new = a.iota((count,), 0, work), a.size(x.shape[dim], work), a.size(count, work)
     step = a.div(old, new) if factor is None else a.literal(1 / factor, work)
-    if factor is not None and mode != "cubic":  # PyTorch copies where the size stays the same.
+    if factor is not None and mode == "linear":  # PyTorch copies where the size stays the same.
         step = a.select(a.compare(old, "EQ", new), 1, step)
     if align:
         source = a.mul(i, a.div(a.sub(old, 1), a.maximum(a.sub(new, 1), 1)))

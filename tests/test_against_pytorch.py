@@ -1,0 +1,156 @@
+"""Convolution, pooling, resizing, the norms and attention, over a seeded sweep of parameters."""
+
+import random
+
+import numpy as np
+import pytest
+
+import tinytrt as tp
+from tests.support import assert_close, normal, run, seeded
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+
+def agree(ours, theirs, x, seed, tolerance=1e-4):
+    """Every other case has dynamic batch and image sizes."""
+    dynamic = [dim for dim in range(x.ndim) if dim != 1] if seed % 2 else []
+    assert_close(run(ours, x, dynamic=dynamic), theirs(torch.from_numpy(x)), tolerance)
+
+
+def weights(module):
+    return {name: torch.from_numpy(x.numpy()) for name, x in module.state_dict().items()}
+
+
+def geometry(seed):
+    pick, rank = random.Random(seed).randint, seed % 3 + 1
+    kernel, stride, dilation = ([pick(1, most) for _ in range(rank)] for most in (3, 3, 2))
+    padding = [(pick(0, k - 1), pick(0, k - 1)) for k in kernel]
+    return (
+        pick,
+        rank,
+        kernel,
+        stride,
+        dilation,
+        padding,
+        [pick(6, 40 // rank - 4) for _ in range(rank)],
+    )
+
+
+def padded(x, padding, value=0.0):
+    return F.pad(x, [n for pair in reversed(padding) for n in pair], value=value)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_convolution_and_its_transpose(seed, device):
+    pick, rank, kernel, stride, dilation, padding, image = geometry(seed)
+    groups = pick(1, 3)
+    arguments = (
+        groups * pick(1, 3),
+        groups * pick(1, 4),
+        kernel,
+        stride,
+        padding,
+        dilation,
+        groups,
+        seed % 4 > 0,
+    )
+    x = normal(2, arguments[0], *image)
+    common = {"stride": stride, "dilation": dilation, "groups": groups}
+
+    conv = seeded(tp.Conv(*arguments))
+    forward = getattr(F, f"conv{rank}d")
+    agree(conv, lambda x: forward(padded(x, padding), **weights(conv), **common), x, seed)
+
+    transposed = seeded(tp.ConvTranspose(*arguments))
+    backward, crop = getattr(F, f"conv_transpose{rank}d"), [(-a, -b) for a, b in padding]
+    agree(transposed, lambda x: padded(backward(x, **weights(transposed), **common), crop), x, seed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pooling(seed, device):
+    _, rank, kernel, stride, _, padding, image = geometry(seed)
+    even = [(k // 2, k // 2) for k in kernel]
+    largest, mean = getattr(F, f"max_pool{rank}d"), getattr(F, f"avg_pool{rank}d")
+    x = normal(2, 3, *image) - 5
+    agree(
+        lambda x: tp.maxpool(x, kernel, stride, padding),
+        lambda x: largest(padded(x, padding, -np.inf), kernel, stride),
+        x,
+        seed,
+    )
+    agree(
+        lambda x: tp.avgpool(x, kernel, None, padding),
+        lambda x: mean(padded(x, padding), kernel, 1),
+        x,
+        seed,
+    )
+    agree(
+        lambda x: tp.avgpool(x, kernel, stride, even, count_include_pad=False),
+        lambda x: mean(x, kernel, stride, [low for low, _ in even], count_include_pad=False),
+        x,
+        seed,
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resize(mode, seed, device):
+    pick = random.Random(seed)
+    rank = 2 if mode == "cubic" else seed % 3 + 1
+    x = normal(2, 2, *(pick.randint(2, 9) for _ in range(rank)))
+    align = mode != "nearest" and seed % 4 >= 2
+    theirs = {"nearest": mode, "cubic": "bicubic"}.get(mode, ["", "bi", "tri"][rank - 1] + mode)
+    options = {"mode": theirs, "align_corners": None if mode == "nearest" else align}
+    size = [pick.randint(1, 14) for _ in range(rank)]
+    scales = [pick.choice([0.5, 0.7, 1.0, 1.1, 1.5, 2.0, 3.0]) for _ in range(rank)]
+    agree(
+        lambda x: tp.resize(x, (*x.shape[:2], *size), mode, align),
+        lambda x: F.interpolate(x, size, **options),
+        x,
+        seed,
+    )
+    agree(
+        lambda x: tp.resize(x, scales=(1, 1, *scales), mode=mode, align_corners=align),
+        lambda x: F.interpolate(x, scale_factor=scales, **options),
+        x,
+        seed,
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_norms(seed, device):
+    pick, _, _, _, _, _, image = geometry(seed)
+    groups, eps = pick(1, 3), 10.0 ** -pick(1, 6)
+    channels = groups * pick(1, 3)
+    x = normal(2, channels, *image) * 3 + 1
+    last = x.shape[-pick(1, 2) :]
+    for module, theirs in [
+        (tp.LayerNorm(last, eps=eps), lambda x, **w: F.layer_norm(x, last, **w)),
+        (tp.RMSNorm(last, eps=eps), lambda x, **w: F.rms_norm(x, last, **w)),
+        (tp.GroupNorm(groups, channels, eps=eps), lambda x, **w: F.group_norm(x, groups, **w)),
+        (tp.InstanceNorm(channels, eps=eps), F.instance_norm),
+        (tp.BatchNorm(channels, eps=eps), F.batch_norm),
+    ]:
+        seeded(module)
+        if isinstance(module, tp.BatchNorm):
+            module.running_var = abs(module.running_var)
+        agree(module, lambda x, m=module, f=theirs: f(x, **weights(m), eps=eps), x, seed)
+
+
+@pytest.mark.parametrize("mask", [None, "causal", "bool", "float"])
+@pytest.mark.parametrize("queries, key_heads", [(1, 2), (19, 4), (40, 1)])
+def test_attention(queries, key_heads, mask, device):
+    q, k, v = normal(2, 4, queries, 8), normal(2, key_heads, 23, 8), normal(2, key_heads, 23, 12)
+    masks = {"bool": [normal(2, 1, queries, 23) > -1], "float": [normal(queries, 23)]}.get(mask, [])
+    options = {"is_causal": mask == "causal", "scale": 0.2 if mask else None}
+    got = run(
+        lambda *x: tp.scaled_dot_product_attention(*x, **options),
+        q,
+        k,
+        v,
+        *masks,
+        dynamic=[2] * (queries > 1),
+    )
+    tensors = map(torch.from_numpy, (q, k, v, *masks))
+    assert_close(got, F.scaled_dot_product_attention(*tensors, **options, enable_gqa=True))

@@ -1,0 +1,186 @@
+"""What becomes one kernel, and that fusing changes no result."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tinytrt as tp
+from tests.support import TARGETS, assert_close, f32, kernels, normal, run, seeded, softmax
+
+ROWS = tp.NamedDimension("rows", 0, 8, 64)
+
+
+def gelu_of_layer_norm(x, r):
+    s = x + r
+    centered = s - tp.mean(s, -1, keepdim=True)
+    y = centered * tp.rsqrt(tp.mean(centered * centered, -1, keepdim=True) + 1e-5)
+    return 0.5 * y * (1 + tp.erf(y / math.sqrt(2)))
+
+
+def spelled_out_softmax(x):
+    powers = tp.exp(x - tp.max(x, -1, keepdim=True))
+    return powers / tp.sum(powers, -1, keepdim=True)
+
+
+def views(x):
+    y = tp.pad(x.transpose(0, 1)[::-2], [(1, 0), (0, 2)]).reshape((-1,))
+    return tp.concatenate([y, y[1:]], 0)[None]
+
+
+def attention(q, k, v, mask):
+    return tp.softmax(q @ k.transpose(-1, -2) * 0.25 + mask, -1) @ v
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [8, ROWS, (1, 8, 64)], ids=["static", "named", "unnamed"])
+def test_rows_and_views_are_one_kernel(rows, target):
+    x = f32(rows, 96)
+    assert kernels(lambda x: tp.softmax(x, -1), x, target=target) == ["rows"]
+    assert kernels(lambda x: tp.softmax(x, 0), x, target=target) == ["rows"]
+    assert kernels(spelled_out_softmax, x, target=target) == ["rows"]
+    assert kernels(gelu_of_layer_norm, x, x, target=target) == ["rows"]
+    norm = seeded(tp.LayerNorm(96))
+    assert kernels(lambda x, r: tp.gelu(norm(x + r)), x, x, target=target) == ["rows"]
+    assert len(kernels(views, x, target=target)) == 1
+
+
+@pytest.mark.parametrize("shape", [(5, 96), (3, 1), (2, 1500), (70, 3)])
+def test_fused_rows_and_views_are_right(shape, device):
+    x, r = normal(*shape), normal(*shape, seed=1)
+    s = (x + r).astype(np.float64)
+    y = (s - s.mean(-1, keepdims=True)) / np.sqrt(s.var(-1, keepdims=True) + 1e-5)
+    gelu = y / 2 * (1 + np.vectorize(math.erf)(y / math.sqrt(2)))
+    flat = np.pad(x.T[::-2], [(1, 0), (0, 2)]).ravel()
+    got = run(
+        lambda x, r: (gelu_of_layer_norm(x, r), spelled_out_softmax(r), views(x)), x, r, dynamic=[0]
+    )
+    for each, wanted in zip(got, (gelu, softmax(r), np.r_[flat, flat[1:]][None]), strict=True):
+        assert_close(each, wanted)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_matmul_takes_its_epilogue(target):
+    layer = seeded(tp.Linear(32, 48))
+    assert kernels(
+        lambda x, r: tp.gelu(layer(x)) + r, f32(ROWS, 32), f32(ROWS, 48), target=target
+    ) == ["matmul"]
+
+
+def test_attention_is_one_kernel_on_the_cpu():
+    x = f32(2, 3, ROWS, 16)
+    assert kernels(attention, x, x, x, f32(ROWS, ROWS)) == ["attention"]
+    sdpa = lambda q, k, v: tp.scaled_dot_product_attention(q, k, v, is_causal=True)  # noqa: E731
+    assert kernels(sdpa, x, f32(2, 1, ROWS, 16), f32(2, 1, ROWS, 16)) == ["attention"]
+    assert tp.lower(sdpa, args=[f32(1, 4096, 64)] * 3).workspace_bytes == 0
+
+
+@pytest.mark.parametrize("queries, keys, size", [(2, 1, 1), (33, 300, 20), (70, 5, 64), (4, 0, 8)])
+def test_attention_is_right(queries, keys, size, device):
+    q, k, v = normal(2, queries, size), normal(2, keys, size, seed=1), normal(2, keys, size + 3)
+    mask = normal(queries, keys)
+    mask[:, : keys - 2] = (
+        np.where(np.arange(queries)[:, None] % 2, -np.inf, mask[:, : keys - 2]) if keys > 2 else 0
+    )
+    wanted = (
+        softmax(q @ k.swapaxes(1, 2) * 0.25 + mask) @ v
+        if keys
+        else np.zeros((2, queries, size + 3))
+    )
+    for dynamic in ([], [1]):
+        assert_close(run(attention, q, k, v, mask, dynamic=dynamic), wanted)
+
+
+def test_attention_to_nothing_is_nan_fused_or_not(device):
+    x, mask = normal(2, 4), np.array([[-np.inf, -np.inf], [0, 0]], np.float32)
+    for level in (0, 3):
+        assert np.isnan(run(attention, x, x, x, mask, level=level)).tolist() == [
+            [True] * 4,
+            [False] * 4,
+        ]
+
+
+NEAR_MISSES = {
+    "other axis": lambda s, v: tp.softmax(s, -2) @ v,
+    "log": lambda s, v: tp.log_softmax(s, -1) @ v,
+    "transposed weights": lambda s, v: tp.softmax(s, -1).transpose(1, 2) @ v,
+    "weights on the right": lambda s, v: v @ tp.softmax(s, -1),
+    "transposed scores": lambda s, v: tp.softmax(s + s.transpose(1, 2), -1) @ v,
+    "weights kept": lambda s, v: tp.softmax(s, -1) @ v + tp.softmax(s, -1),
+    "scores kept": lambda s, v: tp.softmax(s, -1) @ v + s,
+    "shifted scores": lambda s, v: tp.softmax(s - tp.mean(s, 1, keepdim=True), -1) @ v,
+    "two products": lambda s, v: tp.softmax(s + v @ v, -1) @ v,
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_near_miss_of_attention_is_as_unfused(name, device):
+    def function(q, k, v):
+        return NEAR_MISSES[name](q @ k.transpose(1, 2), v)
+
+    arrays = [normal(2, 9, 9, seed=seed) for seed in range(3)]
+    assert_close(run(function, *arrays), run(function, *arrays, level=0), 1e-4)
+
+
+@pytest.mark.parametrize("m, k, n", [(1, 5, 3), (7, 600, 65), (200, 33, 130), (13, 1100, 1)])
+def test_packed_weights_are_right_at_ragged_sizes(m, k, n, device):
+    layer, x = seeded(tp.Linear(k, n), 0.05), normal(m, k)
+    wanted = x.astype(np.float64) @ layer.weight.numpy().T + layer.bias.numpy()
+    for dynamic in ([], [0]):
+        assert_close(run(layer, x, dynamic=dynamic), wanted)
+
+
+def test_long_reductions_are_split(device):
+    x = normal(2, 70001)
+    assert len(kernels(lambda x: tp.sum(x, 1), f32(*x.shape))) == 2
+    total, weights, best = run(lambda x: (tp.sum(x), tp.softmax(x, 1), tp.argmax(x, 1)), x)
+    assert_close(total, x.sum(dtype=np.float64), 1e-3)
+    assert_close(weights * 1e4, softmax(x) * 1e4)
+    assert best.tolist() == x.argmax(1).tolist()
+
+
+def test_a_refused_fusion_records_its_reason():
+    def function(x):
+        y = tp.exp(x)
+        return y + 1, y * 2
+
+    assert "several kernels read it" in tp.lower(function, args=[f32(8)]).ir("fused")
+
+
+def test_level_0_neither_simplifies_nor_fuses():
+    lowered = tp.lower(lambda x: tp.exp(x[:])[::-1], 0, args=[f32(8)])
+    assert lowered.ir("simplified") == lowered.ir("stablehlo")
+    assert len(lowered.kernels) == 4
+
+
+def test_equal_layers_share_kernels_and_workspace():
+    def stack(count):
+        layers = [seeded(tp.Linear(64, 64)) for _ in range(count)]
+        return tp.lower(tp.Sequential(*layers), args=[f32(16, 64)])
+
+    few, many = stack(3), stack(12)
+    assert (len(many.kernels), len({kernel.name for kernel in many.kernels})) == (12, 1)
+    assert few.workspace_bytes == many.workspace_bytes == 2 * 16 * 64 * 4
+
+
+def test_work_on_weights_is_done_once_and_masks_stay_symbolic():
+    class Model(tp.Module):
+        def __init__(self):
+            self.mask = tp.tril(tp.ones((1, 1024, 1024)))
+            self.scale = tp.exp(tp.Tensor(normal(8))) + 1
+
+        def forward(self, x):
+            t = x.shape[1]
+            return x * self.mask[:, :t, :t] * tp.sum(tp.log(self.scale))
+
+    exe = tp.compile(Model(), args=[f32(1, ROWS, ROWS)])
+    assert [each.nbytes for each in exe._program.constants] == [4]
+    assert len(exe.lowered.kernels) == 1 and "1024x1024" in exe.lowered.ir("simplified")
+    x = normal(1, 5, 5)
+    assert_close(exe(x), np.tril(x) * np.log(np.exp(normal(8)) + 1).sum())
+
+
+def test_folding_makes_no_large_constant():
+    vector = tp.Tensor(normal(1024))
+    exe = tp.compile(lambda x: x + tp.outer(vector, vector), args=[f32(1024, 1024)])
+    assert sum(each.nbytes for each in exe._program.constants) <= 2 * 4096

@@ -1,0 +1,41 @@
+"""float32 math functions are within 4 ulp, over a dense sweep of all bit patterns."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tinytrt as tp
+from tests.support import run
+
+REFERENCES = {
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf),
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+
+
+def assert_within_4_ulp(name, step):
+    patterns = np.arange(0, 2**32, step, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    x = np.concatenate(
+        [patterns, np.float32([-0.0, np.inf, -np.inf, 88.72, 88.73, -103.9, -104.1])]
+    )
+    got = run(getattr(tp, name), x)
+    with np.errstate(all="ignore"):
+        exact = REFERENCES[name](x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= 4
+    assert (np.signbit(got) == np.signbit(rounded))[x == 0].all()
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_within_4_ulp(name, device):
+    assert_within_4_ulp(name, 1021 if device == "cpu" else 40009)
