@@ -128,8 +128,8 @@ class Builder:
     def scratch(self, count: int, dtype: DType) -> BufferOp:
         return self.emit(loops.Scratch(TensorType((count,), dtype)))
 
-    def shared(self, count: int, dtype: DType) -> BufferOp:
-        return self.emit(loops.Shared(TensorType((count,), dtype)))
+    def shared(self, count: int, dtype: DType, label: str = "shared") -> BufferOp:
+        return self.emit(loops.Shared(TensorType((count,), dtype), label))
 
     def read(self, buffer: BufferOp, offset: Size, lanes: int = 1) -> ScalarOp:
         return storage.decode(self.emit(loops.Read(buffer, (), offset, lanes)), buffer.dtype)

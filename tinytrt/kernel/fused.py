@@ -93,6 +93,7 @@ class Matmul(Op[None], name="fused.matmul"):
     lhs: Block
     rhs: Block
     epilogue: Block
+    factors: DType | None = None  # the type of the tensors that are multiplied, if they share one
 
     pure = False
 
@@ -114,6 +115,7 @@ class Attention(Op[None], name="fused.attention"):
     score: Block
     values: Block
     epilogue: Block
+    factors: DType | None = None  # the type of the tensors that are multiplied, if they share one
 
     pure = False
 

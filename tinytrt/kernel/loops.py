@@ -87,6 +87,7 @@ class Shared(BufferOp, name="kernel.shared"):
     """Memory of a CUDA block, `offset` bytes into the kernel's one allocation."""
 
     of: TensorType
+    label: str = "shared"
     offset: int | None = None
 
     pure = False

@@ -73,6 +73,7 @@ class Draft:
     regions: dict[str, Region] = field(default_factory=dict)
     groups: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # of a product's loops
     at: Loops | None = None
+    factors: set[DType] = field(default_factory=set)  # the types that its products multiply
     pointers: dict[TensorOp, Pointer] = field(default_factory=dict)
     looked_up: dict[Axis, frozenset[Axis]] = field(
         default_factory=dict

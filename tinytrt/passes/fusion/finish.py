@@ -40,7 +40,9 @@ def _product(draft: Draft) -> Op:
         last = _Placer(block, renamed, draft.output).place(_graph(region))
         if isinstance(last, ScalarOp):
             block.append(fused.Yield(last))
-    return (fused.Attention if "score" in blocks else fused.Matmul)(**flat, **blocks)
+    kind = fused.Attention if "score" in blocks else fused.Matmul
+    factors = next(iter(draft.factors)) if len(draft.factors) == 1 else None
+    return kind(**flat, **blocks, factors=factors)
 
 
 def _nest(draft: Draft) -> Op:

@@ -235,6 +235,7 @@ def _absorb(op: Contraction, site: Site) -> ScalarOp:
     draft, at = site.draft, site.draft.at
     assert at is not None
     site.region.follows, site.region.dotted = None, fused.Dotted(op.dtype.computed)
+    draft.factors.update(x.dtype for x in op.operands[isinstance(op, SoftmaxDot) :])
     batch, rows, columns, depth = at
     if site.region is draft.regions.get("score"):
         at = at._replace(columns=depth, depth=axes_over(op.loops().depth, "e"))
