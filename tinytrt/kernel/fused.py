@@ -116,6 +116,7 @@ class Attention(Op[None], name="fused.attention"):
     values: Block
     epilogue: Block
     factors: DType | None = None  # the type of the tensors that are multiplied, if they share one
+    zeroes_nan: bool = False  # a row whose softmax is NaN gives zeros
 
     pure = False
 

@@ -143,11 +143,14 @@ class Convolution(Contraction, name="stablehlo.convolution"):
 class SoftmaxDot(Dot, name="tinytrt.softmax_dot"):
     """`softmax(x) @ y`: the second half of attention. Fusion finds the first half in `x`."""
 
+    zeroes_nan: bool = False  # a row whose softmax is NaN gives zeros
+
     types = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
 
     def reference(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         weights = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
-        return super().reference(weights / weights.sum(-1, keepdims=True), y)
+        weights = weights / weights.sum(-1, keepdims=True)
+        return super().reference(np.nan_to_num(weights) if self.zeroes_nan else weights, y)
 
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:

@@ -125,9 +125,13 @@ class _Task:
         """Normalizes one vector of queries, and runs the epilogue with lanes along the columns."""
         op, builder, lanes = self.op, self.builder, self.lanes
         with builder.when((op.key.extent - 1,)):  # With no keys the result is 0, not 0/0.
-            scale = builder.value(1 / self._read(self.total, 0, column))
+            total = builder.value(self._read(self.total, 0, column))
+            scale = builder.value(1 / total)
             for row in builder.range(op.column.extent):
-                self._write(self.result, row, column, self._read(self.result, row, column) * scale)
+                value = self._read(self.result, row, column) * scale
+                # The softmax is NaN just where its total is 0 or NaN.
+                value = select(total > 0, value, 0) if op.zeroes_nan else value
+                self._write(self.result, row, column, value)
         square = builder.scratch(lanes * lanes, float32)
         for vector in builder.range(sizes.ceil_div(op.column.extent, lanes)):
             corner = vector * lanes * self.width + column

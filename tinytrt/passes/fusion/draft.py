@@ -74,6 +74,7 @@ class Draft:
     groups: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # of a product's loops
     at: Loops | None = None
     factors: set[DType] = field(default_factory=set)  # the types that its products multiply
+    zeroes_nan: bool = False  # of attention
     pointers: dict[TensorOp, Pointer] = field(default_factory=dict)
     looked_up: dict[Axis, frozenset[Axis]] = field(
         default_factory=dict

@@ -40,9 +40,10 @@ def _product(draft: Draft) -> Op:
         last = _Placer(block, renamed, draft.output).place(_graph(region))
         if isinstance(last, ScalarOp):
             block.append(fused.Yield(last))
-    kind = fused.Attention if "score" in blocks else fused.Matmul
     factors = next(iter(draft.factors)) if len(draft.factors) == 1 else None
-    return kind(**flat, **blocks, factors=factors)
+    if "score" in blocks:
+        return fused.Attention(**flat, **blocks, factors=factors, zeroes_nan=draft.zeroes_nan)
+    return fused.Matmul(**flat, **blocks, factors=factors)
 
 
 def _nest(draft: Draft) -> Op:

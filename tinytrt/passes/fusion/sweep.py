@@ -247,6 +247,7 @@ def _absorb(op: Contraction, site: Site) -> ScalarOp:
     draft.groups = {"batch": axes_in(batch), "row": axes_in(rows), "column": axes_in(columns)}
     left = (*batch, *rows, *depth)
     if isinstance(op, SoftmaxDot):
+        draft.zeroes_nan = op.zeroes_nan
         # Until the product of queries and keys arrives, there is an empty one in its place.
         draft.groups |= {"key": axes_in(depth), "depth": (sizes.axis("e", 0),)}
         for name in ("queries", "keys"):
