@@ -12,8 +12,10 @@ from tinytrt.ir.errors import BoundsError
 from tinytrt.ir.location import Location
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Index, Shape, TensorType
+from tinytrt.kernel import arithmetic
 from tinytrt.kernel.scalar import ScalarOp, apply, index_value, select
 from tinytrt.ops.base import Pointwise, Samples, Site, TensorOp, Writer, replaced, static
+from tinytrt.ops.reductions import UFUNCS
 
 
 class Status(TensorOp, name="tinytrt.status"):
@@ -138,7 +140,7 @@ class Scatter(Writer, name="stablehlo.scatter"):
     indices: TensorOp
     updates: TensorOp
     dim: int
-    adds: bool
+    applies: str | None  # add, mul, max or min, of the update and what is there; None replaces
 
     def infer(self) -> TensorType:
         self.check(self.updates.type == self.x.like(self.indices.shape), "needs an update for each")
@@ -150,14 +152,16 @@ class Scatter(Writer, name="stablehlo.scatter"):
     def write(self, at: Site) -> tuple[Index, ScalarOp]:
         position = at.lookup(self.indices, at.index, self.shape[self.dim])
         index, update = replaced(at.index, self.dim, position), at.read(self.updates)
-        return index, at.current(index) + update if self.adds else update
+        if self.applies:
+            update = arithmetic.combine(self.applies, at.current(index), update)
+        return index, update
 
     def reference(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         where: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         where[self.dim] = np.clip(indices.astype(np.int64), 0, x.shape[self.dim] - 1)
         result = x.copy()
-        if self.adds:
-            np.add.at(result, tuple(where), updates)
+        if self.applies:
+            UFUNCS[self.applies].at(result, tuple(where), updates)
         else:
             result[tuple(where)] = updates
         return result
@@ -165,6 +169,7 @@ class Scatter(Writer, name="stablehlo.scatter"):
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:
         n = new.n
-        yield Scatter(new(4, n), new.integers(6, n, low=0, high=4), new(6, n), 0, False)
+        yield Scatter(new(4, n), new.integers(6, n, low=0, high=4), new(6, n), 0, None)
         if new.dtype is not dtypes.bool_ and new.dtype.computed is new.dtype:
-            yield Scatter(new(3, 5), new.integers(2, n, low=0, high=5), new(2, n), 1, True)
+            for function in UFUNCS:
+                yield Scatter(new(3, 5), new.integers(2, n, low=0, high=5), new(2, n), 1, function)

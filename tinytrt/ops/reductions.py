@@ -16,13 +16,13 @@ from tinytrt.kernel.scalar import Round, ScalarOp, const
 from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, without
 from tinytrt.ops.views import read_or
 
-_UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def _reduce(function: str, x: np.ndarray, dims: tuple[int, ...], op: TensorOp) -> np.ndarray:
     start = arithmetic.identity(function, op.dtype.computed)
     wide = np.float64 if op.dtype.is_float and function == "add" else x.dtype
-    return _UFUNCS[function].reduce(x, dims, wide, initial=start)
+    return UFUNCS[function].reduce(x, dims, wide, initial=start)
 
 
 def _wrapped(x: ScalarOp, op: TensorOp) -> ScalarOp:

@@ -37,7 +37,7 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return wrap(indexing.gather(x, as_dim(dim, x), operand(index)))
 
 
-def _scatter(name: str, input: Any, dim: int, index: Any, src: Any, adds: bool) -> Tensor:
+def scattered(name: str, input: Any, dim: int, index: Any, src: Any, applies: str | None) -> Tensor:
     (x, updates), indices = operands(name, input, src), operand(index)
     dim, needs = as_dim(dim, x), Needs(name, x, indices, updates)
     updates = updates if updates.rank else a.broadcast(updates, indices.shape)
@@ -49,8 +49,8 @@ def _scatter(name: str, input: Any, dim: int, index: Any, src: Any, adds: bool) 
             needs.at_most(size, x.shape[d], "needs an index no larger than its input")
     updates = Slice(updates, (0,) * x.rank, (1,) * x.rank, indices.shape)
     indices = indexing.checked(needs, indices, x.shape[dim])
-    work = rules.check_dtype(name, x, dtypes.NUMBERS).dtype.computed if adds else x.dtype
-    result = Scatter(a.convert(x, work), indices, a.convert(updates, work), dim, adds)
+    work = rules.check_dtype(name, x, dtypes.NUMBERS).dtype.computed if applies else x.dtype
+    result = Scatter(a.convert(x, work), indices, a.convert(updates, work), dim, applies)
     return wrap(needs.on(a.convert(result, x.dtype)))
 
 
@@ -63,7 +63,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tensor:
     >>> tp.scatter(tp.Tensor([0, 0, 0]), 0, tp.Tensor([2, 0]), tp.Tensor([7, 8])).tolist()
     [8, 0, 7]
     """
-    return _scatter("scatter", input, dim, index, src, adds=False)
+    return scattered("scatter", input, dim, index, src, None)
 
 
 @entry_point
@@ -73,7 +73,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tens
     >>> tp.scatter_add(tp.Tensor([0, 0]), 0, tp.Tensor([1, 1, 0]), 1).tolist()
     [1, 2]
     """
-    return _scatter("scatter_add", input, dim, index, src, adds=True)
+    return scattered("scatter_add", input, dim, index, src, "add")
 
 
 @entry_point
