@@ -1,4 +1,4 @@
-"""MiniLM at 1×128 in float32 on all cores, compiled for any batch and length, beside ONNX Runtime."""
+"""MiniLM at 1×128 in float32 on all cores, with dynamic batch and length, beside ONNX Runtime."""
 
 import statistics
 import time

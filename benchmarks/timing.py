@@ -1,4 +1,4 @@
-"""What the benchmarks share. Run each from the root of the checkout: `python -m benchmarks.NAME`."""
+"""What the benchmarks share. Run each from the checkout's root: `python -m benchmarks.NAME`."""
 
 import contextlib
 import multiprocessing

@@ -93,6 +93,13 @@ def test_pooling(seed, device):
     )
 
 
+def interpolate_by(x, scales, options):
+    if options["mode"] == "nearest" and len(scales) == 2:
+        # For small 2-D images alone, PyTorch ignores a scale that keeps or doubles the size.
+        return interpolate_by(x[:, :, None], [1.0, *scales], options)[:, :, 0]
+    return F.interpolate(x, scale_factor=scales, **options)
+
+
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize(mode, seed, device):
@@ -112,7 +119,7 @@ def test_resize(mode, seed, device):
     )
     agree(
         lambda x: tp.resize(x, scales=(1, 1, *scales), mode=mode, align_corners=align),
-        lambda x: F.interpolate(x, scale_factor=scales, **options),
+        lambda x: interpolate_by(x, scales, options),
         x,
         seed,
     )

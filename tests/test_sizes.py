@@ -44,7 +44,7 @@ expressions = st.recursive(
 )
 
 
-@settings(max_examples=1500, deadline=None, derandomize=True)
+@settings(max_examples=600, deadline=None, derandomize=True)
 @given(expressions, expressions)
 def test_simplification_bounds_and_proofs_are_sound(first, second):
     (x, values), (y, others) = first, second

@@ -38,7 +38,11 @@ class CpuTarget:
 
     def source(self, kernels: list[Kernel]) -> str:
         text = llvm_ir.module(kernels, self.machine)
-        if self.machine.triple.startswith("x86") and not self.machine.has("f16c") and "half" in text:
+        if (
+            self.machine.triple.startswith("x86")
+            and not self.machine.has("f16c")
+            and "half" in text
+        ):
             raise DeviceError("float16 needs the F16C instructions, which this processor lacks.")
         return text
 

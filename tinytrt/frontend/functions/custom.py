@@ -33,9 +33,9 @@ def custom_op(
     each call, and returns `(grid, block, *scalars)`; the scalars are the kernel's last arguments,
     and a Python int is a `long long`.
 
-    >>> cube_root = tp.custom_op("cube_root", result_types=lambda x: x, cpu=np.cbrt)
-    >>> (cube_root(tp.Tensor([8.0, 27.0])) + 1).tolist()
-    [3.0, 4.0]
+    >>> cumprod = tp.custom_op("cumprod", result_types=lambda x: x, cpu=np.cumprod)
+    >>> (cumprod(tp.Tensor([2.0, 3.0])) + 1).tolist()
+    [3.0, 7.0]
     """
     if not isinstance(name, str) or not callable(result_types):
         raise ArgumentError("custom_op needs a name, and a function for result_types.")
