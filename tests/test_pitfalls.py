@@ -78,6 +78,15 @@ def test_a_dynamic_size_of_1_is_not_read_as_larger(device):
             exe(x)
 
 
+@pytest.mark.parametrize("dtype", [tp.bfloat16, tp.float16, tp.int16, tp.int8, tp.bool])
+def test_a_last_lone_lane_writes_only_its_own_bytes(dtype):
+    whole = np.zeros(20, dtype.numpy)
+    whole[17:] = 1
+    exe = tp.compile(lambda x: x.cast(dtype), args=[tp.InputInfo((17,), tp.int32)])
+    exe.run_into(whole[:17], np.zeros(17, np.int32))
+    assert whole.tolist() == [0] * 17 + [1] * 3
+
+
 def test_offsets_past_32_bits():
     table = np.zeros((65537, 32768), np.int8)  # Untouched pages cost no memory.
     table[-1, -3:] = [1, 2, 3]

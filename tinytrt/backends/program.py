@@ -89,7 +89,7 @@ class Program(ABC):
 
     def sized(self, values: Mapping[Symbol, int]) -> Sized:
         for condition in self.function.conditions:
-            _check(condition, values)
+            check_condition(condition, values)
         numbers = [sizes.evaluate(size, values) for size in self._numbers]
         sized = Sized(values, numbers, [], [], sizes.evaluate(self.function.workspace, values))
         sized.results.extend(map(sized.type_of, self.function.results))
@@ -152,7 +152,7 @@ def raise_faults(words: Buffer, statuses: Sequence[Status]) -> None:
         raise statuses[first].error(found[first])
 
 
-def _check(condition: Condition, values: Mapping[Symbol, int]) -> None:
+def check_condition(condition: Condition, values: Mapping[Symbol, int]) -> None:
     left, right = (sizes.evaluate(side, values) for side in (condition.left, condition.right))
     if left == right or (condition.relation == "<=" and left < right):
         return

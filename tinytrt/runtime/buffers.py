@@ -11,9 +11,11 @@ import numpy as np
 
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.types import TensorType
+from tinytrt.runtime import guarded
 from tinytrt.runtime.devices import CPU, Device
 
 ALIGNMENT = 64
+CHECKED = os.environ.get("TINYTRT_CHECKED") == "1"
 _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
@@ -87,6 +89,9 @@ def allocate(device: Device, nbytes: int) -> Buffer:
         # Linux may grant more than it has, and then kill the process that touches it.
         if nbytes > _HOST_MEMORY:
             raise MemoryError
+        if CHECKED:
+            owner = guarded.allocate(nbytes or ALIGNMENT)
+            return Buffer(CPU, owner.ctypes.data, nbytes, owner)
         owner = np.empty((nbytes or ALIGNMENT) + ALIGNMENT, np.uint8)
     except MemoryError:
         raise DeviceError(

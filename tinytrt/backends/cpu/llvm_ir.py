@@ -35,7 +35,10 @@ _INSTRUCTIONS = {
     **{c: (f"fcmp o{c}", f"icmp s{c}", f"icmp u{c}") for c in ("lt", "le", "gt", "ge")},
 }
 _INTRINSICS = {"round": "roundeven", "abs": "fabs"}
-_PRELUDE = """\
+# The lane numbers are a variable so that no mask is a constant. LLVM 22 turns a store of one known
+# lane into a scalar store, and if it was also narrowing, that store is too wide.
+_PRELUDE = f"""\
+@lane_numbers = global <16 x i32> <{", ".join(f"i32 {i}" for i in range(16))}>
 @nothing = private constant i64 0
 declare double @erf(double)
 declare <16 x float> @llvm.x86.avx512.mask.scalef.ps.512(<16 x float>, <16 x float>, <16 x float>, i16, i32)
@@ -140,7 +143,7 @@ class _Function(Scopes):
                 ]
                 return functools.reduce(lambda x, y: self.emit(f"and i1 {x}, {y}"), tests)
             case loops.LaneNumbers():
-                return f"<{', '.join(f'i32 {i}' for i in range(op.width))}>"
+                return self.hoisted(f"load {_type(*op.type)}, ptr @lane_numbers", 0)
             case loops.Permute() if op.lanes == 1:
                 return self.emit(f"extractelement {self.typed(op.x)}, i64 {op.picks[0]}")
             case loops.Permute():

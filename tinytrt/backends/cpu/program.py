@@ -16,6 +16,7 @@ from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
 from tinytrt.ops.bufferized import CallOut
 from tinytrt.ops.indexing import Status
+from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import CPU, Stream
 
@@ -54,6 +55,12 @@ class CpuProgram(Program):
         statuses: Sequence[Status],
         stream: Stream | None,
     ) -> None:
+        if buffers.CHECKED:
+            # A fresh workspace is poisoned, and a copy of another library's array is guarded.
+            self.release()
+            inputs = [
+                each.copy(CPU) if each.foreign and each not in outputs else each for each in inputs
+            ]
         try:
             workspace, words = self._spare.pop()
         except IndexError:

@@ -1,0 +1,24 @@
+import argparse
+import contextlib
+import faulthandler
+import os
+import tempfile
+
+from tests import simulator
+from tests.fuzz.check import run_seed
+from tinytrt.runtime import buffers, gpu
+
+parser = argparse.ArgumentParser(description="Checks random programs, in checked mode.")
+parser.add_argument("--programs", type=int, default=20_000)
+parser.add_argument("--first", type=int, default=0, help="the first seed")
+arguments = parser.parse_args()
+
+faulthandler.enable()
+buffers.CHECKED = True
+with tempfile.TemporaryDirectory() as cache:
+    os.environ.update(TINYTRT_CACHE_DIR=cache, TINYTRT_DEVICE="cpu", TINYTRT_VERIFY="1")
+    with contextlib.nullcontext() if gpu.has_driver() else simulator.installed():
+        for seed in range(arguments.first, arguments.first + arguments.programs):
+            print(f"\rseed {seed}", end="", flush=True)  # A crash leaves this showing.
+            run_seed(seed, with_gpu=seed % 10 == 0)
+print(f"\r{arguments.programs} programs, no mismatch")

@@ -1,0 +1,45 @@
+"""A few random programs, and proof that the generator catches what it is for."""
+
+import pytest
+
+from tests.fuzz.check import run_seed
+from tinytrt.backends.cpu import vectors
+from tinytrt.ops.views import Transpose
+from tinytrt.passes import memory, simplify
+from tinytrt.runtime import buffers
+
+
+@pytest.fixture(autouse=True)
+def checked(monkeypatch):
+    monkeypatch.setattr(buffers, "CHECKED", True)
+
+
+@pytest.mark.parametrize("first", range(0, 150, 10))
+def test_random_programs(first, device):
+    for seed in range(first, first + (10 if device == "cpu" else 1)):
+        run_seed(seed, with_gpu=device != "cpu")
+
+
+def bad_rewrite(monkeypatch):
+    def drop_square_transpose(op):
+        return op.x if op.type == op.x.type else None
+
+    monkeypatch.setitem(simplify._rules, Transpose, [drop_square_transpose])
+
+
+def bad_planner(monkeypatch):
+    monkeypatch.setattr(
+        memory, "Life", lambda n, first, last, real=memory.Life: real(n, first, first)
+    )
+
+
+def bad_tail(monkeypatch):
+    monkeypatch.setattr(vectors.Point, "masked", lambda self, value, otherwise: value)
+
+
+@pytest.mark.parametrize("plant", [bad_rewrite, bad_planner, bad_tail])
+def test_a_planted_fault_is_caught_and_shrunk(plant, monkeypatch):
+    plant(monkeypatch)
+    with pytest.raises(AssertionError, match="At level . on cpu: Program"):
+        for seed in range(400):
+            run_seed(seed, with_gpu=False)
