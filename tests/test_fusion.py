@@ -130,6 +130,26 @@ def test_packed_weights_are_right_at_ragged_sizes(m, k, n, device):
         assert_close(run(layer, x, dynamic=dynamic), wanted)
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_quantized_weights_are_packed_and_stay_small(dim, device):
+    codes, scales = (normal(700, 600) * 30).astype(np.int8), np.abs(normal((700, 600)[dim])) / 900
+
+    def function(x):
+        return x @ tp.dequantize(tp.Tensor(codes), tp.Tensor(scales), tp.float32, dim).transpose(
+            0, 1
+        )
+
+    exe, x = tp.compile(function, args=[f32((1, 1, 9), 600)]), normal(3, 600)
+    assert sum(each.nbytes for each in exe._program.constants) < 1.1 * codes.nbytes
+    assert device != "cpu" or "llvm.masked.gather" not in exe.lowered.source
+    assert_close(exe(x), x @ (codes * np.expand_dims(scales, 1 - dim).astype(np.float64)).T, 2e-5)
+
+
+def test_a_row_computes_each_exponential_once():
+    text = tp.lower(lambda x: tp.softmax(x, -1), args=[f32(8, 16)]).ir("kernels")
+    assert text.count("dense<-104.0>") == 1
+
+
 def test_long_reductions_are_split(device):
     x = normal(2, 70001)
     assert len(kernels(lambda x: tp.sum(x, 1), f32(*x.shape))) == 2

@@ -89,7 +89,9 @@ def weights(x, shape, seed):
     """A constant in the type of `x`, for either library."""
     values = np.random.default_rng(seed).integers(-2, 3, shape)
     return (
-        values.astype(x.dtype) if isinstance(x, np.ndarray) else tp.Tensor(values.tolist(), x.dtype)
+        values.astype(x.dtype)
+        if isinstance(x, np.ndarray)
+        else tp.Tensor(values.astype(x.dtype.numpy))
     )
 
 

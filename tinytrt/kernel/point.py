@@ -40,6 +40,7 @@ class Schedule:
     """How a row's inner loops run. This one runs them in order; back ends spread them out."""
 
     copies = 1  # independent accumulators for each reduction
+    near_strides: tuple[int, ...] = ()  # those that whole vectors serve better than a gather does
 
     def __init__(self, builder: Builder, width: int = 1) -> None:
         self.builder = builder
@@ -172,9 +173,34 @@ class Point:
             read = loops.Read(buffer, self._test(own + shared), base)
         elif moving == lane(width):
             read = loops.Read(buffer, self._mask(own), base, width)
+        elif moving in [lane(width) * step for step in self.schedule.near_strides]:
+            step = sizes.upper(sizes.split(moving, lane(width))[0])
+            return storage.decode(
+                self._read_near(buffer, base, step, self._mask(own)), buffer.dtype
+            )
         else:
             read = loops.ReadLanes(buffer, self._offsets(moving), self._mask(own), base)
         return storage.decode(builder.emit(read), buffer.dtype)
+
+    def _read_near(
+        self, buffer: Any, base: Size, step: int, mask: tuple[ScalarOp, ...]
+    ) -> ScalarOp:
+        """Picks the lanes out of the one or two whole vectors that span them."""
+        width = self.schedule.width
+        wanted = [step * i for i in range(width)]
+        starts = sorted({min(wanted), max(wanted) - width + 1})
+        covered = [start + i for start in starts for i in range(width)]
+        parts = []
+        for start in starts:
+            own = mask
+            if mask and mask[0].lanes > 1:
+                picks = (
+                    wanted.index(at) if at in wanted else width
+                    for at in range(start, start + width)
+                )
+                own = (loops.Permute(mask[0], mask[0] ^ mask[0], tuple(picks)),)
+            parts.append(self.schedule.builder.emit(loops.Read(buffer, own, base + start, width)))
+        return loops.Permute(parts[0], parts[-1], tuple(map(covered.index, wanted)))
 
     def _store(self, buffer: Any, value: ScalarOp, offset: Size) -> None:
         self._write(buffer, storage.encode(value, buffer.dtype), offset, self._mask(self.writer))

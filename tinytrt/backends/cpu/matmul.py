@@ -16,14 +16,15 @@ from tinytrt.kernel.loops import Kernel, Prefetch
 from tinytrt.kernel.memory import BufferOp
 from tinytrt.kernel.point import Point
 
-_ROWS = 128  # in a block, before rounding up to whole tiles
-_DEPTH = 512  # at most, in a block
+_LOWEST, _TALLEST = 64, 256  # rows in a block
+_ENOUGH_TASKS = 16
+_PANEL_BYTES = 32 << 10  # of one block of depth, which should stay in the first-level cache
 
 
 def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
     tile = machine.tile(op.column.extent, op.dtype)
     lanes, width = tile.lanes, tile.width
-    height = _ROWS + -_ROWS % tile.rows
+    height = _block_height(op, tile)
     extents = [
         op.batch.extent,
         *map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, width)),
@@ -34,7 +35,7 @@ def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
     point = Vectors(builder, machine, lanes).point([(op.batch, batch)])
 
     sums = tiles.zeroed(builder, rows.room(1) * width, op.dtype, lanes)
-    for depth in tiles.blocks(builder, op.depth, _depth_step(op.depth.extent, lanes)):
+    for depth in tiles.blocks(builder, op.depth, _depth_step(op, tile)):
         left = tiles.scalars(point, op.lhs, rows, depth)
         packed = _packed_panel(op, point, depth, columns)
         right, first = packed or (tiles.stage(point, op.rhs, depth, columns, width), 0)
@@ -58,12 +59,24 @@ def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
     return builder.finish("matmul", (task,), cost)
 
 
-def _depth_step(depth: Size, lanes: int) -> int:
+def _block_height(op: Matmul, tile: Tile) -> int:
+    """Each block reads or stages the whole panel, so they are as tall as leaves enough tasks."""
+    rows = sizes.typical(op.row.extent)
+    panels = sizes.typical(op.batch.extent * sizes.ceil_div(op.column.extent, tile.width))
+    blocks = max(-(-rows // _TALLEST), min(-(-_ENOUGH_TASKS // max(panels, 1)), rows // _LOWEST), 1)
+    height = -(-rows // blocks)
+    if not isinstance(op.row.extent, int):
+        height = max(height, _LOWEST)
+    return max(height + -height % tile.rows, tile.rows)
+
+
+def _depth_step(op: Matmul, tile: Tile) -> int:
     """Blocks of about equal length, in whole vectors."""
+    depth, most = op.depth.extent, _PANEL_BYTES // (tile.width * op.dtype.numpy.itemsize)
     if not isinstance(depth, int) or not depth:
-        return _DEPTH
-    even = -(-depth // -(-depth // _DEPTH))
-    return even + -even % lanes
+        return most
+    even = -(-depth // -(-depth // most))
+    return even + -even % tile.lanes
 
 
 def _packed_panel(

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinytrt.backends.access import runs_along_rows
+from tinytrt.backends.cpu.costs import cost
 from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.row_cache import with_row_caches
 from tinytrt.backends.cpu.vectors import Rows, Vectors, in_vectors
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Op
-from tinytrt.ir.sizes import Axis, Size, Symbol
+from tinytrt.ir.sizes import Axis, Symbol
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.fused import Each, Fold, Nest
+from tinytrt.kernel.fused import Fold, Nest
 from tinytrt.kernel.loops import Kernel
-from tinytrt.kernel.scalar import MATH, Apply
 
 _TASK = 2048  # about how many instructions a chunk of a long axis should take
 
@@ -23,6 +24,7 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     extents = [axis.extent for axis in nest.axes]
     along = runs_along_rows(nest)
     if along or not nest.axes:
+        nest = with_row_caches(nest, builder)
         task = sizes.axis("task", sizes.product(extents))
         lanes = (
             Rows(builder, machine, _copies(nest, machine))
@@ -48,17 +50,6 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
         vector.run(varying)
     vectors = sizes.ceil_div(sizes.minimum(last.extent, chunk), machine.lanes)
     return builder.finish(kind, (task,), each_vector * vectors)
-
-
-def cost(ops: Sequence[Op]) -> Size:
-    """Roughly, in instructions."""
-    total: Size = 0
-    for op in ops:
-        if isinstance(op, Fold | Each):
-            total += cost(op.body.ops) * sizes.product(axis.extent for axis in op.axes)
-        else:
-            total += 16 if isinstance(op, Apply) and op.function in MATH else 1
-    return total
 
 
 def _copies(nest: Nest, machine: Machine) -> int:

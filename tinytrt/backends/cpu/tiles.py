@@ -66,7 +66,10 @@ def stage(point: Point, region: Block, outer: Span, inner: Span, pitch: int) -> 
     staged = builder.scratch(count, dtype) if whole else zeroed(builder, count, dtype, lanes)
     vectors = sizes.ceil_div(inner.length, lanes)
     if strided(region, inner.axis) <= strided(region, outer.axis):
-        for o, i in builder.nest([outer.length, vectors]):
+        # A gather's indices are costly, and mostly the same from one row to the next.
+        order = -1 if strided(region, inner.axis) else 1
+        for index in builder.nest([outer.length, vectors][::order]):
+            o, i = index[::order]
             at = point.at([(outer.axis, outer.start + o)]).across(
                 inner.axis, inner.start + i * lanes
             )

@@ -19,6 +19,8 @@ from tinytrt.kernel.scalar import Apply, ScalarOp, select
 class Vectors(Schedule):
     """Inner loops run in order; the lanes, if any, are along one of the outer axes."""
 
+    near_strides = (-1, 2)
+
     def __init__(self, builder: Builder, machine: Machine, width: int | None = None) -> None:
         super().__init__(builder, width or machine.lanes)
         self.machine = machine
