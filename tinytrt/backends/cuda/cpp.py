@@ -1,4 +1,8 @@
-"""Kernels as CUDA C++. It needs no headers, and no text of the user's reaches it."""
+"""Kernels as CUDA C++. It needs no headers, and no text of the user's reaches it.
+
+A thread has no vector arithmetic, so each lane of a vector is a variable of its own. Lanes meet
+only in memory, where they move up to 16 bytes at once.
+"""
 
 from __future__ import annotations
 
@@ -6,22 +10,16 @@ import itertools
 import math
 from typing import Any
 
+from tinytrt.backends.cuda import prelude
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.sizes import Axis, Call, Size, Symbol
-from tinytrt.kernel import loops, scalar
+from tinytrt.kernel import calls, loops, scalar
 from tinytrt.kernel.loops import Kernel
-from tinytrt.kernel.memory import Bind
+from tinytrt.kernel.memory import Bind, Pointer
 from tinytrt.kernel.storage import stored
-
-_PRELUDE = """\
-extern __shared__ __align__(16) unsigned char shared[];
-__device__ __forceinline__ float ptx_f16_to_f32(unsigned short h) { float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h)); return f; }
-__device__ __forceinline__ unsigned short ptx_f32_to_f16(float f) { unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(f)); return h; }
-template <class T> __device__ __forceinline__ T floor_div(T x, T d) { return (x < 0 ? x - d + 1 : x) / d; }
-template <class T> __device__ __forceinline__ T floor_mod(T x, T d) { return x - floor_div(x, d) * d; }
-"""  # noqa: E501
+from tinytrt.passes.shared_memory import ALIGNMENT
 
 _TYPES = {
     dtypes.float64: "double",
@@ -49,7 +47,8 @@ _TO_BITS = {dtypes.float32: "__float_as_uint", dtypes.float64: "__double_as_long
 
 
 def program(kernels: list[Kernel]) -> str:
-    return "\n".join([_PRELUDE, *(_Function(kernel).text for kernel in kernels)])
+    text = "\n".join(_Function(kernel).text for kernel in kernels)
+    return f"{prelude.needed_by(text)}\n{text}"
 
 
 def _constant(number: Number) -> str:
@@ -70,12 +69,21 @@ def _index_type(size: Size) -> str:
     return _TYPES[scalar.index_type(size)]
 
 
+def _together(op: loops.Read | loops.Write) -> int:
+    """How many lanes one instruction can move. Global and shared buffers start out aligned."""
+    if not isinstance(op.buffer, Pointer | loops.Shared):
+        return 1
+    most = ALIGNMENT // op.buffer.dtype.numpy.itemsize
+    return math.gcd(most, op.width, *sizes.terms(op.offset).values())
+
+
 class _Function:
     def __init__(self, kernel: Kernel) -> None:
         self.counter = itertools.count()
         self.lines: list[str] = []
         self.indent = "  "
         self.names: dict[Any, str] = {}
+        self.vectors: dict[Any, list[str]] = {}
         parameters = []
         for position, pointer in enumerate(kernel.body.args):
             self.names[pointer] = f"p{position}"
@@ -89,7 +97,10 @@ class _Function:
         self.declare(block, "block", "blockIdx.x")
         self.declare(thread, "thread", "threadIdx.x")
         self.ops(kernel.body)
-        head = f'extern "C" __global__ void __launch_bounds__({thread.extent}) {kernel.symbol}'
+        # Unless told that one block is enough, the assembler spills to make room for more.
+        keeps_sums = any(isinstance(op, loops.Scratch) for op in kernel.body.ops)
+        bounds = f"{thread.extent}, 1" if keeps_sums else thread.extent
+        head = f'extern "C" __global__ void __launch_bounds__({bounds}) {kernel.symbol}'
         self.text = "\n".join([f"{head}({', '.join(parameters)}) {{", *self.lines, "}\n"])
 
     def line(self, text: str) -> None:
@@ -110,15 +121,41 @@ class _Function:
         self.indent = self.indent[:-2]
         self.line("}")
 
+    def lane(self, op: Any, lane: int) -> str:
+        return self.vectors[op][lane] if op in self.vectors else self.names[op]
+
+    def inputs(self, op: Any, lane: int = 0) -> list[str]:
+        return [self.lane(each, lane) for each in op.operands]
+
+    def name(self, op: Any, lanes: list[str]) -> None:
+        if len(lanes) == 1:
+            self.names[op] = lanes[0]
+        else:
+            self.vectors[op] = lanes
+
+    def define(self, op: Any, kind: str, prefix: str, values: list[str]) -> None:
+        stem = f"{prefix}{next(self.counter)}"
+        names = [f"{stem}_{lane}" for lane in range(len(values))] if values[1:] else [stem]
+        self.name(op, names)
+        self.line(f"{kind} {', '.join(map('{} = {}'.format, names, values))};")
+
     def ops(self, block: Block) -> None:
         for op in block.ops:
-            if isinstance(op, scalar.Const):
-                self.names[op] = _constant(op.value)
-            elif isinstance(op, scalar.ScalarOp):
-                value = self.expression(op)
-                self.line(f"const {_TYPES[op.dtype]} {self.fresh(op, 'v')} = {value};")
-            else:
-                self.statement(op, [self.names[each] for each in op.operands])
+            match op:
+                case scalar.Const():
+                    self.names[op] = _constant(op.value)
+                case loops.LaneNumbers():
+                    self.name(op, list(map(str, range(op.width))))
+                case loops.Permute():
+                    lanes = [self.lane(x, lane) for x in op.operands for lane in range(x.lanes)]
+                    self.name(op, [lanes[pick] for pick in op.picks])
+                case loops.Read() if _together(op) > 1:
+                    self.read_together(op)
+                case scalar.ScalarOp():
+                    values = [self.expression(op, lane) for lane in range(op.lanes)]
+                    self.define(op, f"const {_TYPES[op.dtype]}", "v", values)
+                case _:
+                    self.statement(op, self.inputs(op))
 
     def statement(self, op: Any, inputs: list[str]) -> None:
         match op:
@@ -127,24 +164,73 @@ class _Function:
             case loops.If() | loops.While():
                 self.nested(f"{op.name.removeprefix('kernel.')} ({inputs[0]})", op.body)
             case loops.Variable():
-                self.line(f"{_TYPES[op.type.dtype]} {self.fresh(op, 'r')} = {inputs[0]};")
+                initial = [self.lane(op.initial, lane) for lane in range(op.type.lanes)]
+                self.define(op, _TYPES[op.type.dtype], "r", initial)
             case loops.Set():
-                self.line(f"{inputs[0]} = {inputs[1]};")
+                lanes = range(op.variable.type.lanes)
+                self.line(" ".join("{} = {};".format(*self.inputs(op, lane)) for lane in lanes))
             case loops.Write():
-                guard = f"if ({inputs[2]}) " if op.mask else ""
-                self.line(f"{guard}{inputs[0]}[{self.index(op.offset)}] = {inputs[1]};")
+                self.write(op)
+            case loops.WriteLanes():
+                self.line(self.write_singly(op, range(op.offsets.lanes)))
             case loops.Scratch():
                 self.line(f"{_TYPES[stored(op.dtype)]} {self.fresh(op, 'local')}[{op.size}];")
             case loops.Shared():
                 pointer = f"{_TYPES[stored(op.dtype)]}*"
-                self.line(
-                    f"{pointer} {self.fresh(op, 'tile')} = ({pointer})(shared + {op.offset});"
-                )
+                self.define(op, pointer, op.label, [f"({pointer})(shared + {op.offset})"])
+            case calls.Address():
+                self.names[op] = f"(&{inputs[0]}[{self.index(op.offset)}])"
+            case calls.Call():
+                self.line(f"{op.function}({', '.join(inputs)});")
             case Bind():
                 self.declare(op.axis, op.axis.name, inputs[0])
             case _:
                 assert isinstance(op, loops.Barrier), op.name
                 self.line("__syncthreads();")
+
+    def element(self, op: Any, lane: int) -> str:
+        if isinstance(op, loops.Read | loops.Write):
+            return f"{self.names[op.buffer]}[{self.index(op.offset + lane)}]"
+        return (
+            f"({self.names[op.buffer]} + ({self.index(op.offset)}))[{self.lane(op.offsets, lane)}]"
+        )
+
+    def guarded(self, op: Any, lanes: range, statement: str) -> str:
+        tests = dict.fromkeys(self.lane(mask, lane) for mask in op.mask for lane in lanes)
+        return f"if ({' && '.join(tests)}) {statement}" if tests else statement
+
+    def read_together(self, op: loops.Read) -> None:
+        count, names = _together(op), []
+        pack = f"Pack<{_TYPES[op.dtype]}, {count}>"
+        for first in range(0, op.width, count):
+            name, lanes = f"v{next(self.counter)}", range(first, first + count)
+            names += [f"{name}.at[{lane}]" for lane in range(count)]
+            self.line(f"{pack} {name} = {{}};")
+            whole = f"{name} = *(const {pack}*)&{self.element(op, first)};"
+            self.line(self.guarded(op, lanes, whole))
+            if any(mask.lanes > 1 for mask in op.mask):
+                singly = (f"{names[lane]} = {self.expression(op, lane)};" for lane in lanes)
+                self.line(f"else {{ {' '.join(singly)} }}")
+        self.name(op, names)
+
+    def write(self, op: loops.Write) -> None:
+        if (count := _together(op)) == 1:
+            self.line(self.write_singly(op, range(op.width)))
+            return
+        pack = f"Pack<{_TYPES[op.value.dtype]}, {count}>"
+        for first in range(0, op.width, count):
+            lanes = range(first, first + count)
+            values = ", ".join(f"({_TYPES[op.value.dtype]}){self.lane(op.value, i)}" for i in lanes)
+            whole = f"*({pack}*)&{self.element(op, first)} = {pack}{{{{{values}}}}};"
+            self.line(self.guarded(op, lanes, whole))
+            if any(mask.lanes > 1 for mask in op.mask):
+                self.line(f"else {{ {self.write_singly(op, lanes)} }}")
+
+    def write_singly(self, op: Any, lanes: range) -> str:
+        return " ".join(
+            self.guarded(op, range(i, i + 1), f"{self.element(op, i)} = {self.lane(op.value, i)};")
+            for i in lanes
+        )
 
     def loop(self, axis: Axis, op: loops.For) -> None:
         name = self.names[axis] = axis.name
@@ -175,16 +261,18 @@ class _Function:
             terms.append(" * ".join([*scale, *map(self.index, monomial)]))
         return " + ".join(terms).replace("+ -", "- ").replace("- 1 * ", "- ")
 
-    def expression(self, op: Any) -> str:
-        inputs, kind = [self.names[each] for each in op.operands], _TYPES[op.dtype]
+    def expression(self, op: Any, lane: int) -> str:
+        inputs, kind = self.inputs(op, lane), _TYPES[op.dtype]
         match op:
             case scalar.Apply():
                 return _apply(op.function, op.inputs[-1].dtype, inputs)
             case loops.Get():
                 return inputs[0]
-            case loops.Read():
-                element = f"{inputs[0]}[{self.index(op.offset)}]"
-                return f"{inputs[1]} ? {element} : 0" if op.mask else element
+            case loops.Read() | loops.ReadLanes():
+                element = self.element(op, lane)
+                return f"{inputs[-1]} ? {element} : 0" if op.mask else element
+            case calls.Intrinsic():
+                return f"{op.function}({', '.join(inputs)})"
             case scalar.Cast() if dtypes.float16 in (op.x.dtype, op.dtype):
                 return f"ptx_{op.x.dtype.short}_to_{op.dtype.short}({inputs[0]})"
             case scalar.Cast():
