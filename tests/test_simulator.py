@@ -413,7 +413,7 @@ def parameters(function):
     stated = re.match(r"\s*[\w.]+\((.*?)\)", function.__doc__ or "")
     if stated:
         parts = [part.partition("=") for part in stated[1].split(",") if part.strip(" *")]
-        found = [(head.split()[-1], bool(equals)) for head, equals, _ in parts]
+        found = [(head.split()[-1].lstrip("*"), bool(equals)) for head, equals, _ in parts]
     else:
         declared = inspect.signature(function).parameters.values()
         found = [(it.name, it.default is not it.empty) for it in declared]

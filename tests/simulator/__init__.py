@@ -7,7 +7,8 @@
 Real NVRTC compiles each program. g++ then builds the same text, and each CUDA thread runs as a
 fiber. Fresh memory is poisoned, accesses are checked, and threads run in changing orders.
 
-Streams are not modelled: all work is done when its call returns. Bounds are those of a whole
+Work is done when its call returns, unless `Simulation.asynchronous` is set. cuBLASLt and the two
+driver calls that update a graph are modelled in `libraries`. Bounds are those of a whole
 allocation. Where C++ leaves a result undefined, as for a float too large for its integer type or
 a shift by the full width, the result is the host's.
 """
@@ -17,6 +18,7 @@ import importlib
 import shutil
 import sys
 from collections.abc import Iterator
+from unittest import mock
 
 from .build import COMPILER
 from .errors import BuildError, KernelFault, Misuse
@@ -50,8 +52,10 @@ def installed(order: str = "shuffled") -> Iterator[Simulation]:
     sys.modules.update(modules)
     simulation = Simulation(order)
     active.append(simulation)
+    libraries = importlib.import_module(".libraries", __name__)
     try:
-        yield simulation
+        with mock.patch("tinytrt.runtime.gpu.load_library", libraries.load):
+            yield simulation
     finally:
         active.remove(simulation)
         for name in _modules_under("cupy"):

@@ -1,7 +1,8 @@
 """The settings and counters of the simulated machine."""
 
+import collections
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(eq=False)
@@ -13,9 +14,17 @@ class Simulation:
     `launches`, so that a failure repeats."""
     memory_bytes: int = 2 << 30
     """The capacity of each device."""
+    asynchronous: bool = False
+    """Whether streams put off their work until something waits for it, so that a missing
+    dependency shows. If not, work is done as it is queued, and faults are raised there."""
     compiles: int = 0
     """Programs compiled by NVRTC."""
     launches: int = 0
+    """Kernels that have run, alone or in a graph, and cuBLASLt's products."""
+    calls: collections.Counter = field(default_factory=collections.Counter)
+    """How often the host has asked for things, under names such as "graph launch" and "wait"."""
+    ranges: list[str] = field(default_factory=list)
+    """The NVTX ranges that were opened, each after those around it: "outer/inner"."""
 
 
 # Innermost last. The first serves objects that outlive the `installed` block that made them.
@@ -28,8 +37,9 @@ def current() -> Simulation:
     return active[-1]
 
 
-def count(*, compiles: int = 0, launches: int = 0) -> None:
+def count(*calls: str, compiles: int = 0, launches: int = 0) -> None:
     with _count_lock:
         for simulation in active:
             simulation.compiles += compiles
             simulation.launches += launches
+            simulation.calls.update(calls)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
+import importlib
 import os
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tinytrt.ir.errors import DeviceError
 
 INSTALL = "pip install 'tinytrt[cuda]'"
+_DRIVER = "CUDA 13 needs a GPU and NVIDIA's driver 580 or later; TINYTRT_DEVICE=cpu needs neither"
 
 
 def import_cupy() -> Any:
@@ -33,6 +36,43 @@ def has_driver() -> bool:
     return True
 
 
+def load_library(name: str) -> Any:
+    """The driver, or a library of NVIDIA's from wherever CuPy would take it."""
+    try:
+        if name == "cuda":
+            return ctypes.CDLL("libcuda.so.1")
+        finder = importlib.import_module("cuda.pathfinder")
+        return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise DeviceError(f"The library {name} did not load: {cause}", hint=INSTALL) from None
+
+
+def bind(library: Any, name: str, *parameters: type) -> Callable[..., None]:
+    """A C function that returns a status, as one that raises."""
+    function = getattr(library, name)
+    function.argtypes = parameters
+
+    def call(*arguments: Any) -> None:
+        if status := function(*arguments):
+            raise DeviceError(f"{name} failed with status {status}.")
+
+    return call
+
+
+@contextmanager
+def marked(label: str) -> Iterator[None]:
+    """An NVTX range, for profilers. It is not worth importing CuPy for."""
+    nvtx = getattr(sys.modules.get("cupy.cuda"), "nvtx", None)
+    if nvtx:
+        nvtx.RangePush(label)
+    try:
+        yield
+    finally:
+        if nvtx:
+            nvtx.RangePop()
+
+
 class Gpu:
     """All of our memory on a GPU is allocated, copied and freed in the order of one stream."""
 
@@ -44,14 +84,16 @@ class Gpu:
         except self.cuda.runtime.CUDARuntimeError as error:
             found = self.cuda.runtime.driverGetVersion()
             cause = f"CUDA reports {error}" if found else "no NVIDIA driver is installed"
-            raise DeviceError(f"There is no GPU to use: {cause}.") from None
+            raise DeviceError(f"There is no GPU to use: {cause}.", hint=_DRIVER) from None
         if index >= count:
             raise DeviceError(f"There is no gpu:{index}: CUDA sees {count} GPUs.")
         self.index = index
         self.process = os.getpid()
         self.architecture = f"sm_{self.cuda.Device(index).compute_capability}"
         self._in_flight: collections.deque[tuple[Any, object]] = collections.deque()
-        self._lock = threading.Lock()
+        # A call holds this while it queues its work, so calls can share scratch memory.
+        self.lock = threading.RLock()
+        self._failures = (self.cuda.runtime.CUDARuntimeError, self.cuda.driver.CUDADriverError)
         self.stream = self.new_stream()
 
     def new_stream(self) -> Any:
@@ -66,7 +108,7 @@ class Gpu:
         try:
             with self.cuda.Device(self.index), self.stream:
                 yield
-        except self.cuda.runtime.CUDARuntimeError as error:
+        except self._failures as error:
             raise DeviceError(f"CUDA failed on gpu:{self.index}: {error}.") from None
 
     def allocate(self, nbytes: int) -> Any:
@@ -77,7 +119,8 @@ class Gpu:
                 free, total = self.cuda.Device(self.index).mem_info
                 raise DeviceError(
                     f"gpu:{self.index} is out of memory: {nbytes:,} bytes are needed, "
-                    f"and {free:,} of {total:,} are free."
+                    f"and {free:,} of {total:,} are free.",
+                    hint="use smaller sizes or a narrower type, or delete unused Tensors",
                 ) from None
 
     def copy(self, to: int, source: int, nbytes: int, *, wait: bool = False) -> None:
@@ -91,7 +134,7 @@ class Gpu:
 
     def hold(self, memory: object) -> None:
         """Keeps memory of another library's alive until the work queued so far is done."""
-        with self._lock, self.current():
+        with self.lock, self.current():
             while self._in_flight and self._in_flight[0][0].done:
                 self._in_flight.popleft()
             self._in_flight.append((self.stream.record(), memory))

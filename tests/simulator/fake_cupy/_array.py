@@ -12,7 +12,7 @@ from ..errors import Misuse
 from . import _dlpack
 from .cuda.device import Device, current_id
 from .cuda.memory import MemoryPointer, UnownedMemory, alloc
-from .cuda.stream import device_of, get_current_stream
+from .cuda.stream import Work, get_current_stream, queue_of
 
 
 class ndarray:
@@ -53,6 +53,8 @@ class ndarray:
         return self._alias(self._host.view(self.dtype if dtype is None else dtype))
 
     def get(self, stream=None, order="C"):
+        with self.device:
+            (get_current_stream() if stream is None else stream).synchronize()
         return self._host.copy(order)
 
     def __dlpack_device__(self):
@@ -63,8 +65,11 @@ class ndarray:
             raise ValueError(f"{stream!r} is not a DLPack stream for CUDA")
         if stream == 0:
             warnings.warn("stream 0 is ambiguous in DLPack; use 1", stacklevel=2)
-        if stream not in (None, -1):
-            device_of(stream)
+        if stream != -1:  # The consumer's stream waits for the current one.
+            with self.device:
+                producer = queue_of(get_current_stream().ptr)
+                position = producer.submitted
+                queue_of(stream or 1).submit(Work(lambda: position, producer.finish))
         if dl_device == (_dlpack.CPU, 0) and copy is not False:
             return _dlpack.to_capsule(self.get(), dl_device, max_version)
         if copy or dl_device not in (None, self.__dlpack_device__()):

@@ -44,6 +44,16 @@ struct Location {
 
 }  // namespace
 
+void check_access(const void* address, size_t size, bool writes) {
+  check(uintptr_t(address), size, size, writes);
+}
+
+void check_shared_access(const void* address, size_t size, bool writes) {
+  check_access(address, size, writes);
+  if (!shared_span.holds(uintptr_t(address), size))
+    refuse("outside shared memory", uintptr_t(address), size, writes);
+}
+
 extern "C" {
 
 #define ACCESS(size)                                                                       \

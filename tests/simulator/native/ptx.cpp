@@ -24,3 +24,16 @@ unsigned short ptx_f64_to_f16(double d) {
   // The significand's leading one, and any carry from rounding, add to the exponent field.
   return sign | (((exponent + 14) << 10) + significand);
 }
+
+unsigned ptx_pack_f16(float low, float high) {
+  return ptx_f32_to_f16(low) | unsigned(ptx_f32_to_f16(high)) << 16;
+}
+
+static unsigned to_bf16(float f) {
+  unsigned bits = __builtin_bit_cast(unsigned, f), kept = bits >> 16, dropped = bits & 0xffff;
+  return isnan(f) ? 0x7fff : kept + (dropped > 0x8000 || (dropped == 0x8000 && kept & 1));
+}
+
+unsigned ptx_pack_bf16(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
+
+float ptx_exp2(float x) { return x < -126 ? 0 : exp2f(x); }

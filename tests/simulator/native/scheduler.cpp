@@ -199,6 +199,7 @@ void check_convergence() {
 void run_block() {
   memset(simulator_shared, POISON, launch.shared_bytes);
   memset(warps, 0, sizeof warps);
+  reset_copies(thread_count);
   for (int i = 0; i < thread_count; i++) {
     threads[i].fiber = nullptr;
     warps[i / WARP_SIZE].live |= 1u << i % WARP_SIZE;
@@ -225,7 +226,8 @@ void run_grid() {
 
 }  // namespace
 
-int lane() { return (running - threads) % WARP_SIZE; }
+int thread_number() { return running - threads; }
+int lane() { return thread_number() % WARP_SIZE; }
 
 void meet_warp(unsigned mask, Collective collective, void* operands) {
   if (!(mask >> lane() & 1)) fault("is missing from its own mask %#x", mask);
@@ -266,5 +268,6 @@ extern "C" const char* simulator_launch(const Launch* request) {
 
 void __syncthreads(int line) {
   simulator::running->barrier_line = line;
+  simulator::disturb_copies();
   simulator::suspend(simulator::State::at_barrier);
 }

@@ -40,6 +40,17 @@ extern Span shared_span, stack_span;  // Of the running block and thread.
 // Ends the launch, and blames the running thread.
 [[noreturn, gnu::format(printf, 1, 2)]] void fault(const char* format, ...);
 
+// Faults unless the running thread may touch these bytes, which must be aligned to their size.
+void check_access(const void* address, size_t size, bool writes);
+void check_shared_access(const void* address, size_t size, bool writes);
+
+int thread_number();
+
+// Forgets the asynchronous copies of the block before.
+void reset_copies(int thread_count);
+// Poisons the destinations of the running thread's unfinished copies.
+void disturb_copies();
+
 // Carries out a warp-wide instruction. A lane that takes no part has null operands.
 using Collective = void (*)(void* const operands[WARP_SIZE]);
 

@@ -1,89 +1,109 @@
-"""Matmul. A block stages tiles of both operands in shared memory; a thread sums a small square."""
+"""Matmul and convolution: tiles that pass through shared memory, or for a few rows, one sweep."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from tinytrt.backends.access import strided
+from tinytrt.backends.cuda import nests
+from tinytrt.backends.cuda.machine import PROCESSORS, WARP, Machine
+from tinytrt.backends.cuda.threads import Group, guarded, power_of_two, widest
+from tinytrt.backends.cuda.tiles import Loader, Operand, layout_for
+from tinytrt.backends.cuda.warps import on_tensor_cores, warps_for
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block
-from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.fused import Matmul
-from tinytrt.kernel.loops import Barrier, Kernel
-from tinytrt.kernel.memory import BufferOp
-from tinytrt.kernel.point import Point, Schedule
-from tinytrt.kernel.scalar import const
+from tinytrt.kernel.loops import Kernel
 
-_SIDE = 16  # a block is a square of threads
-_DEPTH = 16
-_ENOUGH_BLOCKS = 256  # to keep a large GPU busy
+FEW_ROWS = 8
 
 
-def schedule(op: Matmul, builder: Builder) -> Kernel:
-    tall, wide = _share(op)
-    height, width = tall * _SIDE, wide * _SIDE
+class Tiling(NamedTuple):
+    height: int
+    width: int
+    down: int  # warps
+    across: int
+    depth: int = 16
+    stages: int = 2
+
+
+_TILINGS = [
+    Tiling(128, 128, 2, 4),
+    Tiling(64, 128, 2, 4),
+    Tiling(64, 64, 2, 2),
+    Tiling(32, 32, 2, 2),
+]
+
+
+def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
+    """From the best to the smallest. The best is the largest that still fills the GPU."""
+    batch, rows, columns, depth = (
+        sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column, op.depth)
+    )
+    for tiling in _TILINGS[2 if op.dtype.bits > 32 else 0 :]:
+        blocks = batch * -(-rows // tiling.height) * -(-columns // tiling.width)
+        suits = blocks >= PROCESSORS and 2 * rows > tiling.height and 2 * columns > tiling.width
+        if not suits and tiling is not _TILINGS[-1]:
+            continue
+        if on_tensor_cores(op, machine):
+            # A small tile does little work in a step, so it needs more steps in flight.
+            stages = 3 if tiling.width > 64 else 4
+            yield tiling._replace(depth=64 if depth > 32 else 32, stages=stages)
+        else:
+            yield tiling
+
+
+def tiled(op: Matmul, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:
+    height, width, down, across, depth, stages = tiling
+    warps = warps_for(op, builder, machine, down, across)
     extents = [
         op.batch.extent,
         *map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, width)),
     ]
-    block, thread = sizes.axis("block", sizes.product(extents)), sizes.axis("thread", _SIDE**2)
-    batch, down, across = sizes.delinearize(block, extents)
-    top, left_edge = down * height, across * width
-    y, x = thread // _SIDE, thread % _SIDE
-    point = Schedule(builder).point([(op.batch, batch)])
-
-    # The odd pitch keeps a tile's columns, too, in different banks.
-    lhs, rhs = (builder.shared(_DEPTH * (side + 1), op.dtype) for side in (height, width))
-    sums = builder.scratch(tall * wide, op.dtype)  # Unrolling puts it in registers.
-    for i in builder.range(tall * wide, unroll=True):
-        builder.write(sums, i, const(0, op.dtype))
-    for step in builder.range(sizes.ceil_div(op.depth.extent, _DEPTH)):
-        depth = (op.depth, step * _DEPTH)
-        _stage(point, op.lhs, thread, lhs, (op.row, top), height, depth)
-        _stage(point, op.rhs, thread, rhs, (op.column, left_edge), width, depth)
-        builder.emit(Barrier())
-        for k, i, j in builder.nest([_DEPTH, tall, wide], unroll=True):
-            a = builder.read(lhs, k * (height + 1) + i * _SIDE + y)
-            b = builder.read(rhs, k * (width + 1) + j * _SIDE + x)
-            builder.write(
-                sums, i * wide + j, arithmetic.multiply_add(a, b, builder.read(sums, i * wide + j))
-            )
-        builder.emit(Barrier())
-    for i, j in builder.nest([tall, wide], unroll=True):
-        row, column = top + i * _SIDE + y, left_edge + j * _SIDE + x
-        with builder.when((op.row.extent - 1 - row, op.column.extent - 1 - column)):
-            at = point.at([(op.row, row), (op.column, column)])
-            at.call(op.epilogue, builder.read(sums, i * wide + j))
-    return builder.finish("matmul", (block, thread))
+    block = sizes.axis("block", sizes.product(extents))
+    batch, y, x = sizes.delinearize(block, extents)
+    top, left = y * height, x * width
+    lhs = layout_for(op.lhs, op.row, op.depth, (height, depth), warps.dtype)
+    rhs = layout_for(op.rhs, op.column, op.depth, (width, depth), warps.dtype)
+    operands = [
+        Operand(op.lhs, op.row, op.depth, lhs, lambda step: (top, step * depth)),
+        Operand(op.rhs, op.column, op.depth, rhs, lambda step: (left, step * depth)),
+    ]
+    sums = warps.zeros(height, width)
+    loader = Loader(builder, machine, warps.thread, (op.batch, batch))
+    for _, tiles in loader.pipeline(operands, sizes.ceil_div(op.depth.extent, depth), stages):
+        warps.multiply(sums, *tiles)
+    warps.finish(op, sums, batch, top, left)
+    return builder.finish("matmul", (block, warps.thread))
 
 
-def _share(op: Matmul) -> tuple[int, int]:
-    """The rows and columns of one thread: the most that still leave enough blocks."""
-    batch, rows, columns = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column))
-    for side in (8, 4) if op.dtype.bits <= 32 else (4,):
-        tall, wide = (min(side, -(-max(size, 1) // _SIDE)) for size in (rows, columns))
-        if batch * -(-rows // (tall * _SIDE)) * -(-columns // (wide * _SIDE)) >= _ENOUGH_BLOCKS:
-            return tall, wide
-    return min(tall, 2), min(wide, 2)
+def has_few_rows(op: Matmul) -> bool:
+    return sizes.typical(op.row.extent) <= FEW_ROWS and sizes.upper(op.row.extent) > 0
 
 
-def _stage(
-    point: Point,
-    region: Block,
-    thread: Axis,
-    tile: BufferOp,
-    side: tuple[Axis, Size],
-    length: int,
-    depth: tuple[Axis, Size],
-) -> None:
-    """Fills `tile[k, position]`, with zeros past the ends, in the order that coalesces."""
-    builder = point.schedule.builder
-    along_depth = strided(region, depth[0]) < strided(region, side[0])
-    for turn in builder.range(length * _DEPTH // _SIDE**2, unroll=True):
-        number = turn * _SIDE**2 + thread
-        if along_depth:
-            position, k = sizes.delinearize(number, (length, _DEPTH))
-        else:
-            k, position = sizes.delinearize(number, (_DEPTH, length))
-        at = point.at([(side[0], side[1] + position), (depth[0], depth[1] + k)], clip=True)
-        builder.write(tile, k * (length + 1) + position, at.masked(at.call(region), 0))
+def few_rows(op: Matmul, builder: Builder) -> Kernel:
+    """A group of threads reads one column of the right operand, once, for all the rows."""
+    rows, depth = op.row.extent, sizes.typical(op.depth.extent)
+    height = min(sizes.upper(rows), max(sizes.typical(rows), FEW_ROWS // 2))
+    if depth >= WARP and strided(op.rhs, op.depth) < strided(op.rhs, op.column):
+        width = widest([(op.lhs, op.depth), (op.rhs, op.depth)])
+        group = Group(builder, 128, power_of_two(depth // (4 * width), 8, 128), width)
+    else:
+        columns = sizes.typical(op.batch.extent * op.column.extent)
+        group = nests.column_group(builder, columns, depth)
+    band = sizes.axis("band", sizes.ceil_div(rows, height))
+    grid, point = group.grid((op.batch, band, op.column))
+    places = [[(op.row, point.axes[band] * height + i)] for i in range(height)]
+    totals = [builder.variable(0, op.dtype, group.width) for _ in places]
+    for _, at in group.sweep(point, (op.depth,), 1):
+        weight = at.call(op.rhs)
+        for place, total in zip(places, totals, strict=True):
+            before = builder.get(total)
+            term = at.at(place, clip=True).call(op.lhs)
+            builder.set(total, at.masked(arithmetic.multiply_add(term, weight, before), before))
+    for place, total in zip(places, totals, strict=True):
+        dotted = group.merge("add", builder.get(total))
+        guarded(point.at(place, clip=True), *point.writer).call(op.epilogue, dotted)
+    return builder.finish("matmul", grid)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime.cache import cached
-from tinytrt.runtime.gpu import INSTALL, import_cupy
+from tinytrt.runtime.gpu import INSTALL, import_cupy, marked
+
+
+def options(architecture: str) -> list[str]:
+    return [f"-arch={architecture}", "-std=c++17", "--fmad=false"]
 
 
 def compile_cubin(source: str, architecture: str, what: str = "the generated kernels") -> bytes:
     # CuPy's own compiler would flush subnormals, so this goes to its raw binding.
     nvrtc = import_cupy().cuda.nvrtc
-    options = [f"-arch={architecture}", "-std=c++17", "--fmad=false"]
     try:
         version = nvrtc.getVersion()
     except RuntimeError as error:
@@ -19,7 +22,7 @@ def compile_cubin(source: str, architecture: str, what: str = "the generated ker
     def build() -> bytes:
         program = nvrtc.createProgram(source, "tinytrt.cu", (), ())
         try:
-            nvrtc.compileProgram(program, options)
+            nvrtc.compileProgram(program, options(architecture))
             return nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the image's last byte.
         except nvrtc.NVRTCError:
             log = nvrtc.getProgramLog(program).rstrip("\0\n").splitlines()
@@ -27,4 +30,5 @@ def compile_cubin(source: str, architecture: str, what: str = "the generated ker
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached((source, *options, repr(version)), build)
+    with marked("nvrtc"):
+        return cached((source, *options(architecture), repr(version)), build)

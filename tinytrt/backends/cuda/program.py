@@ -3,43 +3,83 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import os
 from collections.abc import Sequence
 from typing import Any
 
+from tinytrt.backends.cuda import cublaslt
+from tinytrt.backends.cuda.graphs import Graphs
+from tinytrt.backends.cuda.launches import KernelLaunch
 from tinytrt.backends.cuda.nvrtc import compile_cubin
 from tinytrt.backends.cuda.target import CudaTarget
 from tinytrt.backends.program import Program, Sized, raise_faults
+from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, DeviceError
-from tinytrt.ir.function import Module
-from tinytrt.ops.bufferized import CallOut, Launch
+from tinytrt.ir.function import Function, Module
+from tinytrt.ir.sizes import Size
+from tinytrt.ops.bufferized import CallOut, Launch, Temporary
 from tinytrt.ops.custom import Callback
 from tinytrt.ops.indexing import Status
+from tinytrt.passes.shared_memory import ALIGNMENT
+from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, Stream
+from tinytrt.runtime.gpu import marked
 
-_MOST_BLOCKS = 2**31 - 1
 _MOST_PENDING = 64  # unread status words that a result may carry before a call waits for them
+_FEWEST_IN_A_GRAPH = 3  # launches
+_SHARED_WITHOUT_ASKING = 48 << 10
+_MOST_PINNED = 64 << 20  # bytes
 
 
 class CudaProgram(Program):
     def __init__(self, module: Module, target: CudaTarget, device: Device) -> None:
+        _pin_temporaries(module.main)
         super().__init__(module, device)
         self._gpu, self._architecture = device._gpu, target.architecture
-        source = target.source(list(self.kernels.values()))
+        with marked("print CUDA C++"):
+            source = target.source(list(self.kernels.values()))
         functions = self._load(source, list(self.kernels), "the generated kernels")
         self._custom: dict[Callback, Any] = {}
-        self._launches: dict[Launch, tuple[Any, ...]] = {}
+        self._launches: dict[Launch, KernelLaunch] = {}
         for step in self.steps:
             if isinstance(step, Launch):
-                kernel = self.kernels[step.kernel]
-                blocks, threads = (axis.extent for axis in kernel.grid)
-                geometry = (self.number(blocks), (threads,), kernel.shared_bytes)
-                self._launches[step] = (functions[kernel.symbol], self.arguments(step), *geometry)
+                self._launches[step] = self._prepare(step, functions[step.kernel])
             elif (callback := step.callback).cuda_source and callback not in self._custom:
                 what = f"the custom op {callback.name!r}"
                 self._custom[callback] = self._load(callback.cuda_source, [callback.name], what)[
                     callback.name
                 ]
+        self._workspace: Buffer | None = None
+        self._graphs = None
+        if len(self.steps) == len(self._launches) >= _FEWEST_IN_A_GRAPH:
+            grids = (kernel.grid[0].extent for kernel in self.kernels.values())
+            may_be_empty = {self.number(grid) for grid in grids if sizes.lower(grid) < 1}
+            self._graphs = Graphs(self._gpu, list(self._launches.values()), may_be_empty)
+
+    def _prepare(self, step: Launch, function: Any) -> KernelLaunch:
+        kernel, driver = self.kernels[step.kernel], self._gpu.cuda.driver
+        if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            with self._gpu.current():
+                driver.funcSetAttribute(function.ptr, limit, kernel.shared_bytes)
+        library, numbers = None, ()
+        if gemm := getattr(kernel, "gemm", None):
+            tf32 = os.environ.get("TINYTRT_TF32") == "1"
+            library = functools.partial(cublaslt.library(self._gpu).multiply, gemm, tf32)
+            numbers = gemm.numbers
+        blocks, threads = (axis.extent for axis in kernel.grid)
+        return KernelLaunch(
+            step.location,
+            function,
+            self.arguments(step),
+            self.number(blocks),
+            sizes.upper(threads),
+            kernel.shared_bytes,
+            library,
+            tuple(map(self.number, numbers)),
+        )
 
     def _load(self, source: str, names: list[str], what: str) -> dict[str, Any]:
         if not names:
@@ -61,44 +101,61 @@ class CudaProgram(Program):
         statuses: Sequence[Status],
         stream: Stream | None,
     ) -> None:
-        gpu = self._gpu
-        queue = stream._cupy if stream else gpu.stream
-        workspace = allocate(self.device, sized.workspace_bytes)
-        words = allocate(self.device, 8 * len(statuses))
-        memory = [workspace, words, *inputs, *outputs, *self.constants]
-        frame = [buffer.address for buffer in memory] + sized.numbers
-        with gpu.current():
-            if statuses:
+        gpu, given = self._gpu, [*inputs, *outputs]
+        # Kernels move 16 bytes at once. Only a view into another library's array can be askew.
+        aligned = {each: each.copy(self.device) for each in given if each.address % ALIGNMENT}
+        words = allocate(self.device, 8 * len(statuses)) if statuses else None
+        queue, nvtx = stream._cupy if stream else gpu.stream, gpu.cuda.nvtx
+        with gpu.lock, gpu.current():
+            workspace = self._reserve(sized.workspace_bytes)
+            memory = [workspace, words or workspace, *map(aligned.get, given, given)]
+            if words:
                 gpu.cuda.runtime.memsetAsync(words.address, 0, words.nbytes, gpu.stream.ptr)
             # Memory is made and reused in the order of the GPU's own stream, so another must join.
             _order(gpu.stream, queue)
+            nvtx.RangePush("tinytrt call")
             try:
-                for step in self.steps:
-                    if isinstance(step, Launch):
-                        self._launch(step, frame, queue)
-                    else:
-                        self._call_out(step, sized, memory, queue)
+                self._queue(sized, memory + self.constants, queue)
             finally:
+                nvtx.RangePop()
                 _order(queue, gpu.stream)
-        if foreign := [buffer for buffer in (*inputs, *outputs) if buffer.foreign]:
+        for buffer in aligned.keys() & outputs:
+            buffer.copy_from(aligned[buffer])
+        if foreign := [buffer for buffer in given if buffer.foreign]:
             gpu.hold(foreign)
         pending = list(dict.fromkeys(check for buffer in inputs for check in buffer.pending))
         if len(pending) >= _MOST_PENDING:
             for buffer in inputs:
                 buffer.check()
             pending = []
-        pending += [functools.partial(raise_faults, words, statuses)] if statuses else []
+        pending += [functools.partial(raise_faults, words, statuses)] if words else []
         for buffer in outputs:
             buffer.pending = tuple(pending)
 
-    def _launch(self, step: Launch, frame: list[int], queue: Any) -> None:
-        function, arguments, blocks, threads, shared_bytes = self._launches[step]
-        if frame[blocks] > _MOST_BLOCKS:
-            message = f"A kernel needs {frame[blocks]:,} blocks; CUDA allows {_MOST_BLOCKS:,}."
-            raise DeviceError(message, location=step.location)
-        if frame[blocks]:  # CuPy would run an empty grid as one block.
-            values = tuple([frame[base] + frame[offset] for base, offset in arguments])
-            function((frame[blocks],), threads, values, shared_mem=shared_bytes, stream=queue)
+    def release(self) -> None:
+        self._workspace = None
+
+    def _reserve(self, nbytes: int) -> Buffer:
+        """Calls run one after another on the GPU, so they can all use one workspace."""
+        workspace = self._workspace
+        if workspace is None or workspace.nbytes < nbytes:
+            self._workspace = workspace = None  # Its memory may serve for the larger one.
+            self._workspace = workspace = allocate(self.device, nbytes)
+        return workspace
+
+    def _queue(self, sized: Sized, memory: list[Buffer], queue: Any) -> None:
+        frame, nvtx = [buffer.address for buffer in memory] + sized.numbers, self._gpu.cuda.nvtx
+        if self._graphs and self._graphs.replay(frame, queue):
+            return
+        for step in self.steps:
+            nvtx.RangePush(step.kernel if isinstance(step, Launch) else step.callback.name)
+            try:
+                if isinstance(step, Launch):
+                    self._launches[step].queue(frame, queue)
+                else:
+                    self._call_out(step, sized, memory, queue)
+            finally:
+                nvtx.RangePop()
 
     def _call_out(self, step: CallOut, sized: Sized, memory: list[Buffer], queue: Any) -> None:
         callback = step.callback
@@ -123,3 +180,17 @@ class CudaProgram(Program):
 def _order(first: Any, then: Any) -> None:
     if first is not then:
         then.wait_event(first.record())
+
+
+def _pin_temporaries(function: Function) -> None:
+    """Lays a small workspace out for the greatest sizes, so that a new size moves nothing in it."""
+    temporaries = [op for op in function.body.ops if isinstance(op, Temporary)]
+    slots: dict[Size, int] = {}
+    for op in temporaries:
+        nbytes = sizes.upper(op.of.nbytes)
+        slots[op.offset] = max(slots.get(op.offset, 0), nbytes + -nbytes % buffers.ALIGNMENT)
+    if not isinstance(function.workspace, int) and sum(slots.values()) <= _MOST_PINNED:
+        starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
+        function.workspace = sum(slots.values())
+        for op in temporaries:
+            op.offset = starts[op.offset]

@@ -3,31 +3,47 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
-from tinytrt.backends.cuda import cpp, matmul, nests, sort
+from tinytrt.backends.cuda import attention, cpp, gemm, matmul, nests, sort
+from tinytrt.backends.cuda.machine import Machine
+from tinytrt.backends.cuda.threads import ThreadBuilder
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.kernel import fused
-from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.loops import Kernel
+from tinytrt.passes.shared_memory import merged_bytes
 
 
 @dataclass(frozen=True)
 class CudaTarget:
     architecture: str  # such as sm_90
-    fuses_attention = False
+    fuses_attention = True
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
-        return None
+        """Each column by itself, so that a thread reads along the depth."""
+        return 1
 
     def schedule(self, body: Block) -> Kernel:
-        builder = Builder(body.args)
+        builder = ThreadBuilder(body.args)
         match op := body.ops[0]:
+            case fused.Matmul() if matmul.has_few_rows(op):
+                return matmul.few_rows(op, builder)
             case fused.Matmul():
-                return matmul.schedule(op, builder)
+                return gemm.offer(self._largest_that_fits(matmul, body), body)
+            case fused.Attention():
+                return self._largest_that_fits(attention, body)
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder)
+
+    def _largest_that_fits(self, family: Any, body: Block) -> Kernel:
+        op, machine = body.ops[0], Machine.of(self.architecture)
+        kernels = (
+            family.tiled(op, ThreadBuilder(body.args), machine, tiling)
+            for tiling in family.tilings(op, machine)
+        )
+        return next(each for each in kernels if merged_bytes(each) <= machine.shared_bytes)
 
     def source(self, kernels: list[Kernel]) -> str:
         return cpp.program(kernels)

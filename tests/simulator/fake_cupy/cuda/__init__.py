@@ -1,13 +1,14 @@
-from . import driver, memory, nvrtc, runtime
+from . import driver, memory, nvrtc, nvtx, runtime
 from .device import Device
 from .function import Function, Module
 from .memory import MemoryPointer, UnownedMemory, alloc
-from .stream import Event, Stream, get_current_stream
+from .stream import Event, Graph, Stream, get_current_stream
 
 __all__ = [
     "Device",
     "Event",
     "Function",
+    "Graph",
     "MemoryPointer",
     "Module",
     "Stream",
@@ -17,5 +18,6 @@ __all__ = [
     "get_current_stream",
     "memory",
     "nvrtc",
+    "nvtx",
     "runtime",
 ]

@@ -14,7 +14,7 @@ from . import _errors, nvrtc
 from ._errors import driver_error
 from .device import ATTRIBUTES, COMPUTE_CAPABILITY, current_id
 from .memory import MemoryPointer, as_size
-from .stream import device_of, get_current_stream
+from .stream import Work, device_of, get_current_stream, queue_of
 
 
 @dataclass
@@ -27,6 +27,7 @@ class LoadedKernel:
 
 
 loaded: "weakref.WeakValueDictionary[int, LoadedKernel]" = weakref.WeakValueDictionary()
+functions: "weakref.WeakValueDictionary[int, Function]" = weakref.WeakValueDictionary()
 
 
 class Module:
@@ -60,27 +61,40 @@ class Function:
         self._loaded = module._kernels[funcname]
         self._signature = self._loaded.kernel.signature
         self.ptr = id(self._loaded)
+        functions[self.ptr] = self
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        stream = get_current_stream() if stream is None else stream
+        simulation.count("kernel launch")
+        queue_of(stream.ptr).submit(self._work(grid, block, args, shared_mem, stream))
+
+    def _work(self, grid, block, args, shared_mem, stream) -> Work:
         grid, block = self._dimensions(grid, "Grid"), self._dimensions(block, "Block")
         shared_bytes = as_size(shared_mem)
         self._check_resources(math.prod(block), shared_bytes)
-        self._check_device(get_current_stream() if stream is None else stream)
+        self._check_device(stream)
 
         parameters = self._signature.parameters
         if len(args) != len(parameters):
             raise self._misuse(f"it takes {len(parameters)} arguments, but got {len(args)}")
         values = list(map(self._value, parameters, args))
-        reachable = {
-            f"the allocation behind `{parameter.name}`": self._allocation(parameter, int(value))
-            for parameter, value in zip(parameters, values, strict=True)
-            if parameter.is_pointer and value
-        }
-        simulation.count(launches=1)
-        now = simulation.current()
-        self._loaded.kernel.launch(
-            grid, block, values, reachable, shared_bytes, now.order, seed=now.launches
-        )
+        pointers = [pair for pair in zip(parameters, values, strict=True) if pair[0].is_pointer]
+
+        def reachable() -> dict[str, allocations.Allocation]:
+            return {
+                f"the allocation behind `{parameter.name}`": self._allocation(parameter, int(value))
+                for parameter, value in pointers
+                if value
+            }
+
+        def run(memory: dict[str, allocations.Allocation]) -> None:
+            simulation.count(launches=1)
+            now = simulation.current()
+            self._loaded.kernel.launch(
+                grid, block, values, memory, shared_bytes, now.order, seed=now.launches
+            )
+
+        return Work(reachable, run)
 
     def _dimensions(self, sizes, kind: str) -> program.Dim3:
         if not isinstance(sizes, tuple):

@@ -3,11 +3,11 @@
 import ctypes
 import operator
 
-from ... import allocations
+from ... import allocations, simulation
 from ._errors import INVALID_MEMCPY_DIRECTION, INVALID_VALUE, CUDARuntimeError
 from .device import DEVICE_COUNT, current_id
 from .memory import as_size
-from .stream import device_of
+from .stream import Work, device_of, queue_of
 
 __all__ = [
     "CUDARuntimeError",
@@ -60,7 +60,13 @@ def memcpyAsync(dst, src, size, kind, stream):
     sides = _on_device(src, size), _on_device(dst, size)
     if kind != memcpyDefault and sides != _SIDES[kind]:
         raise CUDARuntimeError(INVALID_VALUE)
-    ctypes.memmove(dst, src, size)
+    # Pageable memory on the host is read at once, and written before the call returns.
+    source = src if sides[0] else ctypes.string_at(src, size)
+    queue = queue_of(stream)
+    queue.submit(Work(_finder(src, dst), lambda _: ctypes.memmove(dst, source, size)))
+    if not sides[1]:
+        simulation.count("wait")
+        queue.finish()
 
 
 def memsetAsync(ptr, value, size, stream):
@@ -70,7 +76,11 @@ def memsetAsync(ptr, value, size, stream):
         return
     if not _on_device(ptr, size):
         raise CUDARuntimeError(INVALID_VALUE)
-    ctypes.memset(ptr, value, size)
+    queue_of(stream).submit(Work(_finder(ptr), lambda _: ctypes.memset(ptr, value, size)))
+
+
+def _finder(*addresses: int):
+    return lambda: list(map(allocations.find, addresses))
 
 
 def _on_device(address: int, size: int) -> bool:

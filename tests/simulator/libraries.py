@@ -1,0 +1,152 @@
+"""Models of the C functions that tinytrt calls through ctypes. Pointers arrive as integers.
+
+They follow cuda.h and cublasLt.h, and share no constant or structure with the product.
+"""
+
+import ctypes
+import itertools
+import struct
+import sys
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+
+from . import allocations, simulation
+from .errors import Misuse
+from .fake_cupy.cuda import function, stream
+
+NOT_SUPPORTED = 15
+DTYPES = {0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}
+ATTRIBUTE_BYTES = {
+    "operation": {3: 4, 4: 4, 7: 4, 8: 8},
+    "layout": {5: 4, 6: 8},
+    "preference": {1: 8, 3: 4, 5: 4, 6: 4, 7: 4, 8: 4},
+}
+
+_descriptors = {}
+_handles = itertools.count(0x100, 0x10)
+_last_node = ctypes.c_size_t()
+
+
+def load(name):
+    assert name in ("cuda", "cublasLt")
+    return sys.modules[__name__]
+
+
+def _put(address, value, kind=ctypes.c_size_t):
+    kind.from_address(address).value = value
+
+
+# The driver. A node's handle is its place in its graph, from 1.
+
+
+def cuStreamGetCaptureInfo_v3(handle, status, identity, graph, dependencies, edges, count):
+    nodes = stream.queue_of(handle).captured
+    _last_node.value = len(nodes)
+    _put(status, 1, ctypes.c_int)
+    _put(dependencies, ctypes.addressof(_last_node))
+    _put(count, min(len(nodes), 1))
+
+
+def cuGraphExecKernelNodeSetParams_v2(graph, node, parameters):
+    pointer, *geometry, table, extra, _, _ = struct.unpack(
+        "P7I4P", ctypes.string_at(parameters, 72)
+    )
+    kernel, nodes = function.functions[pointer], stream.graphs[graph]._nodes
+    assert not extra
+    slots = (ctypes.c_void_p * len(kernel._signature.parameters)).from_address(table)
+    values = [ctypes.c_int64.from_address(slot).value for slot in slots]
+    grid, block, shared_bytes = tuple(geometry[:3]), tuple(geometry[3:6]), geometry[6]
+    nodes[node - 1] = kernel._work(grid, block, values, shared_bytes, stream.get_current_stream())
+    simulation.count("node update")
+
+
+# cuBLASLt
+
+
+def _create(address, kind, **fields):
+    _descriptors[handle := next(_handles)] = SimpleNamespace(kind=kind, settings={}, **fields)
+    _put(address, handle)
+
+
+def cublasLtCreate(address):
+    _create(address, "library")
+
+
+def cublasLtMatmulDescCreate(address, compute, scale):
+    assert compute in (68, 77) and scale == 0
+    _create(address, "operation", tf32=compute == 77)
+
+
+def cublasLtMatrixLayoutCreate(address, dtype, rows, columns, pitch):
+    _create(address, "layout", dtype=np.dtype(DTYPES[dtype]), shape=(rows, columns), pitch=pitch)
+
+
+def cublasLtMatmulPreferenceCreate(address):
+    _create(address, "preference")
+
+
+def _set(handle, key, address, size):
+    descriptor = _descriptors[handle]
+    if ATTRIBUTE_BYTES[descriptor.kind].get(key) != size:
+        return 7
+    descriptor.settings[key] = int.from_bytes(ctypes.string_at(address, size), "little")
+
+
+def _destroy(handle):
+    del _descriptors[handle]
+
+
+cublasLtMatmulDescSetAttribute = cublasLtMatrixLayoutSetAttribute = _set
+cublasLtMatmulPreferenceSetAttribute = _set
+cublasLtMatmulDescDestroy = cublasLtMatrixLayoutDestroy = cublasLtMatmulPreferenceDestroy = _destroy
+
+
+def cublasLtMatmulAlgoGetHeuristic(library, operation, a, b, c, d, preference, wanted, out, found):
+    """So that the caller's own kernel gets its turn, this has nothing for an odd pitch."""
+    if any(_descriptors[layout].pitch % 2 for layout in (a, b, c, d)):
+        return NOT_SUPPORTED
+    # The algorithm remembers the alignment that it was promised.
+    _put(out, max(_descriptors[preference].settings.get(key, 256) for key in (5, 6, 7, 8)))
+    _put(found, 1, ctypes.c_int)
+
+
+def _matrices(address, layout):
+    """[batch, rows, columns] over device memory, in column-major order."""
+    allocation, size = allocations.find(address), layout.dtype.itemsize
+    if allocation is None or layout.pitch < layout.shape[0]:
+        raise Misuse("a matrix is not in device memory, or its columns overlap")
+    raw = allocation._storage[allocation.address - allocation._storage.ctypes.data :]
+    shape = (layout.settings.get(5, 1), *layout.shape)
+    strides = (layout.settings.get(6, 0) * size, size, layout.pitch * size)
+    offset = address - allocation.address
+    return np.ndarray(shape, layout.dtype, raw[: allocation.size], offset, strides)
+
+
+def cublasLtMatmul(library, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d, of_d, *rest):
+    algorithm, workspace, workspace_bytes, handle = rest
+    alpha, beta = (ctypes.c_float.from_address(each).value for each in (alpha, beta))
+    if any(each % ctypes.c_size_t.from_address(algorithm).value for each in (a, b, c, d)):
+        raise Misuse("a matrix is less aligned than the heuristic was told")
+    assert beta == 0 and allocations.find(workspace).holds(workspace, workspace_bytes)
+    operation, settings = _descriptors[operation], _descriptors[operation].settings
+    places = [(a, _descriptors[of_a]), (b, _descriptors[of_b]), (d, _descriptors[of_d])]
+    if {1: False, 4: True}[settings.get(7, 1)]:
+        rows, dtype = places[2][1].shape[0], places[2][1].dtype
+        column = SimpleNamespace(dtype=dtype, shape=(rows, 1), pitch=rows, settings={})
+        places.append((settings[8], column))
+
+    def run(matrices):
+        left, right, result, *bias = matrices
+        left, right = left.astype(np.float32), right.astype(np.float32)
+        if operation.tf32:
+            left, right = ((x.view(np.int32) & -0x2000).view(np.float32) for x in (left, right))
+        left, right = (x.mT if settings.get(key) else x for x, key in ((left, 3), (right, 4)))
+        total = alpha * (left @ right) + sum(each.astype(np.float32) for each in bias)
+        assert total.shape == result.shape
+        result[...] = total
+        simulation.count("library product", launches=1)
+
+    work = stream.Work(lambda: [_matrices(*place) for place in places], run)
+    stream.queue_of(handle).submit(work)

@@ -1,0 +1,23 @@
+"""What an architecture offers to the schedules."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+WARP = 32
+PROCESSORS = 128  # about how many a large GPU has. It steers heuristics only.
+
+# The most shared memory that a block can opt in to. Every architecture has at least 64 KiB.
+_SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
+
+
+@dataclass(frozen=True)
+class Machine:
+    shared_bytes: int
+    has_ampere_instructions: bool  # cp.async, and mma in the shape m16n8k16
+
+    @staticmethod
+    def of(architecture: str) -> Machine:
+        capability = int(re.sub(r"\D", "", architecture))
+        return Machine(_SHARED_KIB.get(capability, 64) << 10, capability >= 80)
