@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tinytrt.backends.cuda.machine import PROCESSORS, Machine
-from tinytrt.backends.cuda.masks import keys_in_reach
 from tinytrt.backends.cuda.threads import shuffled
 from tinytrt.backends.cuda.tiles import Loader, Operand, layout_for
 from tinytrt.backends.cuda.warps import Sums, on_tensor_cores, warps_for
+from tinytrt.backends.masks import keys_in_reach
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.sizes import Axis, Size
