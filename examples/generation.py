@@ -1,0 +1,115 @@
+"""What the text generators share: narrow weights, the key-value cache, and the greedy loop."""
+
+import argparse
+import sys
+
+import numpy as np
+from tokenizers import Tokenizer
+
+import tinytrt as tp
+from examples.checkpoint import Checkpoint, frozen
+from examples.hub import DownloadError
+
+STORAGE = {dtype.name: dtype for dtype in (tp.float32, tp.bfloat16, tp.int8, tp.int4)}
+INT4_BLOCK = 32  # weights that share a scale; in int8, a whole row does
+
+
+class Matrix(tp.Module):
+    """A linear layer that stores its weight in a narrow type, and computes in float32."""
+
+    def __init__(self, weight, storage, bias=None):
+        self.shape, self.bias, self.scale = weight.shape, bias, None
+        if issubclass(storage, tp.integer):
+            weight = weight.reshape(-1, INT4_BLOCK) if storage is tp.int4 else weight
+            # The most extreme weight of a block takes the least integer, which has no opposite.
+            extreme = np.take_along_axis(weight, np.abs(weight).argmax(1)[:, None], 1)[:, 0]
+            least = -8 if storage is tp.int4 else -128
+            self.scale = frozen(np.where(extreme == 0, 1, extreme / least))
+            self.weight = frozen(tp.quantize(tp.Tensor(weight), self.scale, storage, 0).numpy())
+        else:
+            self.weight = frozen(
+                weight if storage is tp.float32 else tp.cast(weight, storage).numpy()
+            )
+
+    def dense(self):
+        """Compiled, this is never stored: the kernel that reads it widens each element."""
+        if self.scale is None:
+            return self.weight.cast(tp.float32)
+        return tp.dequantize(self.weight, self.scale, tp.float32, 0).reshape(self.shape)
+
+    def forward(self, x):
+        product = x @ self.dense().transpose(0, 1)
+        return product if self.bias is None else product + self.bias
+
+
+def embedding_table(weight, storage):
+    """It also gives the logits, which four bits would blur."""
+    return Matrix(weight, tp.int8 if storage is tp.int4 else storage)
+
+
+def heads(x, size):
+    """From [length, heads * size] to [heads, length, size]."""
+    return x.reshape((x.shape[0], x.shape[1] // size, size)).transpose(0, 1)
+
+
+def attend(q, k, v, cache, position):
+    """Causal attention for the tokens from `position` on. Also gives the cache with them added."""
+    cache = [
+        tp.update_slice(old, new, (0, position, 0)) for old, new in zip(cache, (k, v), strict=True)
+    ]
+    length = q.shape[1]
+    keys, values = (each[:, : position + length] for each in cache)
+    rows, columns = (tp.iota((length, keys.shape[1]), dim, tp.int32) for dim in (0, 1))
+    context = tp.scaled_dot_product_attention(q, keys, values, columns <= rows + position)
+    return context.transpose(0, 1).reshape((length, -1)), cache
+
+
+class Generator:
+    """Compiles a model twice, for the prompt and for one token. Both read the same weights."""
+
+    def __init__(self, model, capacity):
+        self.capacity, self.layers = capacity, len(model.blocks)
+        self.cache_shape = (model.cache_heads, capacity, model.head_size)
+        cache = [[tp.InputInfo(self.cache_shape, tp.float32, donate=True)] * 2] * self.layers
+
+        def step(ids, position, cache):
+            logits, cache = model(ids, position, cache)
+            return tp.argmax(logits, dim=1), cache
+
+        prompt = tp.InputInfo([(1, min(32, capacity), capacity)], tp.int32)
+        position = tp.DimensionInputInfo((0, capacity // 2, capacity - 1))
+        self.prefill = tp.compile(lambda ids, cache: step(ids, 0, cache), args=[prompt, cache])
+        self.decode = tp.compile(step, args=[tp.InputInfo([1], tp.int32), position, cache])
+
+    def __call__(self, prompt):
+        """Yields the likeliest next token, until the cache is full."""
+        cache = [[tp.zeros(self.cache_shape) for _ in "kv"] for _ in range(self.layers)]
+        token, cache = self.prefill(tp.Tensor(prompt, tp.int32), cache)
+        yield token.item()
+        for position in range(len(prompt), self.capacity):
+            token, cache = self.decode(token, position, cache)
+            yield token.item()
+
+
+def main(model_class, repository, prompt, template="{}"):
+    parser = argparse.ArgumentParser(description=f"Generates text with {repository}.")
+    parser.add_argument("prompt", nargs="?", default=prompt)
+    parser.add_argument("--model", default=repository, help="a repository on the hub, or a folder")
+    parser.add_argument("--weights", choices=STORAGE, default="float32")
+    parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
+    args = parser.parse_args()
+    try:
+        checkpoint = Checkpoint(args.model)
+        tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json")).compile()
+    except DownloadError as error:
+        sys.exit(str(error))
+    model = model_class(checkpoint, STORAGE[args.weights])
+    ids = tokenizer.encode(template.format(args.prompt)).ids
+    if not ids or not 0 < args.tokens <= model.longest - len(ids) + 1:
+        parser.error(f"needs a prompt and new tokens, {model.longest} at most together")
+    stream = tokenizer.decode_stream()
+    for token in Generator(model, len(ids) + args.tokens - 1)(ids):
+        if token == checkpoint.config["eos_token_id"]:
+            break
+        print(stream.step(token) or "", end="", flush=True)
+    print()

@@ -1,0 +1,5 @@
+"""Small seeded models, as transformers saves them and as PyTorch exports them. See `make`."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
