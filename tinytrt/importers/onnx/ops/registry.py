@@ -1,0 +1,60 @@
+"""A translation is a function from Tensors to a Tensor, or to a tuple of them.
+
+It gets a node's inputs by position, and its attributes by name; so one parameter serves both where
+a later opset made an attribute an input. Parameters called `opset` and `outputs` get the opset's
+number and the count of the node's outputs.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tinytrt.frontend.tensor import Tensor
+from tinytrt.ir.dtypes import DType
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+NATIVE: dict[str, Callable[..., Any]] = {}
+_passed_on: dict[Callable[..., Any], tuple[str, ...]] = {}
+
+
+def op(name: str, *attributes: str) -> Callable[[F], F]:
+    """`attributes` are those that the translation takes through `**`."""
+
+    def register(function: F) -> F:
+        NATIVE[name], _passed_on[function] = function, attributes
+        return function
+
+    return register
+
+
+@functools.cache
+def parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset([*inspect.signature(function).parameters, *_passed_on.get(function, ())])
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else x.cast(dtype)
+
+
+def wide(x: Tensor) -> Tensor:
+    return converted(x, x.dtype.computed)
+
+
+def rounding_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Makes a translation of several steps work in float32 at least."""
+
+    @functools.wraps(function)
+    def translate(x: Tensor, *others: Any, **attributes: Any) -> Tensor:
+        widened = (wide(y) if y is not None and y.dtype is x.dtype else y for y in others)
+        return converted(function(wide(x), *widened, **attributes), x.dtype)
+
+    return translate
+
+
+def along(vector: Tensor, dim: int, rank: int) -> Tensor:
+    """Shaped so that it broadcasts along one dimension."""
+    return vector.reshape((vector._op.type.size, *[1] * (rank - 1 - dim)))
