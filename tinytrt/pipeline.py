@@ -19,9 +19,10 @@ from tinytrt.passes.fusion.sweep import fuse
 from tinytrt.passes.layout import lay_out_matmuls
 from tinytrt.passes.memory import plan_memory
 from tinytrt.passes.schedule import schedule
-from tinytrt.passes.shared_memory import merge_shared_memory
+from tinytrt.passes.shared_memory import merge_shared_memory, prune_shared_memory
 from tinytrt.passes.simplify import canonicalize, cse
 from tinytrt.passes.target import Target
+from tinytrt.runtime.gpu import marked
 
 STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
@@ -30,7 +31,7 @@ ON_FUNCTIONS = (
     canonicalize, cse, fold_weights, match_attention, decompose, lay_out_matmuls, fuse, bufferize,
     plan_memory,
 )  # fmt: skip
-ON_MODULES = (schedule, merge_shared_memory)
+ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
 
 def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
@@ -50,13 +51,16 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         "simplified": simplify if optimize else [],
         "fused": to_fused if optimize else [step(decompose), step(fuse, merge=False)],
         "bufferized": [step(bufferize), step(plan_memory)],
-        "kernels": [step(schedule), step(merge_shared_memory)],
+        "kernels": [step(schedule), step(prune_shared_memory), step(merge_shared_memory)],
     }
 
 
 def lower(module: Module, target: Target, optimize: bool, stage: str = STAGES[-1]) -> Module:
     """Takes the module, in place, as far as `stage`."""
-    Runner().run(_between(STAGES[0], stage, target, optimize), module)
+    runner = Runner()
+    for step in _between(STAGES[0], stage, target, optimize):
+        with marked(step.name):
+            runner.run([step], module)
     return module
 
 
