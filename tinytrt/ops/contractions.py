@@ -86,6 +86,7 @@ class Convolution(Contraction, name="stablehlo.convolution"):
     windows: tuple[Window, ...]
     spacing: tuple[int, ...]  # between the image's elements; above 1 when transposed
     groups: int
+    channels_last: bool = False  # in the order of the sum, as StableHLO has it
 
     types = _TYPES
 
@@ -102,9 +103,13 @@ class Convolution(Contraction, name="stablehlo.convolution"):
 
     def loops(self) -> Loops:
         outputs = self.kernel.shape[0] // self.groups
-        return Loops(
-            (self.shape[0], self.groups), (outputs,), self.shape[2:], self.kernel.shape[1:]
-        )
+        _, channels, *window = self.kernel.shape
+        depth = (*window, channels) if self.channels_last else (channels, *window)
+        return Loops((self.shape[0], self.groups), (outputs,), self.shape[2:], depth)
+
+    def _tap(self, at: Loops) -> Index:
+        """The channel, and the position in the window."""
+        return at.depth[-1:] + at.depth[:-1] if self.channels_last else at.depth
 
     def _output(self, at: Loops) -> Size:
         return at.batch[1] * (self.kernel.shape[0] // self.groups) + at.rows[0]
@@ -113,11 +118,12 @@ class Convolution(Contraction, name="stablehlo.convolution"):
         return (at.batch[0], self._output(at), *at.columns)
 
     def left(self, site: Site, at: Loops) -> ScalarOp:
-        return site.read(self.kernel, (self._output(at), *at.depth))
+        return site.read(self.kernel, (self._output(at), *self._tap(at)))
 
     def right(self, site: Site, at: Loops) -> ScalarOp:
-        channel = at.batch[1] * self.kernel.shape[1] + at.depth[0]
-        positions = map(Window.position, self.windows, at.columns, at.depth[1:])
+        tap = self._tap(at)
+        channel = at.batch[1] * self.kernel.shape[1] + tap[0]
+        positions = map(Window.position, self.windows, at.columns, tap[1:])
         spaced = list(zip(positions, self.spacing, strict=True))
         index = (at.batch[0], channel, *(position // spacing for position, spacing in spaced))
         on_an_element = tuple(-(position % spacing) for position, spacing in spaced)
@@ -137,6 +143,7 @@ class Convolution(Contraction, name="stablehlo.convolution"):
     def samples(new: Samples) -> Iterator[TensorOp]:
         windows = (Window(3, 2, 1, 1), Window(2, 1, 0, 2, dilation=2))
         yield Convolution(new(2, 4, 5, new.n + 1), new(6, 2, 3, 2), windows, (1, 1), 2)
+        yield Convolution(new(2, 4, 5, new.n + 1), new(6, 2, 3, 2), windows, (1, 1), 2, True)
         yield Convolution(new(1, 3, new.n + 1), new(2, 3, 3), (Window(3, 1, 2, 1),), (2,), 1)
 
 
