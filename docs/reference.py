@@ -8,7 +8,7 @@ import tinytrt as tp
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Compiling": "executable inputs lowered custom",
+    "Compiling": "compiling executable comparing inputs lowered custom",
     "Tensors, types and devices": "tensor dtypes devices errors types",
     "Creation": "creation",
     "Pointwise": "pointwise",
@@ -51,6 +51,7 @@ def entry(name, member, level):
     for key, value in (
         vars(member).items() if inspect.isclass(member) and member is not tp.dtype else ()
     ):
+        value = getattr(value, "__func__", value)
         is_method = inspect.isfunction(value) or isinstance(value, property)
         if not key.startswith("_") and is_method and value.__doc__:
             yield from entry(f"{name}.{key}", value, level + 1)

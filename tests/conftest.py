@@ -16,6 +16,7 @@ def pytest_addoption(parser):
         help="default: the CPU, and a GPU if there is a driver, else simulated CUDA",
     )
     parser.addoption("--all-ops", action="store_true", help="run the whole matrix of ops and types")
+    parser.addoption("--mutations", type=int, default=1000, help="inputs for each parser's fuzzer")
 
 
 def pytest_generate_tests(metafunc):
@@ -31,6 +32,11 @@ def environment(tmp_path_factory):
     os.environ["TINYTRT_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
     os.environ["TINYTRT_VERIFY"] = "1"
     os.environ["TINYTRT_DEVICE"] = "cpu"
+
+
+@pytest.fixture
+def mutations(request):
+    return request.config.getoption("mutations")
 
 
 @pytest.fixture

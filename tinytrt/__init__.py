@@ -1,7 +1,9 @@
 """A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
 
 from tinytrt import types
-from tinytrt.frontend.executable import Executable, compile, lower
+from tinytrt.frontend.comparing import compare
+from tinytrt.frontend.compiling import compile, lower
+from tinytrt.frontend.executable import Executable
 from tinytrt.frontend.functions.creation import (
     arange,
     full,
@@ -118,7 +120,8 @@ __all__ = [
     "Embedding", "Executable", "GroupNorm", "InputInfo", "InstanceNorm", "LayerNorm", "Linear",
     "Lowered", "Module", "NamedDimension", "RMSNorm", "Sequential", "Stream", "Tensor",
     "TinyTRTError", "TripyException", "__version__", "abs", "all", "allclose", "any", "arange",
-    "argmax", "argmin", "argsort", "avgpool", "bfloat16", "bool", "cast", "ceil", "clip", "compile",
+    "argmax", "argmin", "argsort", "avgpool", "bfloat16", "bool", "cast", "ceil", "clip", "compare",
+    "compile",
     "concatenate", "copy", "cos", "cumsum", "custom_op", "default_stream", "dequantize", "device",
     "dtype", "einsum", "equal", "erf", "exp", "expand", "flatten", "flip", "float16", "float32",
     "float64", "float8", "floating", "floor", "full", "full_like", "gather", "gelu", "int16",

@@ -1,86 +1,32 @@
-"""Compiling a function, and calling what that gives."""
+"""Compiled functions: calling them, swapping their weights, and saving them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tinytrt.backends import select
 from tinytrt.backends.program import Sized
-from tinytrt.frontend import data, eager, rules, trees
+from tinytrt.frontend import data, eager, rules, saving, trees
 from tinytrt.frontend.graph import Data
 from tinytrt.frontend.inputs import Info, InputInfo
 from tinytrt.frontend.lowered import Lowered
 from tinytrt.frontend.modules.base import fitting
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
-from tinytrt.frontend.tracing import Trace, trace
+from tinytrt.frontend.tracing import Trace
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, DeviceError, DTypeError, ShapeError, entry_point
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import weights
+from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.weights import Weight
 from tinytrt.runtime import dlpack
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
 
 _REMEMBERED_SIZES = 256
-
-
-@entry_point
-def compile(
-    func: Callable[..., Any],
-    optimization_level: int = 3,
-    *,
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
-    device: Device | str | None = None,
-) -> Executable:
-    """Traces a function or a Module once, and compiles it.
-
-    Each `InputInfo` or `DimensionInputInfo` in `args` and `kwargs` becomes a run-time parameter,
-    also inside lists, tuples and dicts. Any other argument is baked in, as it is now.
-    Level 0 neither simplifies nor fuses; levels 1 to 5 are all the same.
-
-    >>> def scale(x, factor):
-    ...     return x * factor
-    >>> triple = tp.compile(scale, args=[tp.InputInfo((2,), tp.float32), 3])
-    >>> triple(tp.Tensor([1.0, 2.0])).tolist()
-    [3.0, 6.0]
-    """
-    optimize = _optimizes(optimization_level)
-    device = default_device() if device is None else Device(device)
-    traced = trace(func, args, kwargs)
-    return Executable(traced, Lowered(traced.module, select.target_for(device), optimize), device)
-
-
-@entry_point
-def lower(
-    func: Callable[..., Any],
-    optimization_level: int = 3,
-    *,
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
-    target: str = "cpu",
-) -> Lowered:
-    """As `compile`, but stops at source text. A target such as `"cuda:sm_90"` needs no GPU.
-
-    >>> lowered = tp.lower(tp.relu, args=[tp.InputInfo((8,), tp.float32)], target="cuda:sm_90")
-    >>> "__global__" in lowered.source
-    True
-    """
-    optimize, chosen = _optimizes(optimization_level), select.target_named(target)
-    return Lowered(trace(func, args, kwargs).module, chosen, optimize)
-
-
-def _optimizes(level: Any) -> bool:
-    if isinstance(level, list | tuple):
-        raise ArgumentError(
-            "The second argument is the optimization level.", hint="write args=[...]"
-        )
-    if not 0 <= rules.as_int(level, "optimization_level") <= 5:
-        raise ArgumentError(f"optimization_level must be from 0 to 5, but got {level}.")
-    return level > 0
 
 
 class Executable:
@@ -93,13 +39,10 @@ class Executable:
     3
     """
 
-    def __init__(self, traced: Trace, lowered: Lowered, device: Device) -> None:
-        self._signature, self._results, self._weights = (
-            traced.signature,
-            traced.results,
-            traced.weights,
-        )
-        self._lowered, self._device, self._stream = lowered, device, default_stream(device)
+    def __init__(self, traced: Trace, optimize: bool, device: Device) -> None:
+        self._signature, self._results = traced.signature, traced.results
+        self._weights, self._device, self._stream = traced.weights, device, default_stream(device)
+        self._lowered = lowered = Lowered(traced.module, select.target_for(device), optimize)
         self._program = select.load(lowered._module, lowered._target, device)
         self._sized: dict[tuple[Any, ...], Sized] = {}
         infos = self._signature.infos
@@ -146,13 +89,15 @@ class Executable:
         sized, given = self._bind(args, kwargs)
         outputs = self._run(sized, given, None)
         tensors = [wrap(Data(*each, True)) for each in zip(outputs, sized.results, strict=True)]
-        if self._results is None:
+        if self._results is False:
             return tensors[0]
-        each = iter(tensors)
+        each = zip(tensors, self._lowered._traced.main.returned, strict=True)
 
-        def result(size: Any) -> Tensor:
-            tensor = next(each)
-            return tensor if size is None else DimensionSize(sizes.evaluate(size, sized.values))
+        def result(is_size: bool) -> Tensor:
+            tensor, op = next(each)
+            if is_size and isinstance(op, SizeValue):  # Reading the Tensor would wait for a GPU.
+                return DimensionSize(sizes.evaluate(op.value, sized.values))
+            return DimensionSize(tensor) if is_size else tensor
 
         return trees.map_leaves(result, self._results)
 
@@ -209,6 +154,31 @@ class Executable:
         self._weights = {
             name: (of, old and changes.get(old, old)) for name, (of, old) in self._weights.items()
         }
+
+    @entry_point
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, which loads on any device. An Executable can be pickled too.
+
+        >>> tp.compile(tp.relu, args=[tp.InputInfo((2,), tp.float32)]).save("relu.ttrt")
+        >>> tp.Executable.load("relu.ttrt")(tp.Tensor([-1.0, 1.0])).tolist()
+        [0.0, 1.0]
+        """
+        saving.write(self._archive(), path)
+
+    @staticmethod
+    @entry_point
+    def load(path: str | os.PathLike[str], device: Device | str | None = None) -> Executable:
+        """Checks a saved file, and compiles it for a device. Nothing in the file is run."""
+        chosen = default_device() if device is None else Device(device)
+        return Executable(*saving.unpack(saving.read(path), os.fspath(path)), chosen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        on_cpu = self._device is CPU
+        return _unpickle, (*self._archive(), "cpu" if on_cpu else None)
+
+    def _archive(self) -> saving.Archive:
+        traced = Trace(self._lowered._traced, self._signature, self._results, self._weights)
+        return saving.pack(traced, self._lowered._optimize)
 
     def _in_use(self, changes: Mapping[Weight, Weight], but: Weight) -> set[Weight | None]:
         return {weight for _, weight in self._weights.values() if weight is not but} | {
@@ -278,6 +248,12 @@ class Executable:
                     )
             taken.append((label.lower(), buffer))
         return [buffer for _, buffer in taken[len(inputs) :]]
+
+
+def _unpickle(metadata: dict[str, str], arrays: dict[str, Any], device: str | None) -> Executable:
+    """Pickles refer to this by name. A GPU's Executable goes to the receiver's default device."""
+    traced, optimize = saving.unpack(saving.Archive(metadata, arrays), "The pickle")
+    return Executable(traced, optimize, default_device() if device is None else Device(device))
 
 
 def _claim(inputs: list[Buffer], position: int) -> Buffer:

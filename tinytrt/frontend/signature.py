@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import keyword
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tinytrt.frontend import trees
@@ -17,21 +16,21 @@ from tinytrt.ir.types import TensorType
 
 
 class Signature:
-    def __init__(
-        self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> None:
-        given = _named_arguments(func, args, kwargs)
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        """Takes the function's arguments by name. Those that hold an Info become parameters."""
+        self.parameters: dict[str, Any] = {}  # with None in place of what is baked in
         self.labels: list[str] = []
         self.infos: list[Info] = []
         self.patterns: dict[str, Any] = {}
-        self.sources: list[int | str] = []  # each parameter's place in `args` or `kwargs`
-        for name, source, value in given:
+        for name, value in arguments.items():
             found = [(path, leaf) for path, leaf in trees.leaves(value) if isinstance(leaf, Info)]
             if found:
+                self.parameters[name] = trees.map_leaves(
+                    lambda x: x if isinstance(x, Info) else None, value
+                )
                 self.labels += [trees.label(name, value, path) for path, _ in found]
                 self.infos += [info for _, info in found]
                 self.patterns[name] = trees.pattern_of(value, lambda leaf: isinstance(leaf, Info))
-                self.sources.append(source)
         self._flat = all(pattern is True for pattern in self.patterns.values())
         self.symbols: dict[Symbol, None] = {}
         self._named = _named_bounds(self.infos)
@@ -128,33 +127,6 @@ class Signature:
             for dim, pair in enumerate(zip(wanted.shape, got.shape, strict=True)):
                 bind(pair[0], pair[1], f"{label}.shape[{dim}]", notes)
         return values
-
-
-def _named_arguments(
-    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> list[tuple[str, int | str, Any]]:
-    """Each argument's name, place and value, in the order of the function's parameters."""
-    signature = inspect.signature(lambda *args, **kwargs: None)
-    with contextlib.suppress(ValueError):  # Some built-in functions keep theirs to themselves.
-        signature = inspect.signature(func)
-    try:
-        bound = signature.bind(*range(len(args)), **{name: name for name in kwargs})
-    except TypeError as error:
-        name = getattr(func, "__qualname__", type(func).__name__)
-        raise ArgumentError(f"`args` and `kwargs` do not fit {name}: {error}.") from None
-    named: dict[str, int | str] = {}
-    for name, source in bound.arguments.items():
-        if isinstance(source, tuple):
-            members = {f"{name}{i}": each for i, each in enumerate(source)}
-        else:
-            members = source if isinstance(source, dict) else {name: source}
-        for key, each in members.items():
-            while key in named:
-                key += "_"
-            named[key] = each
-    return [
-        (name, at, args[at] if isinstance(at, int) else kwargs[at]) for name, at in named.items()
-    ]
 
 
 def _named_bounds(infos: Sequence[Info]) -> dict[str, tuple[int, ...]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +26,7 @@ from tinytrt.ops.weights import Weight
 class Trace(NamedTuple):
     module: function.Module
     signature: Signature
-    results: Any  # the function's containers, with a size for each DimensionSize and else None
+    results: Any  # the function's containers, with whether each leaf is a DimensionSize
     weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None if it stays symbolic
 
 
@@ -36,23 +38,26 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     args, kwargs = rules.as_list(args, "`args`"), dict(kwargs or {})
     owner = getattr(func, "__self__", func)
     state = settled_weights(owner) if isinstance(owner, Module) else {}
-    plain_module = isinstance(func, Module) and type(func).__call__ is Module.__call__
-    signature = Signature(func.forward if plain_module else func, args, kwargs)  # type: ignore[attr-defined]
+    called = (
+        func.forward
+        if isinstance(func, Module) and type(func).__call__ is Module.__call__
+        else func
+    )
+    places = _argument_places(called, args, kwargs)
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    signature = Signature({name: given[place] for name, place in places.items()})
 
     stand_ins = list(map(_stand_in, signature.infos, signature.expected))
     twins: dict[Op, Any] = {
         x._op: x._op.rebuilt(()) for x in stand_ins if isinstance(x._op, Argument)
     }
     unused = iter(stand_ins)
-    for source in signature.sources:
-        holder: Any = args if isinstance(source, int) else kwargs
-        holder[source] = trees.map_leaves(
-            lambda leaf: next(unused) if isinstance(leaf, Info) else leaf,
-            holder[source],
-            share=True,
+    for place in map(places.get, signature.parameters):
+        given[place] = trees.map_leaves(
+            lambda leaf: next(unused) if isinstance(leaf, Info) else leaf, given[place], share=True
         )
     try:
-        returned = func(*args, **kwargs)
+        returned = func(*map(given.get, range(len(args))), **{key: given[key] for key in kwargs})
     except RecursionError:
         raise TraceError("The function calls itself without end, so it cannot be traced.") from None
     results = _result_ops(returned, func)
@@ -76,8 +81,33 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
         name: (op.type, (baked.get(op) or Weight(op.type)) if isinstance(op, Data) else None)
         for name, op in state.items()
     }
-    shapes = trees.map_leaves(lambda leaf: getattr(leaf, "_size", None), returned)
+    shapes = trees.map_leaves(lambda leaf: isinstance(leaf, DimensionSize), returned)
     return Trace(module, signature, shapes, named)
+
+
+def _argument_places(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, int | str]:
+    """Each argument's name, and its place in `args` or `kwargs`, in the function's order."""
+    signature = inspect.signature(lambda *args, **kwargs: None)
+    with contextlib.suppress(ValueError):  # Some built-in functions keep theirs to themselves.
+        signature = inspect.signature(func)
+    try:
+        bound = signature.bind(*range(len(args)), **{name: name for name in kwargs})
+    except TypeError as error:
+        name = getattr(func, "__qualname__", type(func).__name__)
+        raise ArgumentError(f"`args` and `kwargs` do not fit {name}: {error}.") from None
+    named: dict[str, int | str] = {}
+    for name, source in bound.arguments.items():
+        if isinstance(source, tuple):
+            members = {f"{name}{i}": each for i, each in enumerate(source)}
+        else:
+            members = source if isinstance(source, dict) else {name: source}
+        for key, each in members.items():
+            while key in named:
+                key += "_"
+            named[key] = each
+    return named
 
 
 def _stand_in(info: Info, expected: Any) -> Tensor:

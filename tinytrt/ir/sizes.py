@@ -11,11 +11,12 @@ import functools
 import itertools
 import json
 import math
-import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
+
+from tinytrt.ir.locks import process_lock
 
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -130,7 +131,7 @@ class Call(Atom):
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interning = process_lock()
 
 
 def _intern(kind: type[E], *fields: Any) -> E:

@@ -31,7 +31,8 @@ class Status(TensorOp, name="tinytrt.status"):
         return 0
 
     def error(self, index: int) -> BoundsError:
-        return BoundsError(f"Index {index} is out of range for {self.subject}.", location=self.site)
+        message = f"Index {index} is out of range for {self.subject}."
+        return BoundsError(message, location=self.location or self.site)
 
 
 class CheckIndex(Pointwise, name='stablehlo.composite "tinytrt.check_index"'):
