@@ -136,7 +136,13 @@ def test_a_size_that_depends_on_a_value_is_evaluated_eagerly_and_refused_in_comp
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_stage_is_readable(target):
     lowered = tp.lower(lambda x: tp.softmax(x * 1, -1), args=[f32(N, 8)], target=target)
-    marks = ["stablehlo.multiply", "tinytrt.softmax", "fused.reduce", "memref.alloc", "kernel.for"]
+    marks = [
+        "stablehlo.multiply",
+        "tinytrt.softmax",
+        "fused.reduce",
+        "memref.alloc",
+        "kernel.write",
+    ]
     for stage, mark in zip(lowered.stages, marks, strict=True):
         assert mark in lowered.ir(stage) or (stage, target) == ("kernels", "cpu")
     assert "multiply" not in lowered.ir("simplified") and "kernel.func" in lowered.ir("kernels")
