@@ -88,6 +88,7 @@ from tinytrt.frontend.modules.base import Module, Sequential
 from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
 from tinytrt.frontend.modules.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from tinytrt.frontend.tensor import DimensionSize, Tensor
+from tinytrt.importers.onnx.module import from_onnx
 from tinytrt.ir.dtypes import DType as dtype
 from tinytrt.ir.dtypes import (
     bfloat16,
@@ -124,7 +125,8 @@ __all__ = [
     "compile",
     "concatenate", "copy", "cos", "cumsum", "custom_op", "default_stream", "dequantize", "device",
     "dtype", "einsum", "equal", "erf", "exp", "expand", "flatten", "flip", "float16", "float32",
-    "float64", "float8", "floating", "floor", "full", "full_like", "gather", "gelu", "int16",
+    "float64", "float8", "floating", "floor", "from_onnx", "full", "full_like", "gather", "gelu",
+    "int16",
     "int32", "int4", "int64", "int8", "integer", "iota", "iota_like", "isnan", "log", "log_softmax",
     "lower", "masked_fill", "matmul", "max", "maximum", "maxpool", "mean", "min", "minimum", "ones",
     "ones_like", "outer", "pad", "permute", "prod", "quantize", "relu", "repeat", "reshape",
