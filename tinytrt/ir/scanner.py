@@ -7,7 +7,7 @@ import difflib
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from tinytrt.ir.errors import ArgumentError, TinyTRTError
@@ -107,9 +107,9 @@ def blaming(where: TextLocation, name: str) -> Iterator[None]:
         raise error_at(where, f"{name} has operands or attributes that do not fit") from error
 
 
-def nearest(name: str, known: Iterable[str]) -> str | None:
+def nearest(name: str, known: Iterable[str], likeness: float = 0) -> str | None:
     """A hint for a name that is not known."""
-    close = difflib.get_close_matches(name[:100], list(known), 1, 0)
+    close = difflib.get_close_matches(name[:100], list(known), 1, likeness)
     return f"did you mean {close[0]}?" if close else None
 
 
@@ -169,10 +169,10 @@ class Scanner:
         yield
         self.depth -= 1
 
-    def items(self, brackets: str, item: Callable[[], T]) -> list[T]:
+    def items(self, brackets: str, item: Callable[[], T], nests: bool = True) -> list[T]:
         """A list with commas, between two brackets."""
         found: list[T] = []
-        with self.nested():
+        with self.nested() if nests else nullcontext():
             self.expect(brackets[0])
             while not self.accept(brackets[1]):
                 if found and not self.accept(","):
