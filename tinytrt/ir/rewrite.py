@@ -40,7 +40,8 @@ def rewrite(block: Block, rule: Rule) -> None:
 def remove_dead_ops(block: Block) -> None:
     live: set[Op] = set()
     for op in reversed(block.ops):
-        if op in live or not op.pure:
+        # An op that defines an axis for those after it is used through their attributes.
+        if op in live or not op.pure or (op.axis_names and not op.regions):
             live.add(op)
             live.update(op.operands)
     block.set_ops([op for op in block.ops if op in live])
