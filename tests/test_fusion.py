@@ -91,6 +91,19 @@ def test_attention_is_right(queries, keys, size, device):
         assert_close(run(attention, q, k, v, mask, dynamic=dynamic), wanted)
 
 
+@pytest.mark.parametrize("diagonal", [-70, 0, 3])
+def test_keys_that_a_causal_mask_hides_are_skipped_rightly(diagonal, device):
+    def function(q, k, v):
+        seen = tp.tril(tp.ones((q.shape[0], k.shape[0])), diagonal)
+        return tp.softmax(tp.masked_fill(q @ k.transpose(0, 1), seen == 0, -np.inf), -1) @ v
+
+    q, k, v = normal(150, 32) / 4, normal(210, 32), normal(210, 32, seed=1)
+    with np.errstate(invalid="ignore"):
+        wanted = softmax(np.where(np.tri(150, 210, diagonal), q @ k.T, -np.inf)) @ v
+    for dynamic in ([], [0]):
+        assert_close(run(function, q, k, v, dynamic=dynamic), wanted)
+
+
 def test_attention_to_nothing_is_nan_fused_or_not(device):
     x, mask = normal(2, 4), np.array([[-np.inf, -np.inf], [0, 0]], np.float32)
     for level in (0, 3):

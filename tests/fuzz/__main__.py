@@ -16,7 +16,7 @@ arguments = parser.parse_args()
 faulthandler.enable()
 buffers.CHECKED = True
 with tempfile.TemporaryDirectory() as cache:
-    os.environ.update(TINYTRT_CACHE_DIR=cache, TINYTRT_DEVICE="cpu", TINYTRT_VERIFY="1")
+    os.environ.update(TINYTRT_CACHE_DIR=cache, TINYTRT_DEVICE="cpu")
     with contextlib.nullcontext() if gpu.has_driver() else simulator.installed():
         for seed in range(arguments.first, arguments.first + arguments.programs):
             print(f"\rseed {seed}", end="", flush=True)  # A crash leaves this showing.

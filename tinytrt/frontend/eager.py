@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tinytrt.frontend.graph import Data, Unset, reachable, to_module, unknown_va
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Op, sizes_in
 from tinytrt.ir.function import Module
-from tinytrt.ir.locks import process_lock
+from tinytrt.ir.locks import fork_safe
 from tinytrt.ir.sizes import Symbol
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal
@@ -36,7 +37,7 @@ class _Entry(NamedTuple):
 
 _programs: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
 # Evaluating turns an op into a leaf, which must not happen while another thread reads its graph.
-_lock = process_lock()
+_lock = fork_safe(threading.RLock())
 
 
 class _Graph:

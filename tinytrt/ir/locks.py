@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-import threading
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+Lock = TypeVar("Lock", bound=AbstractContextManager[Any])
 
 
-def process_lock() -> threading.RLock:
-    """For the life of the process. A fork waits for it, so no child is born with it held."""
-    lock = threading.RLock()
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+def fork_safe(lock: Lock) -> Lock:
+    """For the life of the process, a fork waits for the lock, so no child is born with it held."""
+
+    def release() -> None:
+        lock.__exit__(None, None, None)
+
+    os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
     return lock

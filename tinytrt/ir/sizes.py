@@ -11,12 +11,13 @@ import functools
 import itertools
 import json
 import math
+import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from tinytrt.ir.locks import process_lock
+from tinytrt.ir.locks import fork_safe
 
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -33,6 +34,7 @@ class Expr:
     key: str  # orders expressions alike in every process
     depth: int  # greater than that of anything its bounds mention
     weight: int  # atoms, counted as in the printed form
+    symbols: frozenset[Symbol]  # of a Sum or a Call
 
     def __add__(self, other: Size) -> Size:
         return total((self, other)) if other else self
@@ -67,11 +69,6 @@ class Expr:
     def __repr__(self) -> str:
         return show(self, lambda symbol: symbol.name)
 
-    @functools.cached_property
-    def symbols(self) -> frozenset[Symbol]:
-        parts = (self.left, self.right) if isinstance(self, Call) else atoms(self)
-        return frozenset().union(*map(symbols, parts))
-
 
 class Sum(Expr):
     def __init__(self, pairs: frozenset[tuple[Monomial, int]]) -> None:
@@ -86,6 +83,7 @@ class Sum(Expr):
                 self.weight += atom.weight
             self.lo += low
             self.hi += high
+        self.symbols = frozenset().union(*map(symbols, atoms(self)))
 
 
 class Atom(Expr):
@@ -118,6 +116,7 @@ class Call(Atom):
         parts = [part for part in (left, right) if isinstance(part, Expr)]
         self.depth = 1 + max(part.depth for part in parts)
         self.weight = 1 + sum(part.weight for part in parts)
+        self.symbols = symbols(left) | symbols(right)
         self.key = f"~{zlib.crc32(f'{function} {_key(left)} {_key(right)}'.encode()):08x}"
         divisors = (max(lower(right), 1), max(upper(right), 1))
         if function == "//":
@@ -131,7 +130,7 @@ class Call(Atom):
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
-_interning = process_lock()
+_interning = fork_safe(threading.RLock())
 
 
 def _intern(kind: type[E], *fields: Any) -> E:

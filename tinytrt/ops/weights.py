@@ -8,6 +8,7 @@ no lasting memory, and they can be derived again from new originals.
 from __future__ import annotations
 
 import collections
+import threading
 import weakref
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tinytrt.ir.core import postorder
-from tinytrt.ir.locks import process_lock
+from tinytrt.ir.locks import fork_safe
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.runtime import buffers
@@ -33,7 +34,7 @@ class Weight:
 
 _originals: weakref.WeakKeyDictionary[Buffer, weakref.ref[Weight]] = weakref.WeakKeyDictionary()
 _derived: weakref.WeakValueDictionary[Any, Weight] = weakref.WeakValueDictionary()
-_lock = process_lock()
+_lock = fork_safe(threading.RLock())
 
 
 def original(buffer: Buffer, of: TensorType) -> Weight:

@@ -12,6 +12,7 @@ from tinytrt.backends.cpu import tiles
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.tiles import Span
 from tinytrt.backends.cpu.vectors import Vectors
+from tinytrt.backends.masks import keys_in_reach
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.sizes import Size
@@ -21,7 +22,7 @@ from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import BufferOp
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma, select
 
-_KEYS = 128  # in a block, before rounding up to whole tiles
+_KEYS = 96  # in a block, before rounding up to whole tiles
 
 
 def schedule(op: Attention, builder: Builder, machine: Machine) -> Kernel:
@@ -38,7 +39,9 @@ class _Task:
         batch, block = sizes.delinearize(self.task, extents)
         self.point = Vectors(builder, machine).point([(op.batch, batch)])
         self.queries = Span.of(op.row, block, self.width)
-        self.columns = Span(op.column, 0, sizes.upper(op.column.extent))
+        self.columns = Span.of(op.column, 0, sizes.upper(op.column.extent))
+        first = self.queries.start
+        self.reach = keys_in_reach(op, batch, first, first + self.queries.length - 1)
         step = math.lcm(self.tile.rows, self.lanes)
         self.key_step = _KEYS + -_KEYS % step
 
@@ -60,9 +63,9 @@ class _Task:
 
     def run(self) -> Kernel:
         op, builder = self.op, self.builder
-        depth = Span(op.depth, 0, max(sizes.upper(op.depth.extent), 1))
+        depth = Span.of(op.depth, 0, max(sizes.upper(op.depth.extent), 1))
         queries = tiles.stage(self.point, op.queries, depth, self.queries, self.width)
-        for keys in tiles.blocks(builder, op.key, self.key_step):
+        for keys in tiles.blocks(builder, op.key, self.key_step, self.reach):
             tiles.multiply(
                 builder,
                 self.tile,

@@ -8,10 +8,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tinytrt.backends.cpu.machine import Machine
-from tinytrt.ir.locks import process_lock
+from tinytrt.ir.locks import fork_safe
 from tinytrt.runtime.cache import cached
 
-_lock = process_lock()  # llvmlite has one of its own, which a fork would not wait for
+fork_safe(llvm.ffi.lib._lock)  # llvmlite holds it for each call into LLVM
 
 
 @functools.cache
@@ -44,11 +44,10 @@ class Library:
 
     def __init__(self, source: str, machine: Machine) -> None:
         key = (source, repr(machine), repr(llvm.llvm_version_info))
-        with _lock:
-            code = cached(key, lambda: compile_object(source, machine))
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _generator(machine))
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+        code = cached(key, lambda: compile_object(source, machine))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _generator(machine))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
         return self._engine.get_function_address(symbol)

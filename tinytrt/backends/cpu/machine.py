@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +31,7 @@ class Machine:
     def has(self, feature: str) -> bool:
         return f"+{feature}," in self.features + ","
 
-    @functools.cached_property
+    @property
     def lanes(self) -> int:
         """Of 32 bits."""
         return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4

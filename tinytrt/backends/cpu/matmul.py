@@ -35,7 +35,7 @@ def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
     point = Vectors(builder, machine, lanes).point([(op.batch, batch)])
 
     sums = tiles.zeroed(builder, rows.room(1) * width, op.dtype, lanes)
-    for depth in tiles.blocks(builder, op.depth, _depth_step(op, tile)):
+    for depth in tiles.blocks(builder, op.depth, _depth_step(op, tile), op.depth.extent):
         left = tiles.scalars(point, op.lhs, rows, depth)
         packed = _packed_panel(op, point, depth, columns)
         right, first = packed or (tiles.stage(point, op.rhs, depth, columns, width), 0)

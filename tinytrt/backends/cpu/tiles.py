@@ -29,16 +29,17 @@ class Span(NamedTuple):
     axis: Axis
     start: Size
     step: int  # the length of a whole block
+    end: Size  # of all the blocks
 
     @staticmethod
-    def of(axis: Axis, number: Size, step: int) -> Span:
-        return Span(axis, number * step, step)
+    def of(axis: Axis, number: Size, step: int, end: Size | None = None) -> Span:
+        return Span(axis, number * step, step, axis.extent if end is None else end)
 
     @property
     def length(self) -> Size:
-        if self.axis.extent % self.step == 0:
+        if self.end % self.step == 0:
             return self.step
-        return sizes.minimum(self.axis.extent - self.start, self.step)
+        return sizes.minimum(self.end - self.start, self.step)
 
     def room(self, lanes: int) -> int:
         """The most that it can be long, in whole vectors."""
@@ -46,8 +47,8 @@ class Span(NamedTuple):
         return longest + -longest % lanes
 
 
-def blocks(builder: Builder, axis: Axis, step: int) -> Iterator[Span]:
-    return (Span.of(axis, i, step) for i in builder.range(sizes.ceil_div(axis.extent, step)))
+def blocks(builder: Builder, axis: Axis, step: int, end: Size) -> Iterator[Span]:
+    return (Span.of(axis, i, step, end) for i in builder.range(sizes.ceil_div(end, step)))
 
 
 def zeroed(builder: Builder, count: int, dtype: DType, lanes: int) -> BufferOp:
@@ -62,7 +63,7 @@ def stage(point: Point, region: Block, outer: Span, inner: Span, pitch: int) -> 
     builder, lanes = point.schedule.builder, point.schedule.width
     dtype, count = region.ops[-1].value.dtype, outer.room(lanes) * pitch
     # Lanes that nobody needs are multiplied too, and stale bits may be slow subnormals.
-    whole = inner.axis.extent % pitch == 0
+    whole = inner.end % pitch == 0
     staged = builder.scratch(count, dtype) if whole else zeroed(builder, count, dtype, lanes)
     vectors = sizes.ceil_div(inner.length, lanes)
     if strided(region, inner.axis) <= strided(region, outer.axis):
@@ -166,7 +167,7 @@ def multiply(
 
 def _heights(tallest: int, rows: Span) -> list[int]:
     """Tiles of falling height, which between them fit any count of rows that may come."""
-    extent = rows.axis.extent
+    extent = rows.end
     if isinstance(extent, int):
         counts = {extent % rows.step, rows.step if extent >= rows.step else 0}
         if len(leftovers := {count % tallest for count in counts} - {0}) <= 1:

@@ -19,9 +19,8 @@ _POINTER_BYTES = 1024  # at most, by the Git LFS specification
 def open_model(source: Any) -> tuple[ModelProto, Path | None]:
     """The message, without its external data, and the file that it came from."""
     try:
-        from google.protobuf.message import DecodeError
-
         import onnx
+        from google.protobuf.message import DecodeError
     except ImportError:
         hint = "pip install 'tinytrt[onnx]'"
         raise TinyTRTError("from_onnx needs the onnx package.", hint=hint) from None
