@@ -20,6 +20,7 @@ SECTIONS = {
     "Quantization": "quantization",
     "On the host": "host",
     "Modules": "base layers norms",
+    "Other formats, and the IR": "module program export ir",
     "Other": "",
 }
 

@@ -69,6 +69,8 @@ def test_a_new_size_compiles_nothing(device, monkeypatch):
 DYNAMIC = {
     "arithmetic": lambda lib, x, n: x * (n * 2 - 1) + n // 3 - n % -4,
     "divide by a size": lambda lib, x, n: x / (n + 1),
+    "fractions of a size": lambda lib, x, n: x * (n + 1) ** -0.5 + 1.0 / (n + 1),
+    "huge step": lambda lib, x, n: x[:: 10**30],
     "reshape": lambda lib, x, n: x.reshape((n * 2, 3)),
     "reshape with -1": lambda lib, x, n: x.reshape((-1, 2)),
     "halves": lambda lib, x, n: x[n // 2 :][::-1],

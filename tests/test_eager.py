@@ -71,4 +71,5 @@ def test_a_tensor_converts_and_prints(device):
     )
     assert pickle.loads(pickle.dumps(x)).tolist() == copy.deepcopy(x).tolist() == [[3, 4]]
     assert tp.copy(x, tp.device("cpu")).device.kind == "cpu"
+    assert np.sum(x) == 7 and isinstance(np.ones(2, np.float32) + x, tp.Tensor)
     assert tp.equal(x, x + 0) and not tp.equal(x, x[0]) and not tp.allclose(x, x + 1e-3)

@@ -56,6 +56,7 @@ MISTAKES = {
     "not negative": lambda: tp.zeros((-2,)),
     "must be an integer": lambda: tp.zeros((2.5,)),
     "at most 32 dimensions": lambda: tp.zeros((1,) * 33),
+    r"fewer than 2\*\*63": lambda: tp.zeros((2**70, 0)),
     "exactly once": lambda: X.permute((0, 0)),
     "only sizes equal to 1": lambda: X.squeeze(0),
     "Index 2 is out of range": lambda: X[2],

@@ -29,6 +29,8 @@ CASES = {
     "operators": same(lambda lib, x: (2 - x) * x[0] / (1 + abs(x)) ** 1.5 + 2**-x - x**2 + x**3),
     "floor division": same(lambda lib, x: x // 0.3 + 7 % x),
     "logic": same(lambda lib, x: ((x > 0) & ~(x >= 1) | (x == x[0])) ^ (0.5 < x) & (x != 0)),  # noqa: SIM300
+    "bool arithmetic": same(lambda lib, x: (x > 0) * (x < 1) + (x < -1)),
+    "NumPy on the left": same(lambda lib, x: (np.float32(2) * x) * lib.where(X[0] < x, 1.0, 2.0)),
     "array on the left": same(lambda lib, x: X[0] + x - X[1, 0, :4] @ x[0]),
     "math": same(
         lambda lib, x: lib.sin(x) + lib.cos(x) * lib.tanh(x) + lib.log(lib.exp(x) + lib.sqrt(x * x))

@@ -1,6 +1,6 @@
 """A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
 
-from tinytrt import types
+from tinytrt import ir, types
 from tinytrt.frontend.comparing import compare
 from tinytrt.frontend.compiling import compile, lower
 from tinytrt.frontend.executable import Executable
@@ -89,6 +89,8 @@ from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Line
 from tinytrt.frontend.modules.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from tinytrt.frontend.tensor import DimensionSize, Tensor
 from tinytrt.importers.onnx.module import from_onnx
+from tinytrt.importers.stablehlo.export import to_stablehlo
+from tinytrt.importers.stablehlo.program import from_stablehlo
 from tinytrt.ir.dtypes import DType as dtype
 from tinytrt.ir.dtypes import (
     bfloat16,
@@ -122,16 +124,15 @@ __all__ = [
     "Lowered", "Module", "NamedDimension", "RMSNorm", "Sequential", "Stream", "Tensor",
     "TinyTRTError", "TripyException", "__version__", "abs", "all", "allclose", "any", "arange",
     "argmax", "argmin", "argsort", "avgpool", "bfloat16", "bool", "cast", "ceil", "clip", "compare",
-    "compile",
-    "concatenate", "copy", "cos", "cumsum", "custom_op", "default_stream", "dequantize", "device",
-    "dtype", "einsum", "equal", "erf", "exp", "expand", "flatten", "flip", "float16", "float32",
-    "float64", "float8", "floating", "floor", "from_onnx", "full", "full_like", "gather", "gelu",
-    "int16",
-    "int32", "int4", "int64", "int8", "integer", "iota", "iota_like", "isnan", "log", "log_softmax",
-    "lower", "masked_fill", "matmul", "max", "maximum", "maxpool", "mean", "min", "minimum", "ones",
-    "ones_like", "outer", "pad", "permute", "prod", "quantize", "relu", "repeat", "reshape",
-    "resize", "round", "rsqrt", "scaled_dot_product_attention", "scatter", "scatter_add", "sigmoid",
-    "sign", "silu", "sin", "softmax", "sort", "split", "sqrt", "squeeze", "stack", "sum", "tanh",
-    "topk", "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8",
-    "unsqueeze", "update_slice", "var", "where", "zeros", "zeros_like",
+    "compile", "concatenate", "copy", "cos", "cumsum", "custom_op", "default_stream", "dequantize",
+    "device", "dtype", "einsum", "equal", "erf", "exp", "expand", "flatten", "flip", "float16",
+    "float32", "float64", "float8", "floating", "floor", "from_onnx", "from_stablehlo", "full",
+    "full_like", "gather", "gelu", "int16", "int32", "int4", "int64", "int8", "integer", "iota",
+    "iota_like", "ir", "isnan", "log", "log_softmax", "lower", "masked_fill", "matmul", "max",
+    "maximum", "maxpool", "mean", "min", "minimum", "ones", "ones_like", "outer", "pad", "permute",
+    "prod", "quantize", "relu", "repeat", "reshape", "resize", "round", "rsqrt",
+    "scaled_dot_product_attention", "scatter", "scatter_add", "sigmoid", "sign", "silu", "sin",
+    "softmax", "sort", "split", "sqrt", "squeeze", "stack", "sum", "tanh", "to_stablehlo", "topk",
+    "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8", "unsqueeze",
+    "update_slice", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -118,7 +118,7 @@ def _slice(needs: Needs, key: slice, size: Size) -> tuple[Size, Size, Size, bool
             position = _from_front(as_size(bound, "A slice's bound"), size)
             ends.append(size - 1 - position if backwards else position)
     # A start past the end needs no clamp, because nothing is then read.
-    start, stride = sizes.maximum(ends[0], 0), sizes.maximum(stride, 1)
+    start, stride = sizes.maximum(ends[0], 0), sizes.clamp(stride, 1, sizes.upper(size) or 1)
     count = sizes.ceil_div(sizes.maximum(sizes.minimum(ends[1], size) - start, 0), stride)
     return (
         (0, 1, 0, False) if count == 0 else (start, 1 if count == 1 else stride, count, backwards)

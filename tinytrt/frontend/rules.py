@@ -177,6 +177,8 @@ class Needs:
             if sizes.upper(size) < 0:
                 raise self.fail(f"needs sizes that are not negative, but got {size}")
             self.at_most(0, size, "needs sizes that are not negative")
+        if math.prod(max(sizes.lower(size), 1) for size in shape) >= 2**63:
+            raise self.fail("needs a shape of fewer than 2**63 elements")
         return tuple(sizes.maximum(size, 0) for size in shape)
 
     def common(self, shapes: Sequence[Shape]) -> Shape:

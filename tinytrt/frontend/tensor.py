@@ -26,6 +26,7 @@ from tinytrt.runtime import dlpack
 from tinytrt.runtime.devices import Device
 
 Method = Callable[[Any, Any], "Tensor"]
+Kind = type[pointwise.Arithmetic]
 
 
 def _binary(
@@ -41,8 +42,11 @@ def _binary(
     return entry_point(method), entry_point(lambda y, x: method(x, y))
 
 
-def _arithmetic(symbol: str, kind: type[pointwise.Arithmetic]) -> tuple[Method, Method]:
-    return _binary(symbol, lambda x, y: kind((x, y)), kind.types)
+def _arithmetic(symbol: str, kind: Kind, on_bools: Kind | None = None) -> tuple[Method, Method]:
+    def build(x: TensorOp, y: TensorOp) -> TensorOp:
+        return (on_bools if on_bools and x.type.dtype is dtypes.bool_ else kind)((x, y))
+
+    return _binary(symbol, build, dtypes.ALL if on_bools else kind.types)
 
 
 def _comparison(symbol: str, direction: str) -> Any:
@@ -53,7 +57,7 @@ def _comparison(symbol: str, direction: str) -> Any:
     return lambda x, y: compare(x, y) if _is_operand(y) else NotImplemented
 
 
-def _unary(symbol: str, kind: type[pointwise.Arithmetic]) -> Callable[[Any], Tensor]:
+def _unary(symbol: str, kind: Kind) -> Callable[[Any], Tensor]:
     return entry_point(lambda x: wrap(kind((rules.check_dtype(symbol, x._op, kind.types),))))
 
 
@@ -73,7 +77,7 @@ class Tensor:
 
     _op: TensorOp
     name: str | None = None
-    __array_ufunc__ = None  # makes `ndarray + Tensor` come to us
+    __array_priority__ = 100  # makes `ndarray + Tensor` come to us
 
     @entry_point
     def __init__(
@@ -229,9 +233,9 @@ class Tensor:
 
     # Operators
 
-    __add__, __radd__ = _arithmetic("+", pointwise.Add)
+    __add__, __radd__ = _arithmetic("+", pointwise.Add, on_bools=pointwise.Or)
     __sub__, __rsub__ = _arithmetic("-", pointwise.Subtract)
-    __mul__, __rmul__ = _arithmetic("*", pointwise.Multiply)
+    __mul__, __rmul__ = _arithmetic("*", pointwise.Multiply, on_bools=pointwise.And)
     __truediv__, __rtruediv__ = _arithmetic("/", pointwise.Divide)
     __floordiv__, __rfloordiv__ = _binary(
         "//", lambda x, y: FloorDivision(x, y, False), dtypes.NUMBERS
@@ -251,7 +255,7 @@ class Tensor:
 
     def __pow__(self, exponent: Any) -> Tensor:
         # Eager kernels take numbers as arguments, so they could not tell that this is a square.
-        square = isinstance(exponent, int | float) and exponent == 2
+        square = isinstance(exponent, int | float) and exponent == 2 and self.dtype.is_float
         return self * self if square else self._power(exponent)
 
     @entry_point
@@ -320,6 +324,8 @@ def _on_sizes(
                 return wrap(a.literal(result, dtypes.bool_))
             if result is not None:
                 return DimensionSize(result)
+        if isinstance(other, float | np.floating):  # As with an int, the result is a float.
+            return getattr(Tensor, name)(wrap(operand(self, dtypes.float32)), other)
         return getattr(Tensor, name)(self, other)
 
     return method
@@ -363,7 +369,7 @@ class DimensionSize(Tensor):
     """A size that may not be known until a compiled function runs.
 
     It does integer arithmetic, stands wherever a size does, and acts as a scalar int32 Tensor.
-    Beside a Tensor of another type it takes that type, as an int would.
+    As an int would, it takes the type of a Tensor beside it, and becomes a float beside a float.
 
     >>> def second_half(x):
     ...     return x[x.shape[0] // 2 :]
