@@ -22,6 +22,8 @@ PAGES = [
 @pytest.mark.parametrize("name", reference.documented())
 def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for package in re.findall(r">>> import (\w+)", getattr(tp, name).__doc__):
+        pytest.importorskip(package)
     tests = doctest.DocTestFinder().find(getattr(tp, name), name, globs={"tp": tp, "np": np})
     results = [doctest.DocTestRunner().run(test) for test in tests]
     assert sum(each.attempted for each in results) and not any(each.failed for each in results)

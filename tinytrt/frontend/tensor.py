@@ -254,9 +254,10 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __pow__(self, exponent: Any) -> Tensor:
-        # Eager kernels take numbers as arguments, so they could not tell that this is a square.
-        square = isinstance(exponent, int | float) and exponent == 2 and self.dtype.is_float
-        return self * self if square else self._power(exponent)
+        # Eager kernels take numbers as arguments, so they could not tell that these are products.
+        if isinstance(exponent, int | float) and exponent in (2, 3) and self.dtype.is_float:
+            return self * self if exponent == 2 else self * self * self
+        return self._power(exponent)
 
     @entry_point
     def __matmul__(self, other: Any) -> Tensor:

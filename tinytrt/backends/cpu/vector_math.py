@@ -1,6 +1,6 @@
 """float32 math functions as vector code, each within 4 ulp.
 
-The coefficients are weighted minimax fits, from the lowest power up.
+Coefficients go from the lowest power up: weighted minimax fits in float32, series in float64.
 """
 
 from __future__ import annotations
@@ -27,8 +27,11 @@ _LOG2_ERFC = (  # in x - 1, 1 <= x <= 4
     *(0.013946013, -0.0023766845, 0.00019546544),
 )
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
+_ATANH = tuple(2 / (2 * k + 1) for k in range(8))
+_WIDE_EXP = tuple(1 / math.factorial(k) for k in range(9))
 
 _ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, which lands in the low bits.
+_WIDE_ROUNDER = 1.5 * 2**52
 _LN2_HIGH = 0.693145751953125  # has few enough bits that its multiples are exact
 _PI_LOW = 1.2246467991473532e-16  # pi - math.pi
 SINE_LIMIT = 2.0**40
@@ -93,9 +96,30 @@ def erf(x: ScalarOp) -> ScalarOp:
 def sine(x: ScalarOp, cosine: bool) -> ScalarOp:
     """Right up to `SINE_LIMIT`. It works in float64, where reducing the range is two steps."""
     wide, shift = x.to(float64), 0.5 if cosine else 0.0
-    rounded = fma(wide, 1 / math.pi, shift) + 1.5 * 2**52
-    turns = rounded - 1.5 * 2**52 - shift
+    rounded = fma(wide, 1 / math.pi, shift) + _WIDE_ROUNDER
+    turns = rounded - _WIDE_ROUNDER - shift
     r = fma(turns, -_PI_LOW, fma(turns, -math.pi, wide))
     result = (r * _polynomial(r * r, _SINE)).view(int64) ^ rounded.view(int64) << 63
     narrow = result.view(float64).to(float32)
     return narrow if cosine else select(x.eq(0), x, narrow)
+
+
+def power(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    """`exp(y * log|x|)` in float64, where the product keeps enough bits, and then C's cases."""
+    size = abs(x)
+    bits = size.to(float64).view(int64)
+    exponent = bits - const(2 / 3, float64).view(int64) >> 52
+    m = (bits - (exponent << 52)).view(float64)
+    s = (m - 1) / (m + 1)
+    logarithm = fma(exponent.to(int32).to(float64), math.log(2), s * _polynomial(s * s, _ATANH))
+    # Finite stand-ins for the infinite logarithms make every power of 0 come out as 1.
+    logarithm = select(size.eq(0), -1e200, select(size.eq(math.inf), 1e200, logarithm))
+    product = apply("max", apply("min", logarithm * y.to(float64), 110), -110)
+    rounded = fma(product, 1 / math.log(2), _WIDE_ROUNDER)
+    near_one = _polynomial(fma(rounded - _WIDE_ROUNDER, -math.log(2), product), _WIDE_EXP)
+    result = (near_one.view(int64) + (rounded.view(int64) << 52)).view(float64).to(float32)
+    result = select(size.eq(1) & abs(y).eq(math.inf), 1, result)
+    whole, half = apply("floor", y).eq(y), y * 0.5
+    result = select(whole & apply("floor", half).ne(half), _with_sign_of(x, result), result)
+    undefined = x.ne(x) | y.ne(y) | ((x < 0) & (x > -math.inf) & ~whole)
+    return select(x.eq(1) | y.eq(0), 1, select(undefined, math.nan, result))

@@ -37,6 +37,8 @@ class Vectors(Schedule):
                 return vector_math.log(x)
             case "erf":
                 return vector_math.erf(x)
+            case "pow":
+                return vector_math.power(*inputs)
             case "sin" | "cos":
                 builder, huge = self.builder, abs(x) > vector_math.SINE_LIMIT
                 result = builder.variable(vector_math.sine(x, function == "cos"), float32, x.lanes)
