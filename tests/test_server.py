@@ -14,6 +14,7 @@ import pytest
 
 import tinytrt as tp
 from tests.support import f32, seeded
+from tinytrt.backends.cpu import pool
 from tinytrt.runtime import cache
 
 
@@ -38,10 +39,10 @@ def test_eight_threads_make_100_000_calls_in_flat_memory():
         counts = (call * 7 % 400 if call % 16 == 0 else call % 20 for call in range(calls))
         return all(exe(x[:n]).item() == 4 * (n * x[0, 0]) ** 2 for n in counts)
 
-    with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(work, range(8), [2500] * 8))
+    with ThreadPoolExecutor(8) as workers:
+        assert all(workers.map(work, range(8), [2500] * 8))
         warm = resident_bytes()
-        assert all(pool.map(work, range(8), [10_000] * 8))
+        assert all(workers.map(work, range(8), [10_000] * 8))
     assert resident_bytes() - warm < 8 << 20
 
 
@@ -52,8 +53,8 @@ def test_threads_compile_and_evaluate_at_once(device):
         exe = tp.compile(lambda x: x * k + shared, args=[f32(3)])
         return exe(shared + k).tolist()
 
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(work, range(8))) == [[(1 + k) * k + 1] * 3 for k in range(8)]
+    with ThreadPoolExecutor(8) as workers:
+        assert list(workers.map(work, range(8))) == [[(1 + k) * k + 1] * 3 for k in range(8)]
 
 
 def call(exe):
@@ -62,8 +63,8 @@ def call(exe):
 
 def test_a_spawned_child_takes_an_executable():
     exe = tp.compile(lambda x: x + 1, args=[f32(2)])
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply(call, [exe]) == [2, 3]
+    with multiprocessing.get_context("spawn").Pool(1) as workers:
+        assert workers.apply(call, [exe]) == [2, 3]
 
 
 def test_a_child_forked_during_compiles_can_compile():
@@ -121,6 +122,15 @@ def test_a_failed_allocation_raises_and_the_next_call_works(device):
     with pytest.raises(tp.TinyTRTError, match="out of memory: 4,000,000,000,000,000 bytes"):
         exe(10**15)
     assert exe(2).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("quota, threads", [("max 100000", 8), ("150000 100000", 2), ("9 1", 8)])
+def test_the_pool_keeps_within_a_containers_quota(quota, threads, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(quota + "\n")
+    monkeypatch.setattr(pool, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8))
+    monkeypatch.delenv("TINYTRT_NUM_THREADS", raising=False)
+    assert pool.thread_count() == threads
 
 
 def test_code_and_weights_go_with_their_owners():

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import threading
 from collections.abc import Callable
 from importlib import resources
+from pathlib import Path
 
 from tinytrt.backends.cpu.jit import Library
 from tinytrt.backends.cpu.target import host
 from tinytrt.ir.errors import DeviceError
 
 _POOL_BYTES = 512
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _lock = threading.Lock()
+
+
+def _allowed_cpus() -> int:
+    """Threads past a container's quota would only spin it away."""
+    count = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+        quota, period = map(int, _QUOTA.read_text().split())
+        return min(count, -(-quota // period))
+    return count
 
 
 def thread_count() -> int:
     setting = os.environ.get("TINYTRT_NUM_THREADS", "").strip()
     if not setting:
-        return len(os.sched_getaffinity(0))
+        return _allowed_cpus()
     if not (setting.isdecimal() and 0 < int(setting) <= 1024):
         raise DeviceError(f"TINYTRT_NUM_THREADS is {setting!r}, not a number from 1 to 1024.")
     return int(setting)
