@@ -215,7 +215,11 @@ CASES = {
     "attention": attention_case(F16, (2, 2), 77, 333, 64, CORES),
     "long attention": attention_case(F16, (2, 1), LONG, LONG, 64, CORES, causal=True),
     "wide attention": attention_case(BF16, (2, 2), LONG, LONG, 128, CORES, causal=True),
-    "narrow attention": attention_case(BF16, (4, 2), 3, Dim("n", 99, 70), 32, CORES),
+    "narrow attention": attention_case(BF16, (4, 2), 17, Dim("n", 99, 70), 32, CORES),
+    "split keys": attention_case(F16, (2, 1), Dim("m", 1, 2), Dim("n", 999, 300), 128, "peaks mma"),
+    "split float32 keys": attention_case(
+        F32, (1, 1), Dim("m", 10, 19), 70, 48, "peaks", causal=True
+    ),
     "odd attention": attention_case(F16, (1, 1), 70, 65, 77, "mma.sync"),
     "widest attention": attention_case(F16, (1, 1), 20, 40, 256, CORES),
     "float32 attention": attention_case(F32, (2, 1), 70, 75, 64, causal=True),

@@ -148,14 +148,24 @@ def test_masks_that_only_look_causal_skip_nothing(mask, reference, cuda):
     np.testing.assert_allclose(got.numpy(), wanted, atol=2e-5)
 
 
-def test_attention_over_no_keys_is_zero_and_over_hidden_keys_nan(cuda):
-    case = attention_case(F16, (1, 1), 4, Dim("n", 64, 0), 16)
+@pytest.mark.parametrize("keys", [9, 99])
+def test_attention_over_no_keys_is_zero_and_over_hidden_keys_nan(keys, cuda):
+    case = attention_case(F16, (1, 1), 4, Dim("n", keys, 0), 16)
     assert not tp.compile(case.function, args=case.infos())(*case.arrays()).numpy().any()
-    q, k, v = attention_case(F16, (1, 1), 4, 9, 16).arrays()
-    allowed = np.arange(4)[:, None] > np.zeros(9)
+    q, k, v = attention_case(F16, (1, 1), 4, keys, 16).arrays()
+    allowed = np.arange(4)[:, None] > np.zeros(keys)
     got = tp.scaled_dot_product_attention(*map(tp.Tensor, (q, k, v, allowed))).numpy()
     assert np.isnan(got[..., 0, :]).all()
     np.testing.assert_allclose(got[..., 1:, :], attention(q, k, v)[..., 1:, :], atol=4e-3)
+
+    def guarded(q, k, v, allowed):
+        weights = tp.softmax(tp.where(allowed, q @ k.transpose(2, 3) / 4, -np.inf), -1)
+        return tp.where(tp.isnan(weights), 0, weights) @ v
+
+    tensors = list(map(tp.Tensor, (q, k, v, allowed)))
+    compiled = tp.compile(guarded, args=[tp.InputInfo(x.shape, x.dtype) for x in tensors])
+    assert len(compiled.lowered.kernels) == 1
+    np.testing.assert_allclose(compiled(*tensors).numpy(), np.nan_to_num(got), atol=4e-3)
 
 
 # The simulator notices what a wrong generator would do.

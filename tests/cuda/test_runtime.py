@@ -144,6 +144,18 @@ def test_dlpack_orders_the_streams_both_ways(compiled_chain, lazy):
     np.testing.assert_allclose(got, chain(x, np), 1e-4, 1e-7)
 
 
+def test_a_loop_reads_each_status_word_once(simulation, cuda):
+    infos = [tp.InputInfo((3,), tp.int32)] * 2
+    compiled = tp.compile(lambda x, y: (tp.gather(y, 0, x), tp.gather(x, 0, y)), args=infos)
+    state = [(tp.Tensor([0, 1, 2]) + 0).eval() for _ in range(2)]
+    before = simulation.calls["copy to host"]
+    for call in range(1, 101):
+        state = compiled(*state)
+        assert simulation.calls["copy to host"] - before == (64 if call > 64 else 0)
+    assert [x.tolist() for x in state] == [[0, 1, 2]] * 2
+    assert simulation.calls["copy to host"] - before == 100 + 2
+
+
 def test_host_threads_can_share_an_executable(compiled_chain):
     inputs = [normal(3 + seed, 10) for seed in range(16)]
     with ThreadPoolExecutor(4) as pool:
@@ -175,7 +187,7 @@ def test_the_second_gpu(cuda):
 def test_profilers_see_compile_phases_calls_and_kernels(simulation, compiled_chain):
     compiled_chain(normal(3, 10))
     first = compiled_chain.lowered.kernels[0].name
-    assert {"nvrtc", "tinytrt call", f"tinytrt call/{first}"} <= set(simulation.ranges)
+    assert {"fuse", "nvrtc", "tinytrt call", f"tinytrt call/{first}"} <= set(simulation.ranges)
 
 
 # cuBLASLt

@@ -69,6 +69,11 @@ def _index_type(size: Size) -> str:
     return _TYPES[scalar.index_type(size)]
 
 
+def _moves_lanes(op: Any) -> bool:
+    wide = isinstance(op, loops.Read | loops.Write) and op.width > 1
+    return wide or isinstance(op, loops.ReadLanes | loops.WriteLanes)
+
+
 def _together(op: loops.Read | loops.Write) -> int:
     """How many lanes one instruction can move. Global and shared buffers start out aligned."""
     if not isinstance(op.buffer, Pointer | loops.Shared):
@@ -84,6 +89,7 @@ class _Function:
         self.indent = "  "
         self.names: dict[Any, str] = {}
         self.vectors: dict[Any, list[str]] = {}
+        self.starts: dict[Any, str] = {}
         parameters = []
         for position, pointer in enumerate(kernel.body.args):
             self.names[pointer] = f"p{position}"
@@ -141,6 +147,8 @@ class _Function:
 
     def ops(self, block: Block) -> None:
         for op in block.ops:
+            if _moves_lanes(op):
+                self.locate(op)
             match op:
                 case scalar.Const():
                     self.names[op] = _constant(op.value)
@@ -188,12 +196,16 @@ class _Function:
                 assert isinstance(op, loops.Barrier), op.name
                 self.line("__syncthreads();")
 
+    def locate(self, op: Any) -> None:
+        """Lanes count from one address. Left inside their guards, each would compute it anew."""
+        self.starts[op] = name = f"a{next(self.counter)}"
+        self.line(f"auto* {name} = &{self.names[op.buffer]}[{self.index(op.offset)}];")
+
     def element(self, op: Any, lane: int) -> str:
-        if isinstance(op, loops.Read | loops.Write):
-            return f"{self.names[op.buffer]}[{self.index(op.offset + lane)}]"
-        return (
-            f"({self.names[op.buffer]} + ({self.index(op.offset)}))[{self.lane(op.offsets, lane)}]"
-        )
+        if op not in self.starts:
+            return f"{self.names[op.buffer]}[{self.index(op.offset)}]"
+        scattered = isinstance(op, loops.ReadLanes | loops.WriteLanes)
+        return f"{self.starts[op]}[{self.lane(op.offsets, lane) if scattered else lane}]"
 
     def guarded(self, op: Any, lanes: range, statement: str) -> str:
         tests = dict.fromkeys(self.lane(mask, lane) for mask in op.mask for lane in lanes)

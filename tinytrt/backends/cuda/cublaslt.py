@@ -97,7 +97,8 @@ class Plan:
         }
         if bias is not None:
             settings[CUBLASLT_MATMUL_DESC_EPILOGUE] = c_int(CUBLASLT_EPILOGUE_BIAS)
-            settings[CUBLASLT_MATMUL_DESC_BIAS_POINTER] = c_void_p(bias)
+            # The choice of algorithm, and so the bits of the result, must not hang on an address.
+            settings[CUBLASLT_MATMUL_DESC_BIAS_POINTER] = c_void_p(bias | ALIGNMENT)
         compute = CUBLAS_COMPUTE_32F_FAST_TF32 if fast else CUBLAS_COMPUTE_32F
         self.operation = self._descriptor("MatmulDesc", (compute, CUDA_R_32F), settings)
 
@@ -126,15 +127,22 @@ class Plan:
                 *(library.handle.value, self.operation, *self.layouts, self.layouts[2], preference),
                 *(1, addressof(self.algorithm), addressof(self.found)),
             )
+        if bias is not None:
+            self._set(
+                "MatmulDesc", self.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, c_void_p(bias)
+            )
 
     def _descriptor(self, kind: str, arguments: tuple[int, ...], settings: dict[int, Any]) -> Any:
         made = c_void_p()
         self._functions[f"{kind}Create"](addressof(made), *arguments)
         weakref.finalize(self, self._functions[f"{kind}Destroy"], made.value)
         for key, value in settings.items():
-            setter = self._functions[f"{kind}SetAttribute"]
-            setter(made.value, key, addressof(value), ctypes.sizeof(value))
+            self._set(kind, made.value, key, value)
         return made.value
+
+    def _set(self, kind: str, descriptor: Any, key: int, value: Any) -> None:
+        setter = self._functions[f"{kind}SetAttribute"]
+        setter(descriptor, key, addressof(value), ctypes.sizeof(value))
 
 
 @functools.cache

@@ -60,6 +60,9 @@ class Graphs:
             return False
         self._known.move_to_end(key)
         launches = self._launches
+        self._gpu.cuda.runtime.setDevice(
+            self._gpu.index
+        )  # The driver needs a context in this thread.
         try:
             graph = self._known[key] = self._known[key] or _Graph(self._gpu, launches, frame)
             graph.update(frame)

@@ -123,14 +123,9 @@ class CudaProgram(Program):
             buffer.copy_from(aligned[buffer])
         if foreign := [buffer for buffer in given if buffer.foreign]:
             gpu.hold(foreign)
-        pending = list(dict.fromkeys(check for buffer in inputs for check in buffer.pending))
-        if len(pending) >= _MOST_PENDING:
-            for buffer in inputs:
-                buffer.check()
-            pending = []
-        pending += [functools.partial(raise_faults, words, statuses)] if words else []
+        pending = _unread(inputs) + ((_FaultCheck(words, statuses),) if words else ())
         for buffer in outputs:
-            buffer.pending = tuple(pending)
+            buffer.pending = pending
 
     def release(self) -> None:
         self._workspace = None
@@ -175,6 +170,31 @@ class CudaProgram(Program):
         if all(grid):
             values = (*(buffer.address for buffer, _ in views), *rule[2:])
             self._custom[callback](grid, block, values, shared_mem=0, stream=queue)
+
+
+class _FaultCheck:
+    """Raises what a call's kernels reported. Once it has found nothing, it need not look again."""
+
+    def __init__(self, words: Buffer, statuses: Sequence[Status]) -> None:
+        self.words: Buffer | None = words
+        self.statuses = statuses
+
+    def __call__(self) -> None:
+        if words := self.words:
+            raise_faults(words, self.statuses)
+            self.words = None
+
+
+def _unread(inputs: list[Buffer]) -> tuple[Any, ...]:
+    """The checks that results inherit. A long chain of them is cut, at the price of a wait."""
+    chains = {id(buffer.pending): buffer.pending for buffer in inputs}
+    checks: dict[Any, None] = dict.fromkeys(itertools.chain.from_iterable(chains.values()))
+    unread = tuple(check for check in checks if check.words)
+    if len(unread) < _MOST_PENDING:
+        return unread
+    for check in unread:
+        check()
+    return ()
 
 
 def _order(first: Any, then: Any) -> None:

@@ -6,6 +6,8 @@ Both keep the sums as `mma.sync` does, in blocks of 16 rows by 8 columns. Of eac
 
 from __future__ import annotations
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,6 +39,7 @@ class Sums:
     left: Size
     height: int
     width: int
+    layers: int = 1  # how many warps hold partial sums of the same elements
 
     def rows(self) -> Iterator[Size]:
         """An unrolled loop over this thread's rows."""
@@ -68,17 +71,17 @@ class Warps(ABC):
     def __init__(self, builder: Builder, dtype: DType, down: int, across: int) -> None:
         self.builder, self.dtype, self.down, self.across = builder, dtype, down, across
         self.thread = sizes.axis("thread", down * across * WARP)
-        self.lane = self.thread % WARP
+        self.y, self.x, self.lane = sizes.delinearize(self.thread, (down, across, WARP))
 
-    def zeros(self, height: int, width: int) -> Sums:
-        """This warp's share of a block's tile of that size."""
-        builder, dtype = self.builder, self.dtype.computed
-        height, width = height // self.down, width // self.across
+    def zeros(self, height: int, width: int, *, layered: bool = False) -> Sums:
+        """This warp's share of a block's tile. A `layered` share has the tile's whole width."""
+        builder, dtype, layers = self.builder, self.dtype.computed, self.across if layered else 1
+        height, width = height // self.down, width * layers // self.across
         registers = builder.scratch(height * width // WARP, dtype)
         for i in builder.range(registers.size, unroll=True):
             builder.write(registers, i, const(0, dtype))
-        y, x = sizes.delinearize(self.thread // WARP, (self.down, self.across))
-        return Sums(builder, registers, self.lane, y * height, x * width, height, width)
+        corner = self.y * height, 0 if layered else self.x * width
+        return Sums(builder, registers, self.lane, *corner, height, width, layers)
 
     @abstractmethod
     def multiply(self, sums: Sums, lhs: Tile, rhs: Tile) -> None:
@@ -86,19 +89,20 @@ class Warps(ABC):
 
     @abstractmethod
     def chain(self, sums: Sums, lhs: Sums, rhs: Tile) -> None:
-        """As `multiply`, with earlier sums on the left. The warps must be one across."""
+        """As `multiply`, with earlier sums on the left, and so into layered sums."""
 
     def finish(
         self, op: Matmul | Attention, sums: Sums, batch: Size, top: Size, left: Size
     ) -> None:
         """Runs the epilogue. The sums go through shared memory, so that its accesses coalesce."""
         builder, threads = self.builder, self.thread.extent
-        height, width = sums.height * self.down, sums.width * self.across
+        height, width = sums.height * self.down, sums.width * self.across // sums.layers
         pitch = width + 8
-        results = builder.shared(height * pitch, sums.registers.dtype, "results")
+        results = builder.shared(sums.layers * height * pitch, sums.registers.dtype, "results")
+        layer = self.x % sums.layers * height
         for i in sums.rows():
             for j in sums.columns():
-                builder.write(results, sums.row(i) * pitch + sums.column(j), sums[i, j])
+                builder.write(results, (layer + sums.row(i)) * pitch + sums.column(j), sums[i, j])
         builder.emit(Barrier())
         lanes = widest([(op.epilogue, op.column)])
         point = Schedule(builder, lanes).point([(op.batch, batch)])
@@ -106,7 +110,9 @@ class Warps(ABC):
             y, x = sizes.delinearize(turn * threads + self.thread, (height, width // lanes))
             with builder.when((height - 1 - y, op.row.extent - 1 - top - y)):
                 at = lanes_at(point.at([(op.row, top + y)]), op.column, left + x * lanes)
-                at.call(op.epilogue, builder.read(results, y * pitch + x * lanes, lanes))
+                lines = (layer * height + y for layer in range(sums.layers))
+                parts = (builder.read(results, line * pitch + x * lanes, lanes) for line in lines)
+                at.call(op.epilogue, functools.reduce(operator.add, parts))
 
 
 class TensorCores(Warps):
@@ -130,7 +136,7 @@ class TensorCores(Warps):
                 builder.write(
                     squares, i * 4 + half * 2 + lower, Intrinsic(pair, pack, dtypes.uint32)
                 )
-            self._step(sums, squares, rhs, k * 16)
+            self._step(sums, squares, rhs, lhs.left + k * 16)
 
     def _step(self, sums: Sums, squares: BufferOp, rhs: Tile, k: Size) -> None:
         builder = self.builder
@@ -156,10 +162,13 @@ class TensorCores(Warps):
 
 class MultiplyAdds(Warps):
     def multiply(self, sums: Sums, lhs: Tile, rhs: Tile) -> None:
+        self._multiply(sums, lhs, rhs, 0, lhs.layout.depth)
+
+    def _multiply(self, sums: Sums, lhs: Tile, rhs: Tile, start: Size, depth: int) -> None:
         builder = self.builder
-        for group in builder.range(lhs.layout.depth // 4):
+        for group in builder.range(depth // 4):
             for member in builder.range(4, unroll=True):
-                k = group * 4 + member
+                k = start + group * 4 + member
                 for j in sums.columns():
                     b = builder.read(rhs.buffer, rhs.offset(sums.column(j), k))
                     for i in sums.rows():
@@ -167,13 +176,13 @@ class MultiplyAdds(Warps):
                         sums[i, j] = arithmetic.multiply_add(a, b, sums[i, j])
 
     def chain(self, sums: Sums, lhs: Sums, rhs: Tile) -> None:
-        layout = Layout(lhs.height * self.down, lhs.width, self.dtype, along_depth=True)
+        layout = Layout(lhs.height * self.down, rhs.layout.depth, self.dtype, along_depth=True)
         tile = Tile(layout, self.builder.shared(layout.size, self.dtype, "weights"))
         for i in lhs.rows():
             for j in lhs.columns():
                 self.builder.write(tile.buffer, tile.offset(lhs.row(i), lhs.column(j)), lhs[i, j])
         self.builder.emit(Barrier())
-        self.multiply(sums, tile, rhs)
+        self._multiply(sums, tile, rhs, lhs.left, lhs.width)
 
 
 def on_tensor_cores(op: Matmul | Attention, machine: Machine) -> bool:

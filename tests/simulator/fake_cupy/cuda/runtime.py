@@ -4,6 +4,7 @@ import ctypes
 import operator
 
 from ... import allocations, simulation
+from ...errors import Misuse
 from ._errors import INVALID_MEMCPY_DIRECTION, INVALID_VALUE, CUDARuntimeError
 from .device import DEVICE_COUNT, current_id
 from .memory import as_size
@@ -21,6 +22,7 @@ __all__ = [
     "memcpyHostToDevice",
     "memcpyHostToHost",
     "memsetAsync",
+    "setDevice",
 ]
 
 memcpyHostToHost = 0
@@ -46,6 +48,11 @@ def getDevice():
     return current_id()
 
 
+def setDevice(device):
+    if device != current_id():
+        raise Misuse("the stand-in changes devices only in `with Device(...)`")
+
+
 def driverGetVersion():
     return 13000
 
@@ -65,7 +72,7 @@ def memcpyAsync(dst, src, size, kind, stream):
     queue = queue_of(stream)
     queue.submit(Work(_finder(src, dst), lambda _: ctypes.memmove(dst, source, size)))
     if not sides[1]:
-        simulation.count("wait")
+        simulation.count("wait", "copy to host")
         queue.finish()
 
 
