@@ -111,7 +111,7 @@ def test_a_size_that_would_explode_is_refused():
         parse(f"func.func @f() attributes {{sizes = [{declared}], workspace = {size}}} {{return}}")
 
 
-def mutations(text, count):
+def damage(text, count):
     """Texts with a few tokens dropped, swapped or replaced."""
     rng, tokens = random.Random(0), re.findall(r"\s+|\w+|.", text)
     odd = ["0", "-1", "99999999999999999999", "\0", '"', "é", "(", "[", "{", "?", "1e999"]
@@ -125,13 +125,13 @@ def mutations(text, count):
 
 
 @pytest.mark.parametrize("stage", pipeline.STAGES)
-def test_damaged_text_parses_or_raises_our_error(stage):
+def test_damaged_text_parses_or_raises_our_error(stage, mutations):
     refused = 0
-    for text in mutations(small_model("cuda:sm_90").ir(stage), 60):
+    for text in damage(small_model("cuda:sm_90").ir(stage), mutations // 10):
         try:
             printed = str(ir.Module.parse(text))
         except tp.TinyTRTError:
             refused += 1
         else:
             assert str(ir.Module.parse(printed)) == printed
-    assert refused > 20
+    assert refused > mutations // 30

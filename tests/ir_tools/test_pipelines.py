@@ -9,7 +9,7 @@ import pytest
 
 import tinytrt as tp
 from tests.ir_tools.programs import TWO_FUNCTIONS, body, small_model
-from tests.ir_tools.test_parser import mutations
+from tests.ir_tools.test_parser import damage
 from tinytrt import cli
 from tinytrt.ir import Module, PassManager, register_pass
 
@@ -46,8 +46,10 @@ def test_a_bad_pipeline_is_a_value_error(text, message):
     assert isinstance(caught.value, tp.TinyTRTError)
 
 
-def test_damaged_pipelines_parse_or_raise_our_error():
-    for text in mutations("any(func.func(fuse{merge=false},cse),default-pipeline{level=0})", 400):
+def test_damaged_pipelines_parse_or_raise_our_error(mutations):
+    for text in damage(
+        "any(func.func(fuse{merge=false},cse),default-pipeline{level=0})", mutations
+    ):
         try:
             printed = str(PassManager.parse(text))
         except tp.TinyTRTError:
