@@ -28,7 +28,7 @@ def target_named(name: object) -> AnyTarget:
     raise ArgumentError(f"A target is 'cpu' or like 'cuda:sm_90', but got {name!r}.")
 
 
-def load(module: Module, target: AnyTarget, device: Device) -> Program:
+def load(module: Module, target: AnyTarget, device: Device, optimize: bool = True) -> Program:
     if isinstance(target, CpuTarget):
-        return CpuProgram(module, target)
+        return CpuProgram(module, target, optimize)
     return CudaProgram(module, target, device)

@@ -114,7 +114,7 @@ def _run(
         lambda op, operands: arguments.get(op) or op.rebuilt(operands),
     )
     target = select.target_for(device)
-    program = select.load(pipeline.lower(module, target, optimize), target, device)
+    program = select.load(pipeline.lower(module, target, optimize), target, device, optimize)
     sized = program.sized({})
     outputs = [allocate(device, nbytes) for nbytes in sized.result_bytes]
     program.run(sized, inputs, outputs, program.statuses, None)

@@ -27,7 +27,7 @@ def compile(
 
     Each `InputInfo` or `DimensionInputInfo` in `args` and `kwargs` becomes a run-time parameter,
     also inside lists, tuples and dicts. Any other argument is baked in, as it is now.
-    Level 0 neither simplifies nor fuses; levels 1 to 5 are all the same.
+    Level 0, a slow reference, neither simplifies nor fuses; levels 1 to 5 are all the same.
 
     >>> def scale(x, factor):
     ...     return x * factor

@@ -43,7 +43,7 @@ class Executable:
         self._signature, self._results = traced.signature, traced.results
         self._weights, self._device, self._stream = traced.weights, device, default_stream(device)
         self._lowered = lowered = Lowered(traced.module, select.target_for(device), optimize)
-        self._program = select.load(lowered._module, lowered._target, device)
+        self._program = select.load(lowered._module, lowered._target, device, optimize)
         self._sized: dict[tuple[Any, ...], Sized] = {}
         infos = self._signature.infos
         self._is_tensor = [isinstance(info, InputInfo) for info in infos]

@@ -20,14 +20,15 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-def _generator(machine: Machine) -> Any:
+def _generator(machine: Machine, optimize: bool) -> Any:
     _initialize()
     target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
+    return target.create_target_machine(machine.name, machine.features, opt=2 * optimize, jit=True)
 
 
-def compile_object(source: str, machine: Machine) -> bytes:
-    generator, context = _generator(machine), llvm.create_context()
+def compile_object(source: str, machine: Machine, optimize: bool = True) -> bytes:
+    """Unoptimized code comes three times sooner, and shares few of LLVM's own faults."""
+    generator, context = _generator(machine, optimize), llvm.create_context()
     with llvm.parse_assembly(source, context) as module:
         module.verify()
         # Variables become registers; nothing else is left for the optimizer to do.
@@ -42,10 +43,12 @@ def compile_object(source: str, machine: Machine) -> bytes:
 class Library:
     """The code lives for as long as this object does."""
 
-    def __init__(self, source: str, machine: Machine) -> None:
-        key = (source, repr(machine), repr(llvm.llvm_version_info))
-        code = cached(key, lambda: compile_object(source, machine))
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _generator(machine))
+    def __init__(self, source: str, machine: Machine, optimize: bool = True) -> None:
+        key = (source, repr((machine, optimize)), repr(llvm.llvm_version_info))
+        code = cached(key, lambda: compile_object(source, machine, optimize))
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _generator(machine, optimize)
+        )
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 

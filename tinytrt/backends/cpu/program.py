@@ -24,9 +24,10 @@ _GRAIN = 8192  # instructions: the least work that is worth handing to another t
 
 
 class CpuProgram(Program):
-    def __init__(self, module: Module, target: CpuTarget) -> None:
+    def __init__(self, module: Module, target: CpuTarget, optimize: bool) -> None:
         super().__init__(module, CPU)
-        self._library = Library(target.source(list(self.kernels.values())), target.machine)
+        source = target.source(list(self.kernels.values()))
+        self._library = Library(source, target.machine, optimize)
         self._spare: list[
             tuple[Buffer, Buffer]
         ] = []  # a workspace and status words for each caller
