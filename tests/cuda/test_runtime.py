@@ -329,3 +329,15 @@ def test_a_missing_library_gives_a_remedy(monkeypatch):
     monkeypatch.setattr(finder, "load_nvidia_dynamic_lib", missing)
     with pytest.raises(tp.TinyTRTError, match=r"(?s)cublasLt did not load.*tinytrt\[cuda\]"):
         gpu.load_library("cublasLt")
+
+
+def test_a_decoding_loop_on_host_arrays_waits_only_to_read(simulation):
+    def step(state, token):
+        return state + 1, state[token]
+
+    args = [tp.InputInfo((4,), tp.int32), tp.InputInfo((1,), tp.int32)]
+    exe, state = tp.compile(step, args=args, device="gpu"), np.zeros(4, np.int32)
+    for count in range(80):
+        waits = simulation.calls["wait"]
+        state, picked = exe(state, np.int32([2]))
+        assert simulation.calls["wait"] == waits and picked.item() == count

@@ -19,12 +19,18 @@ CHECKED = os.environ.get("TINYTRT_CHECKED") == "1"
 _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
+class Check:
+    """A look at whether a call's kernels reported a fault. Once passed, it holds nothing."""
+
+    def __init__(self, raise_faults: Callable[[], None]) -> None:
+        self.raise_faults: Callable[[], None] | None = raise_faults
+
+
 class Buffer:
     writable = True
     foreign = False  # another library allocated it
     donated = False
-    # Checks of GPU calls that this memory derives from. Each raises if a kernel reported a fault.
-    pending: tuple[Callable[[], None], ...] = ()
+    pending: tuple[Check, ...] = ()  # of the GPU calls that this memory derives from
 
     def __init__(self, device: Device, address: int, nbytes: int, owner: Any) -> None:
         self.device, self.address, self.nbytes = device, address, nbytes
@@ -43,7 +49,9 @@ class Buffer:
 
     def check(self) -> None:
         for check in self.pending:
-            check()
+            if raise_faults := check.raise_faults:
+                raise_faults()
+                check.raise_faults = None
         self.pending = ()
 
     def copy_from(self, source: Buffer) -> None:
@@ -52,14 +60,12 @@ class Buffer:
         elif self.device is CPU:
             source.device._gpu.copy(self.address, source.address, source.nbytes, wait=True)
             source.check()
-        elif source.device is CPU or source.device is self.device:
-            # Pinned host memory is read late, and only foreign memory can be pinned.
-            wait = source.foreign and source.device is CPU
-            self.device._gpu.copy(self.address, source.address, source.nbytes, wait=wait)
-            if source.foreign and not wait:
+        elif source.device is self.device or (source.device is CPU and not source.foreign):
+            self.device._gpu.copy(self.address, source.address, source.nbytes)
+            if source.foreign:
                 self.device._gpu.hold(source)
             self.pending = source.pending
-        else:
+        else:  # Another library's host memory may be pinned, which CUDA would read only later.
             self.copy_from(source.copy(CPU))
 
     def copy(self, device: Device) -> Buffer:
