@@ -152,7 +152,8 @@ def schema(op: str, opset: int) -> Any:
     """The op's definition in that opset, or None."""
     import onnx
 
-    return onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
+    known = 0 < opset <= onnx.defs.onnx_opset_version() and onnx.defs.has(op, opset)
+    return onnx.defs.get_schema(op, opset) if known else None
 
 
 @functools.cache
@@ -180,11 +181,14 @@ def function_body(node: Node, opset: int, types: list[TensorType | None]) -> Gra
             else helper.TypeProto()
             for of in types
         ]
-        data = defined.get_context_dependent_function_with_opset_version(
-            max(defined.context_dependent_function_opset_versions),
-            call.SerializeToString(),
-            [each.SerializeToString() for each in inputs],
-        )
+        try:
+            data = defined.get_context_dependent_function_with_opset_version(
+                max(defined.context_dependent_function_opset_versions),
+                call.SerializeToString(),
+                [each.SerializeToString() for each in inputs],
+            )
+        except reader.onnx.shape_inference.InferenceError as error:
+            raise ModelError(f"{node.op} does not take these inputs: {error}") from None
     else:
         data = defined.get_function_with_opset_version(max(defined.function_opset_versions))
     if not data:
