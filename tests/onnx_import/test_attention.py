@@ -35,8 +35,7 @@ def run(**options):
 
 
 def test_it_is_one_kernel_in_which_dead_rows_give_zeros(device):
-    kinds = run()
-    assert device != "cpu" or kinds == ["attention"]
+    assert run() == ["attention"]
 
 
 @pytest.mark.parametrize("options", [{"filler": 0.5}, {"keeps": "weights"}, {"keeps": "cleaned"}])
