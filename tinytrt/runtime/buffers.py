@@ -19,18 +19,12 @@ CHECKED = os.environ.get("TINYTRT_CHECKED") == "1"
 _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-class Check:
-    """A look at whether a call's kernels reported a fault. Once passed, it holds nothing."""
-
-    def __init__(self, raise_faults: Callable[[], None]) -> None:
-        self.raise_faults: Callable[[], None] | None = raise_faults
-
-
 class Buffer:
     writable = True
     foreign = False  # another library allocated it
     donated = False
-    pending: tuple[Check, ...] = ()  # of the GPU calls that this memory derives from
+    # Checks of GPU calls that this memory derives from. Each raises if a kernel reported a fault.
+    pending: tuple[Callable[[], None], ...] = ()
 
     def __init__(self, device: Device, address: int, nbytes: int, owner: Any) -> None:
         self.device, self.address, self.nbytes = device, address, nbytes
@@ -49,9 +43,7 @@ class Buffer:
 
     def check(self) -> None:
         for check in self.pending:
-            if raise_faults := check.raise_faults:
-                raise_faults()
-                check.raise_faults = None
+            check()
         self.pending = ()
 
     def copy_from(self, source: Buffer) -> None:

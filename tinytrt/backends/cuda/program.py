@@ -23,7 +23,7 @@ from tinytrt.ops.custom import Callback
 from tinytrt.ops.indexing import Status
 from tinytrt.passes.shared_memory import ALIGNMENT
 from tinytrt.runtime import buffers
-from tinytrt.runtime.buffers import Buffer, Check, allocate
+from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, Stream
 from tinytrt.runtime.gpu import marked
 
