@@ -118,6 +118,24 @@ def test_sizes_as_arguments_and_results(device):
         exe(x, 5)
 
 
+def test_a_dynamic_size_gives_what_a_static_one_would_or_raises():
+    halves = tp.InputInfo([(1, 4, 70_000)], tp.float16)
+    scaled = tp.compile(lambda x: x * x.shape[0] ** -0.5 + x / x.shape[0], args=[halves])
+    assert scaled(np.ones(4, np.float16)).tolist() == [0.75] * 4
+    with pytest.raises(tp.TinyTRTError, match="must fit float16"):
+        scaled(np.ones(70_000, np.float16))
+    with pytest.raises(tp.TinyTRTError, match="must fit int32"):
+        tp.compile(lambda x: tp.cast(x.shape[0] ** 2, tp.float32), args=[halves])(
+            np.ones(70_000, np.float16)
+        )
+    for function, problem in [
+        (lambda x: x * (1 / x.shape[0] + 1), "truncates"),
+        (lambda x: -x if x.shape[0] in {1, 2} else x, "is dynamic"),
+    ]:
+        with pytest.raises(tp.TinyTRTError, match=problem):
+            tp.compile(function, args=[halves])
+
+
 def test_bounds_decide_comparisons_of_sizes():
     def function(x):
         assert x.shape[0] <= 20 and x.shape == x.shape and x.shape[0] != 21

@@ -42,6 +42,7 @@ def test_rows_and_views_are_one_kernel(rows, target):
     assert kernels(gelu_of_layer_norm, x, x, target=target) == ["rows"]
     norm = seeded(tp.LayerNorm(96))
     assert kernels(lambda x, r: tp.gelu(norm(x + r)), x, x, target=target) == ["rows"]
+    assert kernels(seeded(tp.GroupNorm(4, 32)), f32(rows, 32, 8), target=target) == ["rows"]
     assert len(kernels(views, x, target=target)) == 1
 
 

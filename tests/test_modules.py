@@ -45,6 +45,8 @@ def test_sequential():
     assert list(model.state_dict()) == ["in.weight", "in.bias"]
     model.load_state_dict({"in.weight": normal(2, 3), "in.bias": normal(2)})
     assert_close(model(tp.Tensor(normal(3))), np.maximum(normal(2, 3) @ normal(3) + normal(2), 0))
+    model[0], model.act = tp.abs, tp.sqrt
+    assert model(tp.Tensor([-4.0])).tolist() == [2] and not model.state_dict()
 
 
 @pytest.mark.parametrize("dim", [None, 0, 1])

@@ -119,6 +119,16 @@ def test_run_into_writes_arrays_in_the_results_structure(device):
     assert (out["a"].tolist(), out["b"][0].tolist()) == ([2, 3], [2, 4])
 
 
+def test_a_lazy_tensor_never_sees_what_run_into_wrote_later(device):
+    exe, out = tp.compile(lambda x: x + 1, args=[f32(1)]), tp.zeros((1,))
+    exe.run_into(out, tp.ones((1,)))
+    stale, settled = out * 10, (out * 10).eval()
+    exe.run_into(out, tp.zeros((1,)))
+    assert (out.item(), settled.item()) == (1, 20)
+    with pytest.raises(tp.TinyTRTError, match="output of run_into"):
+        stale.eval()
+
+
 def test_run_into_refuses_a_bad_destination_before_writing():
     exe = tp.compile(lambda x: (x + 1, x + 2), args=[f32(2)])
     whole, good = np.zeros(8, np.float32), np.zeros(2, np.float32)

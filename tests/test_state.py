@@ -126,6 +126,24 @@ def test_update_weights_packs_and_folds_again_without_generating_code(device, mo
     assert twin(x).tolist() == before
 
 
+def test_a_weight_whose_value_was_compiled_in_is_not_swapped():
+    class Chatty(tp.Module):
+        def __init__(self):
+            self.seen, self.gain, self.mask = tp.Tensor([2.0]), tp.ones((1,)), tp.arange(1, 2)
+
+        def forward(self, x):
+            print(doubled := self.seen * 2)
+            return x * doubled * self.gain * self.mask
+
+    model = Chatty()
+    exe = tp.compile(model, args=[f32(1)])
+    exe.update_weights(Chatty().state_dict() | {"gain": tp.Tensor([3.0])})
+    assert exe(tp.ones((1,))).item() == 12
+    for name in ("seen", "mask"):
+        with pytest.raises(tp.TinyTRTError, match=f"{name} cannot be swapped"):
+            exe.update_weights({name: tp.Tensor([5.0])})
+
+
 def test_a_bad_update_changes_nothing():
     model, x = seeded(Model()), normal(3, 4)
     model.second.weight = model.first.weight

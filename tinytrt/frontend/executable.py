@@ -20,13 +20,20 @@ from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, DeviceError, DTypeError, ShapeError, entry_point
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import weights
+from tinytrt.ops.base import TensorOp
 from tinytrt.ops.creation import SizeValue
+from tinytrt.ops.pointwise import Compare
+from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.weights import Weight
 from tinytrt.runtime import dlpack
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
 
 _REMEMBERED_SIZES = 256
+_WHY_FIXED = (
+    "a mask or the like needs eval() before compiling; "
+    "and `forward` must not print or evaluate anything that a weight goes into"
+)
 
 
 class Executable:
@@ -40,7 +47,7 @@ class Executable:
     """
 
     def __init__(self, traced: Trace, optimize: bool, device: Device) -> None:
-        self._signature, self._results = traced.signature, traced.results
+        self._signature, self._results, self._fixed = traced.signature, traced.results, traced.fixed
         self._weights, self._device, self._stream = traced.weights, device, default_stream(device)
         self._lowered = lowered = Lowered(traced.module, select.target_for(device), optimize)
         self._program = select.load(lowered._module, lowered._target, device, optimize)
@@ -144,8 +151,10 @@ class Executable:
             of, old = self._weights[name]
             tensor = fitting(name, value, of)
             if old is None:
-                message = f"{name} depends only on its index, so it was compiled into the kernels."
-                raise ArgumentError(message, hint="call eval() on it before compiling")
+                if name in self._fixed and _same(tensor._op, self._fixed[name]):
+                    continue
+                message = f"{name} cannot be swapped, because its value was compiled in."
+                raise ArgumentError(message, hint=_WHY_FIXED)
             new = weights.distinct(eager.evaluate(tensor._op), of, self._in_use(changes, old))
             if not weights.same(changes.setdefault(old, new), new):
                 raise ArgumentError(f"{name} is tied to another weight, which got other values.")
@@ -177,7 +186,7 @@ class Executable:
         return _unpickle, (*self._archive(), "cpu" if on_cpu else None)
 
     def _archive(self) -> saving.Archive:
-        traced = Trace(self._lowered._traced, self._signature, self._results, self._weights)
+        traced = Trace(self._lowered._traced, self._signature, self._results, self._weights, {})
         return saving.pack(traced, self._lowered._optimize)
 
     def _in_use(self, changes: Mapping[Weight, Weight], but: Weight) -> set[Weight | None]:
@@ -226,7 +235,7 @@ class Executable:
             ready = inputs[taken] if taken is not None else destinations and destinations[position]
             outputs.append(ready or allocate(device, sized.result_bytes[position]))
         for position in self._donated:  # From here on its contents may change, fault or no fault.
-            given[position].donated = True
+            given[position].spent = True
         program.run(sized, inputs, outputs, program.statuses, self._stream)
         return outputs
 
@@ -247,7 +256,7 @@ class Executable:
                         f"{label} overlaps {other}.", hint="give it memory of its own"
                     )
             taken.append((label.lower(), buffer))
-        return [buffer for _, buffer in taken[len(inputs) :]]
+        return list(map(_renewed, found, (buffer for _, buffer in taken[len(inputs) :])))
 
 
 def _unpickle(metadata: dict[str, str], arrays: dict[str, Any], device: str | None) -> Executable:
@@ -256,11 +265,25 @@ def _unpickle(metadata: dict[str, str], arrays: dict[str, Any], device: str | No
     return Executable(traced, optimize, default_device() if device is None else Device(device))
 
 
+def _same(a: TensorOp, b: TensorOp) -> bool:
+    """It evaluates neither, so a mask stays symbolic."""
+    return a is b or wrap(Reduce(Compare(a, b, "EQ"), "min", tuple(range(a.rank)))).item()
+
+
 def _claim(inputs: list[Buffer], position: int) -> Buffer:
     """A donated input's memory under a new owner; or a copy, if writing it would show elsewhere."""
     buffer = inputs[position]
     shared = any(buffer.overlaps(other) for at, other in enumerate(inputs) if at != position)
     return buffer.copy(buffer.device) if shared or not buffer.writable else buffer.successor()
+
+
+def _renewed(output: Any, buffer: Buffer) -> Buffer:
+    """Lazy Tensors that were made from an output's old value must not see its new one."""
+    if not isinstance(output, Tensor):
+        return buffer
+    buffer.spent, heir = True, buffer.successor()
+    output._op = wrap(Data(heir, output._op.type))._op
+    return heir
 
 
 def _destination(label: str, output: Any, wanted: TensorType) -> Buffer:

@@ -24,16 +24,20 @@ class Data(TensorOp):
     of: TensorType
     placed: bool = True  # False for a host array that work on the default device may take along
 
+    reads = 0  # how often its value has been taken
+
     def infer(self) -> TensorType:
         return self.of
 
     def live_buffer(self) -> Buffer:
         buffer = self.attrs[0]
-        if buffer.donated:
+        self.reads += 1
+        if buffer.spent:
             raise TinyTRTError(
-                "This Tensor was donated to a compiled function, which took over its memory.",
+                "This value is gone: its Tensor was donated to a compiled function, "
+                "or was an output of run_into.",
                 notes=[describe("tensor", self)],
-                hint="use the function's result instead",
+                hint="use the function's result, or call eval() on what needs the old value first",
             )
         return buffer
 

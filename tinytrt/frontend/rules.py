@@ -118,6 +118,16 @@ def number(value: bool | int | float, dtype: DType) -> TensorOp:
     return a.literal(float(value) if dtype.is_float else int(value), dtype)
 
 
+def size_value(size: Size, dtype: DType) -> TensorOp:
+    """A size in a Tensor's type. As with a number, it is an error if it does not fit."""
+    if isinstance(size, int):
+        return number(size, dtype)
+    needs, (least, greatest) = Needs("A size"), map(int, dtype.limits)
+    needs.at_most(least, size, f"must fit {dtype}")
+    needs.at_most(size, greatest, f"must fit {dtype}")
+    return needs.on(a.size(size, dtype))
+
+
 def _rounds_alike(value: float, dtype: DType) -> bool:
     if isinstance(value, int) and value.bit_length() > 1023:
         return False

@@ -127,7 +127,7 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
     for label, shape, dtype_name, key in fields["names"]:
         of = TensorType(tuple(map(int, shape)), _TYPES[dtype_name])
         named[label] = (of, None if key is None else resources[key] if key else weights.Weight(of))
-    traced = Trace(module, signature, _decode(fields["results"], bool), named)
+    traced = Trace(module, signature, _decode(fields["results"], bool), named, {})
     if not _agrees(traced, module):
         raise ValueError("it is not the program's")
     return traced, bool(fields["optimize"])

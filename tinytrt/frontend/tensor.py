@@ -9,11 +9,18 @@ from typing import Any
 import numpy as np
 
 from tinytrt.frontend import data as leaves
-from tinytrt.frontend import eager, indexing, rules, shaping
+from tinytrt.frontend import eager, indexing, rules, shaping, size_math
 from tinytrt.frontend.graph import Data, Unset, reachable
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.errors import ArgumentError, BoundsError, ShapeError, TraceError, entry_point
+from tinytrt.ir.errors import (
+    ArgumentError,
+    BoundsError,
+    DTypeError,
+    ShapeError,
+    TraceError,
+    entry_point,
+)
 from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size
 from tinytrt.ops import algebra as a
@@ -324,9 +331,15 @@ def _on_sizes(
             if isinstance(result, bool):
                 return wrap(a.literal(result, dtypes.bool_))
             if result is not None:
-                return DimensionSize(result)
+                size = DimensionSize(result)
+                inexact = (
+                    compute is size_math.truncate and pair[reflected] % pair[not reflected] != 0
+                )
+                size._truncated = inexact or self._truncated or getattr(other, "_truncated", False)
+                return size
         if isinstance(other, float | np.floating):  # As with an int, the result is a float.
-            return getattr(Tensor, name)(wrap(operand(self, dtypes.float32)), other)
+            exact = getattr(Tensor, name)(wrap(a.size(self._size, dtypes.float64)), other)
+            return _Float(exact._op) if exact.dtype.is_float else exact
         return getattr(Tensor, name)(self, other)
 
     return method
@@ -334,36 +347,6 @@ def _on_sizes(
 
 def _both_ways(compute: Callable[[Size, Size], Size | None], name: str) -> tuple[Any, Any]:
     return _on_sizes(compute, f"__{name}__"), _on_sizes(compute, f"__r{name}__", reflected=True)
-
-
-def _floor_divide(x: Size, d: Size) -> Size | None:
-    if sizes.upper(d) < 0:
-        return -x // -d
-    return x // d if sizes.at_most(0, d) and d != 0 else None
-
-
-def _modulo(x: Size, d: Size) -> Size | None:
-    if sizes.upper(d) < 0:
-        return -(-x % -d)
-    return x % d if sizes.at_most(0, d) and d != 0 else None
-
-
-def _truncate(x: Size, d: Size) -> Size | None:
-    return _floor_divide(x, d) if sizes.at_most(0, x) and sizes.at_most(0, d) else None
-
-
-def _raise_to(x: Size, n: Size) -> Size | None:
-    return sizes.product([x] * n) if isinstance(n, int) and 0 <= n <= 64 else None
-
-
-def _at_most(x: Size, y: Size) -> bool | None:
-    return True if sizes.at_most(x, y) else False if sizes.at_most(y + 1, x) else None
-
-
-def _equal(x: Size, y: Size, answer: bool) -> bool | None:
-    if x == y:
-        return answer
-    return not answer if False in (_at_most(x, y), _at_most(y, x)) else None
 
 
 class DimensionSize(Tensor):
@@ -380,13 +363,14 @@ class DimensionSize(Tensor):
     """
 
     _size: Size
+    _truncated = False  # It came from a `/` that an int would not have truncated.
 
     @entry_point
     def __init__(self, data: Any, name: str | None = None) -> None:
         self._size, self.name = rules.as_size(data, "A DimensionSize"), name
         size = self._size
         fits = not isinstance(size, int) or abs(size) < 1 << 31
-        self._op = a.size(size, dtypes.int32 if fits else dtypes.int64)
+        self._op = rules.size_value(size, dtypes.int32 if fits else dtypes.int64)
         self._op.location = caller()
 
     @entry_point
@@ -413,19 +397,26 @@ class DimensionSize(Tensor):
     __add__, __radd__ = _both_ways(operator.add, "add")
     __sub__, __rsub__ = _both_ways(operator.sub, "sub")
     __mul__, __rmul__ = _both_ways(operator.mul, "mul")
-    __floordiv__, __rfloordiv__ = _both_ways(_floor_divide, "floordiv")
-    __truediv__, __rtruediv__ = _both_ways(_truncate, "truediv")
-    __mod__, __rmod__ = _both_ways(_modulo, "mod")
-    __pow__, __rpow__ = _both_ways(_raise_to, "pow")
-    __eq__ = _on_sizes(lambda x, y: _equal(x, y, True), "__eq__")
-    __ne__ = _on_sizes(lambda x, y: _equal(x, y, False), "__ne__")
-    __lt__ = _on_sizes(lambda x, y: _at_most(x + 1, y), "__lt__")
-    __le__ = _on_sizes(_at_most, "__le__")
-    __gt__ = _on_sizes(lambda x, y: _at_most(y + 1, x), "__gt__")
-    __ge__ = _on_sizes(lambda x, y: _at_most(y, x), "__ge__")
+    __floordiv__, __rfloordiv__ = _both_ways(size_math.floor_divide, "floordiv")
+    __truediv__, __rtruediv__ = _both_ways(size_math.truncate, "truediv")
+    __mod__, __rmod__ = _both_ways(size_math.modulo, "mod")
+    __pow__, __rpow__ = _both_ways(size_math.raise_to, "pow")
+    __eq__ = _on_sizes(lambda x, y: size_math.equal(x, y, True), "__eq__")
+    __ne__ = _on_sizes(lambda x, y: size_math.equal(x, y, False), "__ne__")
+    __lt__ = _on_sizes(lambda x, y: size_math.at_most(x + 1, y), "__lt__")
+    __le__ = _on_sizes(size_math.at_most, "__le__")
+    __gt__ = _on_sizes(lambda x, y: size_math.at_most(y + 1, x), "__gt__")
+    __ge__ = _on_sizes(lambda x, y: size_math.at_most(y, x), "__ge__")
 
     def __hash__(self) -> int:
-        return hash(self._size)
+        return hash(self.item())  # A dynamic size raises: a lookup would bake in a miss.
+
+
+class _Float(Tensor):
+    """A float that was worked out from sizes. Like a Python float, it adapts to its neighbour."""
+
+    def __init__(self, exact: TensorOp) -> None:
+        self._exact, self._op = exact, wrap(a.convert(exact, dtypes.float32))._op
 
 
 IntLike = int | DimensionSize
@@ -456,9 +447,12 @@ def _is_operand(value: Any) -> bool:
 def operand(value: Any, dtype: DType | None = None) -> TensorOp:
     """The op of a Tensor or an array. A number or a size takes `dtype`, if one is given."""
     if isinstance(value, DimensionSize) and dtype and dtype is not dtypes.bool_:
-        value = value._size
-        if not isinstance(value, int):
-            return a.size(value, dtype)
+        if value._truncated and dtype.is_float:
+            message = f"`/` on sizes truncates, so the quotient {value} does not mix with {dtype}."
+            raise DTypeError(message, hint="make one side a float, as in 1.0 / n; or write //")
+        return rules.size_value(value._size, dtype)
+    if isinstance(value, _Float) and dtype and dtype.is_float:
+        return a.convert(value._exact, dtype)
     if isinstance(value, Tensor):
         return value._op
     if _is_number(value) and (dtype or not isinstance(value, np.generic)):
@@ -471,14 +465,14 @@ def operand(value: Any, dtype: DType | None = None) -> TensorOp:
 
 def operands(name: str, *values: Any) -> list[TensorOp]:
     """The ops of values that must be of one type."""
-    strong = [None if isinstance(x, DimensionSize) or _is_number(x) else operand(x) for x in values]
-    dtype = next((op.type.dtype for op in strong if op), None)
-    if dtype is None and not any(isinstance(x, DimensionSize) for x in values):
-        dtype = max((operand(x).dtype for x in values), key=lambda t: (t.is_float, t.bits))
-    ops = [
-        op or operand(value, dtype or dtypes.int32)
-        for op, value in zip(strong, values, strict=True)
+    strong = [
+        None if isinstance(x, DimensionSize | _Float) or _is_number(x) else operand(x)
+        for x in values
     ]
+    dtype = next((op.type.dtype for op in strong if op), None)
+    if dtype is None:
+        dtype = max((operand(x).dtype for x in values), key=lambda t: (t.is_float, t.bits))
+    ops = [op or operand(value, dtype) for op, value in zip(strong, values, strict=True)]
     rules.same_dtype(name, ops)
     return ops
 

@@ -18,7 +18,7 @@ from tinytrt.ir.core import Op, sizes_in
 from tinytrt.ir.errors import ArgumentError, TraceError
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import weights
-from tinytrt.ops.base import Argument
+from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.weights import Weight
 
@@ -27,7 +27,8 @@ class Trace(NamedTuple):
     module: function.Module
     signature: Signature
     results: Any  # the function's containers, with whether each leaf is a DimensionSize
-    weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None if it stays symbolic
+    weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None for a fixed one
+    fixed: dict[str, TensorOp]  # weights that are symbolic, or whose values the function looked at
 
 
 def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Trace:
@@ -38,6 +39,7 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     args, kwargs = rules.as_list(args, "`args`"), dict(kwargs or {})
     owner = getattr(func, "__self__", func)
     state = settled_weights(owner) if isinstance(owner, Module) else {}
+    reads = {name: op.reads for name, op in state.items() if isinstance(op, Data)}
     called = (
         func.forward
         if isinstance(func, Module) and type(func).__call__ is Module.__call__
@@ -61,6 +63,7 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     except RecursionError:
         raise TraceError("The function calls itself without end, so it cannot be traced.") from None
     results = _result_ops(returned, func)
+    fixed = {name: op for name, op in state.items() if getattr(op, "reads", -1) != reads.get(name)}
 
     baked: dict[Op, Weight] = {}
 
@@ -78,11 +81,11 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
         reachable(results), results, list(twins.values()), list(signature.symbols), twin
     )
     named = {
-        name: (op.type, (baked.get(op) or Weight(op.type)) if isinstance(op, Data) else None)
+        name: (op.type, None if name in fixed else baked.get(op) or Weight(op.type))
         for name, op in state.items()
     }
     shapes = trees.map_leaves(lambda leaf: isinstance(leaf, DimensionSize), returned)
-    return Trace(module, signature, shapes, named)
+    return Trace(module, signature, shapes, named, fixed)
 
 
 def _argument_places(

@@ -22,7 +22,7 @@ _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 class Buffer:
     writable = True
     foreign = False  # another library allocated it
-    donated = False
+    spent = False  # donated, or written over through its successor
     # Checks of GPU calls that this memory derives from. Each raises if a kernel reported a fault.
     pending: tuple[Callable[[], None], ...] = ()
 
@@ -36,7 +36,7 @@ class Buffer:
         return self.device is other.device and start < end
 
     def successor(self) -> Buffer:
-        """The same memory, to outlive this buffer's donation."""
+        """The same memory, for when this buffer is spent."""
         heir = Buffer(self.device, self.address, self.nbytes, self.owner)
         heir.foreign, heir.pending = self.foreign, self.pending
         return heir

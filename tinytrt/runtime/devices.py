@@ -95,6 +95,7 @@ class Stream:
     >>> double.stream.synchronize()
     """
 
+    @entry_point
     def __init__(self, device: Device | str | None = None) -> None:
         self._device = default_device() if device is None else Device(device)
         self._cupy = None if self._device is CPU else self._device._gpu.new_stream()

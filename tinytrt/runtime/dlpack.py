@@ -72,17 +72,17 @@ def import_array(source: Any, *, share: bool = False) -> tuple[Buffer, TensorTyp
     if isinstance(source, np.ma.MaskedArray):
         raise ArgumentError("A masked array would lose its mask.", hint="pass array.filled(value)")
     if not isinstance(source, np.ndarray):
-        kind, index = source.__dlpack_device__()
-        if kind not in (_HOST, _PINNED, _CUDA, _MANAGED):
-            raise ArgumentError(f"Arrays on DLPack device type {int(kind)} are not supported.")
         producer = _AsUnsigned(source)
         try:
+            kind, index = source.__dlpack_device__()
+            if kind not in (_HOST, _PINNED, _CUDA, _MANAGED):
+                raise ArgumentError(f"Arrays on DLPack device type {int(kind)} are not supported.")
             if kind in (_CUDA, _MANAGED):
                 return _import_from_gpu(producer, Device(f"gpu:{index}"), share)
             array = np.from_dlpack(producer)
         except TinyTRTError:
             raise
-        except (BufferError, RuntimeError, TypeError) as error:
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise ArgumentError(f"This {type(source).__name__} cannot be read: {error}") from None
         dtype = producer.dtype
     of = TensorType(array.shape, dtype or dtype_of(array))

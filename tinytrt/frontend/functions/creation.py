@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from tinytrt.frontend import rules
 from tinytrt.frontend.rules import Needs, as_dtype
 from tinytrt.frontend.tensor import DimensionSize, ShapeLike, Tensor, TensorLike, operand, wrap
@@ -143,7 +145,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: DType = fl
 
 def _bound(value: Any) -> Any:
     """A size if it is a whole number, so that it can meet dynamic ones; else a float."""
-    if isinstance(value, DimensionSize | int):
+    if isinstance(value, DimensionSize | int | np.integer):
         return rules.as_size(value, "A bound of arange")
     number = rules.as_float(value, "A bound of arange")
     if not math.isfinite(number):

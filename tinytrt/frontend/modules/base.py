@@ -11,6 +11,7 @@ import numpy as np
 from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.graph import Data, Unset, describe, reachable
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import (
     ArgumentError,
@@ -22,6 +23,9 @@ from tinytrt.ir.errors import (
 )
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp, static
+from tinytrt.ops.creation import Iota, SizeValue
+
+_SMALL = 1 << 16  # bytes. Up to this size, ones or zeros are taken for a weight's first value.
 
 
 def parameter(shape: Any, dtype: DType) -> Tensor:
@@ -184,9 +188,9 @@ def settled_weights(module: Module) -> dict[str, TensorOp]:
     for name, owner, path, tensor in module._slots():
         if tensor is not None:
             kinds = set(map(type, reachable([tensor._op])))
-            if kinds.isdisjoint((Unset, Argument)) and (
-                Data in kinds or path[0] in owner._declared
-            ):
+            filled = Iota not in kinds and sizes.upper(tensor._op.type.nbytes) <= _SMALL
+            is_weight = Data in kinds or filled or path[0] in owner._declared
+            if is_weight and kinds.isdisjoint((Unset, Argument, SizeValue)):
                 tensor.eval()
             found[name] = tensor._op
     return found
@@ -228,12 +232,25 @@ class Sequential(Module):
             return self.modules[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__.get("modules", ()):
+            self.modules[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    @entry_point
+    def __setitem__(self, key: int | str, step: Callable[..., Any]) -> None:
+        self.modules[self._name(key)] = step
+
     @entry_point
     def __getitem__(self, key: int | str | slice) -> Any:
         if isinstance(key, slice):
             return Sequential(dict(list(self.modules.items())[key]))
+        return self.modules[self._name(key)]
+
+    def _name(self, key: int | str) -> str:
         if isinstance(key, int) and -len(self) <= key < len(self):
-            return list(self)[key]
+            return list(self.modules)[key]
         if key not in self.modules:
             raise BoundsError(f"There is no step {key!r}; there are {', '.join(self.modules)}.")
-        return self.modules[str(key)]
+        return str(key)

@@ -8,7 +8,7 @@ from typing import Any
 from tinytrt.frontend import indexing, rules, shaping
 from tinytrt.frontend.functions.images import Pairs, check_windows, pairs, positives
 from tinytrt.frontend.functions.quantization import dequantize, quantize
-from tinytrt.frontend.modules.base import Module, parameter
+from tinytrt.frontend.modules.base import Module, fitting, parameter
 from tinytrt.frontend.rules import Needs, as_int, respelled
 from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.ir.dtypes import DType, float32
@@ -141,9 +141,10 @@ class _Convolution(Module):
         check_windows(needs, windows, lengths)
         image = respelled(x, replaced(x.shape, 1, channels))
         y: TensorOp = Convolution(image, kernel, tuple(windows), spacing, self.groups)
-        return wrap(
-            needs.on(y if self.bias is None else a.add(y, a.along(self.bias._op, 1, y.shape)))
-        )
+        if self.bias is not None:
+            bias = fitting("bias", self.bias, y.like(y.shape[1:2]))
+            y = a.add(y, a.along(bias._op, 1, y.shape))
+        return wrap(needs.on(y))
 
 
 class Conv(_Convolution):

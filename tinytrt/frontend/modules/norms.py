@@ -11,6 +11,7 @@ from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType, float32
 from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.types import Shape
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import Normalize
@@ -42,16 +43,16 @@ class _Norm(Module):
             )
         return a.widen(needs.on(respelled(x, shape)))
 
-    def _affine(self, x: TensorOp, trailing: int = 0) -> Tensor:
-        """Scales and shifts, with `trailing` dimensions of `x` after those of the weight."""
-        x = a.mul(x, _column(self.weight, trailing))
+    def _affine(self, x: TensorOp, trailing: int = 0, split: Shape = ()) -> Tensor:
+        """Scales and shifts. `x` ends in the weight's shape, or `split`, and `trailing` more."""
+        x = a.mul(x, _column(self.weight, trailing, split))
         if (bias := getattr(self, "bias", None)) is not None:
-            x = a.add(x, _column(bias, trailing))
+            x = a.add(x, _column(bias, trailing, split))
         return wrap(a.convert(x, self.dtype))
 
 
-def _column(values: Tensor, trailing: int) -> TensorOp:
-    return a.reshape(a.widen(values._op), (*values._op.shape, *[1] * trailing))
+def _column(values: Tensor, trailing: int, split: Shape = ()) -> TensorOp:
+    return a.reshape(a.widen(values._op), (*(split or values._op.shape), *[1] * trailing))
 
 
 class _Trailing(_Norm):
@@ -116,7 +117,7 @@ class GroupNorm(_Norm):
             wide, (batch, self.num_groups, self.num_channels // self.num_groups, *rest)
         )
         normal = Normalize(grouped, tuple(range(2, grouped.rank)), self.eps, True)
-        return self._affine(a.reshape(normal, wide.shape), len(rest))
+        return self._affine(normal, len(rest), grouped.shape[1:3]).reshape(wide.shape)
 
 
 class InstanceNorm(GroupNorm):
