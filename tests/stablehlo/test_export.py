@@ -70,6 +70,12 @@ def test_a_bad_index_is_clamped_and_weights_of_any_type_are_written():
     assert_same(got, [table[[2, 0, 2]] for table in tables])
 
 
+def test_an_integer_power_wraps_for_any_exponent():
+    text = tp.to_stablehlo(lambda x, y: x**y, args=[tp.InputInfo((3,), tp.int32)] * 2)
+    x, y = np.array([[3, 0, -7], [100, 64, 1000]], np.int32)
+    assert_same(run_on_xla(text, [x, y]), [x**y])
+
+
 def test_a_custom_op_is_refused():
     twice = tp.custom_op("twice", result_types=lambda x: x, cpu=lambda x: x * 2)
     with pytest.raises(tp.TinyTRTError, match="custom_call has no form in StableHLO"):

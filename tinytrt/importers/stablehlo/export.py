@@ -22,6 +22,7 @@ from tinytrt.ops.creation import Constant, Iota, Literal, SizeValue
 from tinytrt.ops.indexing import CheckIndex, Gather, Scatter, Status, UpdateSlice
 from tinytrt.ops.reductions import CumulativeSum, Reduce, ReduceWindow, Window
 from tinytrt.ops.sorting import SortWords
+from tinytrt.passes.simplify import splat
 from tinytrt.runtime.devices import CPU
 
 _FUNCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -122,7 +123,26 @@ def _arithmetic(op: pointwise.Arithmetic, out: Writer, *inputs: Value) -> Value:
         return inputs[0]
     if op.dtype.kind == "uint" and type(op) is pointwise.Sign:
         return out.apply("minimum", inputs[0], out.full(op.shape, 1, op.dtype))
+    if op.dtype.is_integer and type(op) is pointwise.Power:
+        exponent = splat(op.inputs[1])
+        if exponent is None or not 0 <= exponent.value < 64:
+            return _integer_power(out, *inputs)
     return out.apply(op.name, *inputs)
+
+
+def _integer_power(out: Writer, x: Value, y: Value) -> Value:
+    """By squaring, since XLA's own power is wrong for large exponents."""
+    zero, one = (out.full(x.shape, value, x.dtype) for value in (0, 1))
+    result, square, rest = one, x, y
+    for _ in range(x.dtype.bits):
+        odd = out.compare(out.apply("and", rest, one), "NE", zero)
+        result = out.apply("select", odd, out.apply("multiply", result, square), result)
+        square = out.apply("multiply", square, square)
+        rest = out.apply("shift_right_logical", rest, one)
+    if x.dtype.kind == "uint":
+        return result
+    other = out.compare(out.apply("abs", x), "NE", one)  # than 1 and -1: its negative powers are 0
+    return out.apply("select", out.apply("and", other, out.compare(y, "LT", zero)), zero, result)
 
 
 # Reductions, which accumulate in float32 at least
