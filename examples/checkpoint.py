@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import load_file
 
 import tinytrt as tp
@@ -11,7 +12,9 @@ from examples.hub import DownloadError, download
 
 def frozen(array):
     """A Tensor that cannot change, and so is not copied when compiling."""
-    array.flags.writeable = False
+    view = array
+    while isinstance(view, np.ndarray):
+        view.flags.writeable, view = False, view.base
     return tp.Tensor(array)
 
 

@@ -1,14 +1,12 @@
 """all-MiniLM-L6-v2, a BERT encoder that turns sentences into vectors, written on tinytrt."""
 
-import json
 import math
-from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import tinytrt as tp
+from examples.checkpoint import Checkpoint, frozen
 from examples.hub import download
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
@@ -85,13 +83,12 @@ def token_inputs(longest=512):
 
 
 def load_encoder():
-    encoder = Encoder(json.loads(Path(download(REPOSITORY, "config.json")).read_text()))
-    weights = {}
-    for name, array in load_file(download(REPOSITORY, "model.safetensors")).items():
+    checkpoint = Checkpoint(REPOSITORY)
+    encoder, weights = Encoder(checkpoint.config), {}
+    for name, array in checkpoint.arrays.items():
         for theirs, ours in RENAMES.items():
             name = name.replace(theirs, ours)
-        array.flags.writeable = False  # What cannot change need not be copied when compiling.
-        weights[name] = array
+        weights[name] = frozen(array)
     encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})
     return encoder
 

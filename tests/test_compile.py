@@ -50,6 +50,16 @@ def test_a_baked_array_is_taken_as_it_is_at_that_moment(device):
     assert (before(ONE).item(), after(ONE).item()) == (2, 101)
 
 
+def test_a_read_only_view_is_baked_in_too_and_only_a_frozen_array_is_shared():
+    array, frozen = np.ones(1, np.float32), np.frombuffer(TWO.tobytes(), np.float32)
+    view = tp.Tensor(np.broadcast_to(array, (1,)))
+    exe = tp.compile(lambda x: x * view + tp.Tensor(frozen), args=[f32(1)])
+    array[0] = 5
+    assert exe(ONE).item() == 3
+    weights = [op.value for op in exe.lowered._traced.main.body.ops if op.name == "tinytrt.weight"]
+    assert weights[1].buffers[exe.device].address == frozen.ctypes.data
+
+
 def test_partials_and_functions_with_no_parameters_compile(device):
     assert tp.compile(functools.partial(tp.maximum, 3), args=[f32(1)])(ONE).item() == 3
     assert tp.compile(lambda: tp.arange(2))().tolist() == [0, 1]

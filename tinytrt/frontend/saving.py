@@ -115,8 +115,7 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
         dtype = _TYPES[fields["types"][key]]
         if array.dtype != _AS_BITS.get(dtype, dtype.numpy):
             raise ValueError(f"{key} is not stored as {dtype}")
-        buffer = buffers.from_array(array)
-        buffer.writable = False
+        buffer = buffers.from_array(buffers.freeze(array))
         resources[key] = weights.original(buffer, TensorType(array.shape, dtype))
     module = parse(archive.metadata["program"], resources, name)
     _check_stage(module, name)

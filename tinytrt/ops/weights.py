@@ -39,7 +39,7 @@ _lock = fork_safe(threading.RLock())
 
 def original(buffer: Buffer, of: TensorType) -> Weight:
     """The buffer's contents as they are now. Memory that may yet change is copied."""
-    frozen = buffer.device is CPU and not buffer.writable
+    frozen = buffers.is_frozen(buffer)
     with _lock:
         known = _originals[buffer]() if buffer in _originals else None
         if known and (frozen or _same_bits(known.buffers[CPU].array(of), buffer.array(of))):

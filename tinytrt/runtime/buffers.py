@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,27 @@ def from_array(array: np.ndarray) -> Buffer:
     buffer = Buffer(CPU, array.ctypes.data, array.nbytes, array)
     buffer.writable, buffer.foreign = flags.writeable, True
     return buffer
+
+
+def freeze(array: np.ndarray) -> np.ndarray:
+    """Makes an array of our own read-only, with all that it is a view of."""
+    for each in _lineage(array):
+        each.flags.writeable = False
+    return array
+
+
+def is_frozen(buffer: Buffer) -> bool:
+    """A read-only view of a writable array may still change, and so may a mapped file."""
+    changes = (
+        each.flags.writeable or isinstance(each, np.memmap) for each in _lineage(buffer.owner)
+    )
+    return buffer.device is CPU and not any(changes)
+
+
+def _lineage(array: Any) -> Iterator[np.ndarray]:
+    while isinstance(array, np.ndarray):
+        yield array
+        array = array.base
 
 
 def copy_of(array: np.ndarray) -> Buffer:

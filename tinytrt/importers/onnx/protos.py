@@ -20,6 +20,7 @@ from tinytrt.importers.onnx.graph import (
 )
 from tinytrt.ir import dtypes
 from tinytrt.ir.types import TensorType
+from tinytrt.runtime.buffers import freeze
 
 if TYPE_CHECKING:
     import onnx
@@ -116,8 +117,7 @@ class Reader:
             raise
         except (ValueError, TypeError) as error:
             raise ModelError(f"The tensor {proto.name!r} is damaged: {error}.") from None
-        array.flags.writeable = False
-        return array
+        return freeze(array)
 
     def _dense(self, proto: onnx.SparseTensorProto) -> np.ndarray:
         values, indices = self._array(proto.values), self._array(proto.indices)
@@ -127,8 +127,7 @@ class Reader:
             array.put(flat, values)
         except (ValueError, TypeError, IndexError, MemoryError) as error:
             raise ModelError(f"The tensor {proto.values.name!r} is damaged: {error}.") from None
-        array.flags.writeable = False
-        return array
+        return freeze(array)
 
 
 def _qualified(domain: str, name: str, overload: str) -> str:
