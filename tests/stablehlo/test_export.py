@@ -1,8 +1,6 @@
 """What `to_stablehlo` writes, run by XLA and by `from_stablehlo`."""
 
 import random
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,11 +37,8 @@ def test_samples_run_on_xla_and_come_back(case, monkeypatch):
             assert_agrees(got, reference, exact=False)
 
 
-def test_the_demos_encoder_matches_on_xla(monkeypatch):
-    for package in ("tokenizers", "safetensors", "huggingface_hub"):
-        pytest.importorskip(package)
-    monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "examples"), *sys.path])
-    minilm, rng = __import__("minilm"), np.random.default_rng(0)
+def test_the_demos_encoder_matches_on_xla():
+    minilm, rng = pytest.importorskip("examples.minilm"), np.random.default_rng(0)
     config = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
     config |= {"vocab_size": 50, "max_position_embeddings": 64, "type_vocab_size": 2}
     encoder = minilm.Encoder(config | {"num_hidden_layers": 2, "layer_norm_eps": 1e-12})
