@@ -10,9 +10,7 @@ import tinytrt as tp
 from tests.ir_tools.programs import TWO_FUNCTIONS, of_samples, small_model
 from tests.test_ops import BOUNDS, KINDS
 from tinytrt import ir, pipeline
-from tinytrt.backends import select
 from tinytrt.frontend.executable import Executable
-from tinytrt.frontend.lowered import Lowered
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir.parser import parse
 from tinytrt.ir.printer import to_text
@@ -59,7 +57,7 @@ def test_resources_and_locations_come_back():
     assert list(resources) == ["weight0"] and "test_parser.py" in text
     module, cpu = parse(text, resources), tp.device("cpu")
     assert to_text(module, locations=True) == text
-    run = Executable(traced, Lowered(module, select.target_for(cpu), True), cpu)
+    run = Executable(traced._replace(module=module), True, cpu)
     np.testing.assert_array_equal(run(weight).numpy(), weight * weight)
     with pytest.raises(tp.TinyTRTError, match=r"(?s)sizes to be equal.*test_parser\.py"):
         run(weight[:2])
