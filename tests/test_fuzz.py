@@ -1,8 +1,11 @@
 """A few random programs, and proof that the generator catches what it is for."""
 
+import numpy as np
 import pytest
 
+import tinytrt as tp
 from tests.fuzz.check import run_seed
+from tests.support import assert_close, normal, run
 from tinytrt.backends.cpu import vectors
 from tinytrt.ops.views import Transpose
 from tinytrt.passes import memory, simplify
@@ -18,6 +21,16 @@ def checked(monkeypatch):
 def test_random_programs(first, device):
     for seed in range(first, first + (10 if device == "cpu" else 1)):
         run_seed(seed, with_gpu=device != "cpu")
+
+
+def test_a_strided_load_that_a_guard_rules_out_reads_nothing():
+    x = normal(16, 2, dtype=np.float64)
+    assert_close(run(lambda x: tp.avgpool(x, [3], [1], [(0, 1)]), x), x.sum(1, keepdims=True) / 3)
+
+
+def test_a_block_of_rows_that_starts_inside_a_vector_stays_in_bounds():
+    x, y = normal(16, 128, dtype=np.float16), normal(16, 32, dtype=np.float16)
+    assert_close(run(lambda x, y: x.transpose(0, 1) @ y, x, y), x.T.astype(float) @ y, 1e-2)
 
 
 def bad_rewrite(monkeypatch):

@@ -39,7 +39,7 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
     step = partial(_step, target)
     simplify = [step(canonicalize), step(cse), step(fold_weights)]
     to_fused = [
-        *([step(match_attention)] if target.fuses_attention else []),
+        step(match_attention),
         step(decompose),
         *simplify,
         step(lay_out_matmuls),

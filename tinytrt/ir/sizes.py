@@ -451,12 +451,6 @@ def _calls(x: Size) -> int:
     return sum(atom.weight for atom in atoms(x) if isinstance(atom, Call))
 
 
-def is_polynomial(x: Size) -> bool:
-    """Whether no axis in `x` goes through a division, a modulo, a min or a max."""
-    calls = (atom for atom in atoms(x) if isinstance(atom, Call))
-    return not any(isinstance(each, Axis) for call in calls for each in call.symbols)
-
-
 @_cached
 def linearize(index: tuple[Size, ...], shape: tuple[Size, ...]) -> Size:
     offset: Size = 0

@@ -79,9 +79,10 @@ class Point:
         return replace(self, values=dict(self.values), axes={**self.axes, **new}, guards=guards)
 
     def across(self, axis: Axis, start: Size) -> Point:
-        """The lanes along `axis`, from a multiple of their number that is within its extent."""
+        """The lanes along `axis`, from a start that is within its extent."""
         width = self.schedule.width
-        return self.at([(axis, start + lane(width))], clip=axis.extent % width != 0)
+        ragged = axis.extent % width != 0 or start % width != 0
+        return self.at([(axis, start + lane(width))], clip=ragged)
 
     def call(self, region: Block, *args: ScalarOp) -> ScalarOp:
         self.values.update(zip(region.args, args, strict=True))
@@ -173,7 +174,7 @@ class Point:
             read = loops.Read(buffer, self._test(own + shared), base)
         elif moving == lane(width):
             read = loops.Read(buffer, self._mask(own), base, width)
-        elif moving in [lane(width) * step for step in self.schedule.near_strides]:
+        elif moving in [lane(width) * step for step in self._near_strides(own)]:
             step = sizes.upper(sizes.split(moving, lane(width))[0])
             return storage.decode(
                 self._read_near(buffer, base, step, self._mask(own)), buffer.dtype
@@ -181,6 +182,12 @@ class Point:
         else:
             read = loops.ReadLanes(buffer, self._offsets(moving), self._mask(own), base)
         return storage.decode(builder.emit(read), buffer.dtype)
+
+    def _near_strides(self, guards: tuple[Size, ...]) -> tuple[int, ...]:
+        """None under a mask that all lanes share. LLVM 22 would fold the load into the permute
+        that follows it, and a permute reads its whole operand whatever its mask."""
+        shared = any(mask.lanes == 1 for mask in self._mask(guards))
+        return () if shared else self.schedule.near_strides
 
     def _read_near(
         self, buffer: Any, base: Size, step: int, mask: tuple[ScalarOp, ...]
@@ -193,7 +200,7 @@ class Point:
         parts = []
         for start in starts:
             own = mask
-            if mask and mask[0].lanes > 1:
+            if mask:
                 picks = (
                     wanted.index(at) if at in wanted else width
                     for at in range(start, start + width)

@@ -161,4 +161,4 @@ class SoftmaxDot(Dot, name="tinytrt.softmax_dot"):
 
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:
-        yield from ()  # It exists only between two passes, for the targets that fuse it.
+        yield from ()  # It exists only between two passes.

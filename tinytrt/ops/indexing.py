@@ -81,6 +81,7 @@ class Gather(TensorOp, name="stablehlo.gather"):
 
     def infer(self) -> TensorType:
         self.check(self.indices.dtype.is_integer, "needs integer indices")
+        self.check(0 <= self.dim < self.x.rank, "indexes a dimension that its operand lacks")
         shape = self.indices.shape
         return self.x.like(shape if self.batched else replaced(self.x.shape, self.dim, *shape))
 

@@ -89,6 +89,12 @@ class Slice(View, name="stablehlo.slice"):
 
     def infer(self) -> TensorType:
         self.check(len(self.starts) == len(self.to) == self.x.rank, "must keep the rank")
+        dims = zip(self.starts, self.strides, self.to, self.x.shape, strict=True)
+        for start, stride, count, size in dims if self.x.type.is_static else ():
+            if all(isinstance(n, int) for n in (start, stride, count)) and sizes.lower(count) > 0:
+                last = start + (count - 1) * stride
+                inside = sizes.at_most(0, start) and sizes.at_most(start, last)
+                self.check(inside and sizes.at_most(last + 1, size), "must stay within its operand")
         return self.x.like(self.to)
 
     def element(self, at: Site) -> ScalarOp:
@@ -110,6 +116,7 @@ class Reverse(View, name="stablehlo.reverse"):
     dims: tuple[int, ...]
 
     def infer(self) -> TensorType:
+        self.check({*self.dims} <= {*range(self.x.rank)}, "has bad dims")
         return self.x.type
 
     def element(self, at: Site) -> ScalarOp:

@@ -10,9 +10,6 @@ from tinytrt.kernel.loops import Kernel
 
 
 class Target(Protocol):
-    @property
-    def fuses_attention(self) -> bool: ...
-
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """How many columns of a constant matrix its matmul wants side by side, if it cares."""
 

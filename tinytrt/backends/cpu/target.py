@@ -20,7 +20,6 @@ from tinytrt.kernel.loops import Kernel
 @dataclass(frozen=True)
 class CpuTarget:
     machine: Machine
-    fuses_attention = True
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         return self.machine.tile(columns, dtype).width

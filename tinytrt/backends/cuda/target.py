@@ -18,7 +18,6 @@ from tinytrt.passes.shared_memory import merged_bytes
 @dataclass(frozen=True)
 class CudaTarget:
     architecture: str  # such as sm_90
-    fuses_attention = True
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """Each column by itself, so that a thread reads along the depth."""

@@ -79,8 +79,10 @@ def _forward(op: Op, indices: Mapping[Op, Index]) -> Index | None:
 
 def _stores_well(op: TensorOp, index: Index, at: Loops) -> bool:
     offset = sizes.linearize(index, op.shape)
+    calls = (atom for atom in sizes.atoms(offset) if isinstance(atom, sizes.Call))
+    divides = any(isinstance(each, Axis) for call in calls for each in call.symbols)
     innermost = [each for each in at.columns if isinstance(each, Axis)][-1:]
-    return sizes.is_polynomial(offset) and all(sizes.stride(offset, n) == 1 for n in innermost)
+    return not divides and all(sizes.stride(offset, n) == 1 for n in innermost)
 
 
 def _is_score(anchor: Contraction, root: TensorOp, users: list[Op]) -> bool:
