@@ -12,7 +12,7 @@ import tinytrt as tp
 from docs import reference
 
 ROOT = Path(__file__).parent.parent
-NAMES = ("compiling", "cuda", "modules", "numerics", "deploying", "guarantees")
+NAMES = ("compiling", "cuda", "modules", "numerics", "deploying", "guarantees", "ir")
 PAGES = [
     ROOT / "README.md",
     *(ROOT / "docs" / f"{name}.md" for name in NAMES),

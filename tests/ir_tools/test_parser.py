@@ -124,12 +124,16 @@ def damage(text, count):
 
 @pytest.mark.parametrize("stage", pipeline.STAGES)
 def test_damaged_text_parses_or_raises_our_error(stage, mutations):
+    """A model's text has more kinds of op; that of one line is quick enough for many tries."""
+    args = [tp.InputInfo(((1, 2, 4), 16), tp.float32)]
+    line = tp.lower(lambda x: tp.sum(x[1:] * 2, 0), args=args).ir(stage)
+    model = small_model("cuda:sm_90").ir(stage)
     refused = 0
-    for text in damage(small_model("cuda:sm_90").ir(stage), mutations // 10):
+    for text in (*damage(line, mutations // 5), *damage(model, min(mutations // 10, 100))):
         try:
             printed = str(ir.Module.parse(text))
         except tp.TinyTRTError:
             refused += 1
         else:
             assert str(ir.Module.parse(printed)) == printed
-    assert refused > mutations // 30
+    assert refused > mutations // 10
