@@ -33,6 +33,13 @@ def test_a_block_of_rows_that_starts_inside_a_vector_stays_in_bounds():
     assert_close(run(lambda x, y: x.transpose(0, 1) @ y, x, y), x.T.astype(float) @ y, 1e-2)
 
 
+def test_a_long_sum_down_columns_keeps_its_accuracy():
+    x = np.tril(np.random.default_rng(0).integers(-3, 4, (40, 33, 33))).astype(np.float32)
+    for dynamic in ([], [1]):
+        got = run(lambda x: tp.var(x, (0, 1)), x, dynamic=dynamic)
+        np.testing.assert_allclose(got, x.var((0, 1), np.float64, ddof=1), rtol=4e-6)
+
+
 def bad_rewrite(monkeypatch):
     def drop_square_transpose(op):
         return op.x if op.type == op.x.type else None

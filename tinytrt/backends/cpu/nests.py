@@ -27,7 +27,7 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
         nest = with_row_caches(nest, builder)
         task = sizes.axis("task", sizes.product(extents))
         lanes = (
-            Rows(builder, machine, _copies(nest, machine))
+            Rows(builder, machine, copies=_copies(nest, machine.lanes))
             if along
             else Vectors(builder, machine, 1)
         )
@@ -42,7 +42,7 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     extents[-1] = sizes.ceil_div(last.extent, chunk)
     task = sizes.axis("task", sizes.product(extents))
     *index, part = sizes.delinearize(task, extents)
-    point = Vectors(builder, machine).point(zip(outer, index, strict=True))
+    point = Vectors(builder, machine, copies=_copies(nest, 1)).point(zip(outer, index, strict=True))
     varying = _varying(nest.body.ops, last)
     point.run(op for op in nest.body.ops if op not in varying)
     length = sizes.minimum(last.extent - part * chunk, chunk)
@@ -52,10 +52,10 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     return builder.finish(kind, (task,), each_vector * vectors)
 
 
-def _copies(nest: Nest, machine: Machine) -> int:
-    """One accumulator would make a short loop wait for each add to finish."""
+def _copies(nest: Nest, step: int) -> int:
+    """One accumulator would make a short loop wait for each add, and gather more rounding."""
     folds = [loop for loop in nest.loops if isinstance(loop, Fold) and loop.axes]
-    long = all(sizes.typical(fold.axes[-1].extent) >= 8 * machine.lanes for fold in folds)
+    long = all(sizes.typical(fold.axes[-1].extent) >= 8 * step for fold in folds)
     return 4 if long and sum(len(fold.body.ops) for fold in folds) <= 32 else 1
 
 

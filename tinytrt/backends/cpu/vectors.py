@@ -17,13 +17,28 @@ from tinytrt.kernel.scalar import Apply, ScalarOp, select
 
 
 class Vectors(Schedule):
-    """Inner loops run in order; the lanes, if any, are along one of the outer axes."""
+    """The lanes, if any, are along an outer axis, and each runs the inner loops by itself."""
 
     near_strides = (-1, 2)
 
-    def __init__(self, builder: Builder, machine: Machine, width: int | None = None) -> None:
+    def __init__(
+        self, builder: Builder, machine: Machine, width: int | None = None, copies: int = 1
+    ) -> None:
         super().__init__(builder, width or machine.lanes)
-        self.machine = machine
+        self.machine, self.copies = machine, copies
+
+    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        if copies == 1 or not axes:
+            yield from super().sweep(outer, axes, 1)
+            return
+        *leading, last = axes
+        whole = last.extent // copies
+        for _, point in super().sweep(outer, leading, 1):
+            for i in self.builder.range(whole):
+                for copy in range(copies):
+                    yield copy, point.at([(last, i * copies + copy)])
+            for i in self.builder.range(last.extent % copies):
+                yield 0, point.at([(last, whole * copies + i)])
 
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
         x, plain = inputs[0], Apply(tuple(inputs), function)
@@ -50,10 +65,6 @@ class Vectors(Schedule):
 
 class Rows(Vectors):
     """The lanes share the inner loops of one row."""
-
-    def __init__(self, builder: Builder, machine: Machine, copies: int) -> None:
-        super().__init__(builder, machine)
-        self.copies = copies
 
     def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
         *leading, last = axes or [sizes.axis("once", 1)]
