@@ -100,6 +100,7 @@ class CudaProgram(Program):
         outputs: list[Buffer],
         statuses: Sequence[Status],
         stream: Stream | None,
+        seconds: list[float] | None = None,
     ) -> None:
         gpu, given = self._gpu, [*inputs, *outputs]
         # Kernels move 16 bytes at once. Only a view into another library's array can be askew.
@@ -115,7 +116,10 @@ class CudaProgram(Program):
             _order(gpu.stream, queue)
             nvtx.RangePush("tinytrt call")
             try:
-                self._queue(sized, memory + self.constants, queue)
+                if seconds is None:
+                    self._queue(sized, memory + self.constants, queue)
+                else:
+                    seconds += self._time(sized, memory + self.constants, queue)
             finally:
                 nvtx.RangePop()
                 _order(queue, gpu.stream)
@@ -138,11 +142,16 @@ class CudaProgram(Program):
             self._workspace = workspace = allocate(self.device, nbytes)
         return workspace
 
-    def _queue(self, sized: Sized, memory: list[Buffer], queue: Any) -> None:
+    def _queue(
+        self, sized: Sized, memory: list[Buffer], queue: Any, marks: Sequence[Any] = ()
+    ) -> None:
+        """`marks`, if any, are an event to record before each step."""
         frame, nvtx = [buffer.address for buffer in memory] + sized.numbers, self._gpu.cuda.nvtx
-        if self._graphs and self._graphs.replay(frame, queue):
+        if self._graphs and not marks and self._graphs.replay(frame, queue):
             return
-        for step in self.steps:
+        for step, mark in itertools.zip_longest(self.steps, marks):
+            if mark:
+                mark.record(queue)
             nvtx.RangePush(step.kernel if isinstance(step, Launch) else step.callback.name)
             try:
                 if isinstance(step, Launch):
@@ -151,6 +160,14 @@ class CudaProgram(Program):
                     self._call_out(step, sized, memory, queue)
             finally:
                 nvtx.RangePop()
+
+    def _time(self, sized: Sized, memory: list[Buffer], queue: Any) -> list[float]:
+        cuda = self._gpu.cuda
+        marks, end = [cuda.Event() for _ in self.steps], cuda.Event()
+        self._queue(sized, memory, queue, marks)
+        end.record(queue)
+        end.synchronize()
+        return [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise([*marks, end])]
 
     def _call_out(self, step: CallOut, sized: Sized, memory: list[Buffer], queue: Any) -> None:
         callback = step.callback

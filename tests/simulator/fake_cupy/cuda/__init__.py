@@ -2,7 +2,7 @@ from . import driver, memory, nvrtc, nvtx, runtime
 from .device import Device
 from .function import Function, Module
 from .memory import MemoryPointer, UnownedMemory, alloc
-from .stream import Event, Graph, Stream, get_current_stream
+from .stream import Event, Graph, Stream, get_current_stream, get_elapsed_time
 
 __all__ = [
     "Device",
@@ -16,6 +16,7 @@ __all__ = [
     "alloc",
     "driver",
     "get_current_stream",
+    "get_elapsed_time",
     "memory",
     "nvrtc",
     "nvtx",

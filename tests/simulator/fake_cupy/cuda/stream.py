@@ -5,6 +5,7 @@ import functools
 import itertools
 import operator
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -87,6 +88,7 @@ class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._device_id = current_id()
         self._queue, self._position = Queue(), 0
+        self._timed, self._time = not disable_timing, None
 
     @property
     def done(self):
@@ -97,11 +99,24 @@ class Event:
         if device_of(stream.ptr) != self._device_id:
             raise CUDARuntimeError(INVALID_HANDLE)
         self._queue = queue_of(stream.ptr)
+        if self._timed:
+            self._time = None
+            self._queue.submit(Work(lambda: None, self._stamp))
         self._position = self._queue.submitted
+
+    def _stamp(self, _):
+        self._time = time.perf_counter()
 
     def synchronize(self):
         simulation.count("wait")
         self._queue.finish(self._position)
+
+
+def get_elapsed_time(start_event, end_event):
+    """In milliseconds."""
+    if start_event._time is None or end_event._time is None:
+        raise Misuse("only events that keep time, and have been reached, can be subtracted")
+    return 1e3 * (end_event._time - start_event._time)
 
 
 class Stream:
