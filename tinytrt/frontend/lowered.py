@@ -12,7 +12,7 @@ from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.function import Module
 from tinytrt.ir.printer import to_text
-from tinytrt.ops.bufferized import CallOut, Launch
+from tinytrt.ops.bufferized import CallOut, Launch, Step
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.weights import Weight
 
@@ -43,8 +43,7 @@ class Lowered:
         """The text of one of the `stages`."""
         if stage not in self.stages:
             raise ArgumentError(f"There is no stage {stage!r}; there are {', '.join(self.stages)}.")
-        # Passes work in place, so an earlier stage is made again rather than kept.
-        return to_text(pipeline.lower(self._traced.clone(), self._target, self._optimize, stage))
+        return to_text(self._at(stage))
 
     @property
     def kernels(self) -> list[KernelInfo]:
@@ -68,10 +67,20 @@ class Lowered:
         """The memory that temporaries take, at the greatest sizes."""
         return sizes.upper(self._module.main.workspace)
 
+    def _at(self, stage: str) -> Module:
+        """Passes work in place, so an earlier stage is made again rather than kept."""
+        return pipeline.lower(self._traced.clone(), self._target, self._optimize, stage)
+
+    @functools.cached_property
+    def _steps(self) -> list[Step]:
+        """What each of `kernels` was before it was scheduled."""
+        return [op for op in self._at("bufferized").main.body.ops if isinstance(op, Step)]
+
     def _replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
         for op in self._traced.main.body.ops:
             if isinstance(op, Constant):
                 op.value = changes.get(op.value, op.value)
+        vars(self).pop("_steps", None)  # They would keep the old weights alive.
 
     def __repr__(self) -> str:
         return f"Lowered({len(self.kernels)} launches, {self.workspace_bytes:,} bytes of workspace)"
