@@ -180,4 +180,4 @@ def test_a_driver_without_cupy_warns_once():
         "print((tp.ones((1,)) + 1).eval().device, tp.ones((1,)).eval().device)"
     )
     assert result.stdout == "cpu cpu\n"
-    assert result.stderr.count("pip install 'tinytrt[cuda]'") == 1
+    assert result.stderr.count("pip install ") == result.stderr.count("[cuda]") == 1

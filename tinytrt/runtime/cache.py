@@ -13,9 +13,13 @@ LIMIT = 256 << 20  # bytes
 _DIGEST = hashlib.sha256().digest_size
 
 
-def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
+def directory() -> Path:
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tinytrt")
-    folder = Path(os.path.expanduser(os.environ.get("TINYTRT_CACHE_DIR") or default))
+    return Path(os.path.expanduser(os.environ.get("TINYTRT_CACHE_DIR") or default))
+
+
+def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
+    folder = directory()
     path = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.kernels"
     with contextlib.suppress(OSError), path.open("rb") as file:
         digest, code = file.read(_DIGEST), file.read()

@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from tinytrt.ir.errors import ArgumentError, DeviceError, entry_point
-from tinytrt.runtime import gpu
+from tinytrt.runtime import extras, gpu
 
 
 class Device:
@@ -75,8 +75,8 @@ def _choose(setting: str) -> Device:
     try:
         gpu.import_cupy()
     except DeviceError:
-        message = f"Found an NVIDIA driver but no CuPy, so tinytrt uses the CPU. Run: {gpu.INSTALL}"
-        warnings.warn(message, stacklevel=2)
+        message = "Found an NVIDIA driver but no CuPy, so tinytrt uses the CPU."
+        warnings.warn(f"{message} Run: {extras.install_command('cuda')}", stacklevel=2)
         return CPU
     try:
         return Device("gpu")

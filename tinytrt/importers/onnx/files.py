@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tinytrt.importers.onnx.graph import ModelError
 from tinytrt.ir.errors import ArgumentError, TinyTRTError
+from tinytrt.runtime import extras
 
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
@@ -22,7 +23,7 @@ def open_model(source: Any) -> tuple[ModelProto, Path | None]:
         import onnx
         from google.protobuf.message import DecodeError
     except ImportError:
-        hint = "pip install 'tinytrt[onnx]'"
+        hint = extras.install_command("onnx")
         raise TinyTRTError("from_onnx needs the onnx package.", hint=hint) from None
     if not isinstance(source, onnx.ModelProto | str | os.PathLike | bytes):
         kind = type(source).__name__
