@@ -104,8 +104,12 @@ class Program(ABC):
         outputs: list[Buffer],
         statuses: Sequence[Status],
         stream: Stream | None,
+        seconds: list[float] | None = None,
     ) -> None:
-        """Runs every step. `statuses` say whom to blame for a fault, word by word."""
+        """Runs every step. `statuses` say whom to blame for a fault, word by word.
+
+        Given a list for `seconds`, it launches the steps one by one, and appends the time of each.
+        """
 
     def release(self) -> None:  # noqa: B027
         """Lets go of memory that is kept for the next call."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import time
 from array import array
 from collections.abc import Sequence
 
@@ -32,6 +33,7 @@ class CpuProgram(Program):
             tuple[Buffer, Buffer]
         ] = []  # a workspace and status words for each caller
         self._parts: list[tuple[bytes, CallOut | None]] = []
+        self._alone: list[tuple[bytes, CallOut | None]] = []  # a part for each step, to time it
         table = array("q")
         for step in (*self.steps, None):
             if step is None or isinstance(step, CallOut):
@@ -39,13 +41,16 @@ class CpuProgram(Program):
                     message = f"The custom op {step.callback.name!r} has no `cpu` function."
                     raise DeviceError(message, location=step.location)
                 self._parts.append((table.tobytes() + bytes(8), step))
+                self._alone += [(bytes(8), step)] if step else []
                 table = array("q")
                 continue
+            start = len(table)
             kernel, arguments = self.kernels[step.kernel], self.arguments(step)
             grain = _GRAIN // sizes.maximum(kernel.task_cost, 1) + 1
             table.extend((self._library.address(kernel.symbol), len(arguments)))
             table.extend((self.number(kernel.grid[0].extent), self.number(grain)))
             table.extend(itertools.chain(*arguments))
+            self._alone.append((table[start:].tobytes() + bytes(8), None))
         pool.runner()
 
     def run(
@@ -55,6 +60,7 @@ class CpuProgram(Program):
         outputs: list[Buffer],
         statuses: Sequence[Status],
         stream: Stream | None,
+        seconds: list[float] | None = None,
     ) -> None:
         if buffers.CHECKED:
             # A fresh workspace is poisoned, and a copy of another library's array is guarded.
@@ -76,12 +82,17 @@ class CpuProgram(Program):
         memory = [workspace, words, *inputs, *outputs, *self.constants]
         frame = array("q", [buffer.address for buffer in memory] + sized.numbers).tobytes()
         run = pool.runner()
-        for table, call_out in self._parts:
+        for table, call_out in self._parts if seconds is None else self._alone:
+            start = time.perf_counter()
             run(table, frame)
+            end = time.perf_counter()
             if statuses:
                 raise_faults(words, statuses)
             if call_out:
                 self.call_numpy(call_out, sized, memory)
+                end = time.perf_counter()
+            if seconds is not None:
+                seconds.append(end - start)
         self._spare.append((workspace, words))
 
     def release(self) -> None:
