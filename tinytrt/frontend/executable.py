@@ -10,6 +10,7 @@ from typing import Any
 from tinytrt.backends import select
 from tinytrt.backends.program import Sized
 from tinytrt.frontend import data, eager, rules, saving, trees
+from tinytrt.frontend.display.profile import Profile, measure
 from tinytrt.frontend.graph import Data
 from tinytrt.frontend.inputs import Info, InputInfo
 from tinytrt.frontend.lowered import Lowered
@@ -131,6 +132,26 @@ class Executable:
                 destination.check()
 
     @entry_point
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Calls it for up to half a second, or four times, and times each kernel.
+
+        The arguments are those of a call. One that would be donated is left as it is.
+
+        >>> norm = tp.compile(tp.softmax, args=[tp.InputInfo((4, 8), tp.float32), 1])
+        >>> [kernel.name for kernel in norm.profile(tp.ones((4, 8))).kernels]
+        ['rows_0']
+        """
+        sized, given = self._bind(args, kwargs)
+        given = [each.on(self._device) for each in given]
+
+        def run(seconds: list[float]) -> None:
+            inputs = [x.copy(x.device) if at in self._donated else x for at, x in enumerate(given)]
+            for result in self._run(sized, inputs, None, seconds):
+                result.check()
+
+        return measure(self._lowered, sized, self._device, run)
+
+    @entry_point
     def update_weights(self, state_dict: Mapping[str, Any]) -> None:
         """Swaps some or all of a compiled Module's weights, without generating code.
 
@@ -224,7 +245,11 @@ class Executable:
         return sized, [eager.evaluate(op) for op in ops]
 
     def _run(
-        self, sized: Sized, given: list[Buffer], destinations: Sequence[Buffer | None] | None
+        self,
+        sized: Sized,
+        given: list[Buffer],
+        destinations: Sequence[Buffer | None] | None,
+        seconds: list[float] | None = None,
     ) -> list[Buffer]:
         program, device = self._program, self._device
         inputs = [each if each.device is device else each.copy(device) for each in given]
@@ -236,7 +261,7 @@ class Executable:
             outputs.append(ready or allocate(device, sized.result_bytes[position]))
         for position in self._donated:  # From here on its contents may change, fault or no fault.
             given[position].spent = True
-        program.run(sized, inputs, outputs, program.statuses, self._stream)
+        program.run(sized, inputs, outputs, program.statuses, self._stream, seconds)
         return outputs
 
     def _destinations(self, outputs: Any, sized: Sized, inputs: list[Buffer]) -> list[Buffer]:
