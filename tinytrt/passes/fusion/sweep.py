@@ -174,11 +174,11 @@ class _Sweep:
         hole.operands = (*site.binds, value)
 
     def _element(self, op: TensorOp, site: Site) -> ScalarOp:
-        if isinstance(op, Contraction):
-            return _absorb(op, site)
         if isinstance(op, Reduction):
             site.draft.rows = site.varies_with()
-        return op.element(site)
+        value = _absorb(op, site) if isinstance(op, Contraction) else op.element(site)
+        value.location = value.location or op.location  # A profile shows each kernel's lines.
+        return value
 
     def _start_kernel(self, root: Any) -> None:
         if isinstance(root, SortWords) or (isinstance(root, Writer) and root.in_place):
