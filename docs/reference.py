@@ -8,7 +8,7 @@ import tinytrt as tp
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Compiling": "compiling executable comparing inputs lowered custom",
+    "Compiling": "compiling executable comparing inputs lowered profile custom",
     "Tensors, types and devices": "tensor dtypes devices errors types",
     "Creation": "creation",
     "Pointwise": "pointwise",
@@ -40,7 +40,7 @@ def signature(member):
     if inspect.ismodule(member) or isinstance(member, property | tp.dtype) or member is tp.dtype:
         return ""
     own = member.__init__ if inspect.isclass(member) and issubclass(member, tp.Module) else member
-    if own is object.__init__ or member in (tp.Executable, tp.Lowered, tp.TinyTRTError):
+    if own is object.__init__ or member in (tp.Executable, tp.Lowered, tp.Profile, tp.TinyTRTError):
         return ""
     parameters = [p for p in inspect.signature(own).parameters.values() if p.name != "self"]
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))

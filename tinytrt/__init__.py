@@ -1,8 +1,12 @@
 """A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tinytrt import ir, types
 from tinytrt.frontend.comparing import compare
 from tinytrt.frontend.compiling import compile, lower
+from tinytrt.frontend.display.profile import Profile
 from tinytrt.frontend.executable import Executable
 from tinytrt.frontend.functions.creation import (
     arange,
@@ -88,9 +92,6 @@ from tinytrt.frontend.modules.base import Module, Sequential
 from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
 from tinytrt.frontend.modules.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from tinytrt.frontend.tensor import DimensionSize, Tensor
-from tinytrt.importers.onnx.module import from_onnx
-from tinytrt.importers.stablehlo.export import to_stablehlo
-from tinytrt.importers.stablehlo.program import from_stablehlo
 from tinytrt.ir.dtypes import DType as dtype
 from tinytrt.ir.dtypes import (
     bfloat16,
@@ -118,10 +119,34 @@ from tinytrt.version import __version__
 
 TripyException = TinyTRTError
 
+# The importers load on first use, which keeps `import tinytrt` quick.
+if TYPE_CHECKING:
+    from tinytrt.importers.onnx.module import from_onnx
+    from tinytrt.importers.stablehlo.export import to_stablehlo
+    from tinytrt.importers.stablehlo.program import from_stablehlo
+else:
+    _IMPORTERS = {
+        "from_onnx": "tinytrt.importers.onnx.module",
+        "from_stablehlo": "tinytrt.importers.stablehlo.program",
+        "to_stablehlo": "tinytrt.importers.stablehlo.export",
+    }
+
+    def __getattr__(name):
+        if name not in _IMPORTERS:
+            raise AttributeError(f"module 'tinytrt' has no attribute {name!r}")
+        return getattr(importlib.import_module(_IMPORTERS[name]), name)
+
+    def __dir__():
+        return __all__
+
+    ir.handles.readers.append(
+        lambda *text: importlib.import_module(_IMPORTERS["from_stablehlo"]).as_module(*text)
+    )
+
 __all__ = [
     "BatchNorm", "Bounds", "Conv", "ConvTranspose", "DimensionInputInfo", "DimensionSize",
     "Embedding", "Executable", "GroupNorm", "InputInfo", "InstanceNorm", "LayerNorm", "Linear",
-    "Lowered", "Module", "NamedDimension", "RMSNorm", "Sequential", "Stream", "Tensor",
+    "Lowered", "Module", "NamedDimension", "Profile", "RMSNorm", "Sequential", "Stream", "Tensor",
     "TinyTRTError", "TripyException", "__version__", "abs", "all", "allclose", "any", "arange",
     "argmax", "argmin", "argsort", "avgpool", "bfloat16", "bool", "cast", "ceil", "clip", "compare",
     "compile", "concatenate", "copy", "cos", "cumsum", "custom_op", "default_stream", "dequantize",
