@@ -327,7 +327,7 @@ def test_a_missing_library_gives_a_remedy(monkeypatch):
         raise finder.DynamicLibNotFoundError(f"Failure finding lib{name}.so")
 
     monkeypatch.setattr(finder, "load_nvidia_dynamic_lib", missing)
-    with pytest.raises(tp.TinyTRTError, match=r"(?s)cublasLt did not load.*tinytrt\[cuda\]"):
+    with pytest.raises(tp.TinyTRTError, match=r"(?s)cublasLt did not load.*pip install .*\[cuda\]"):
         gpu.load_library("cublasLt")
 
 

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from tinytrt.ir.errors import DeviceError
+from tinytrt.runtime.extras import install_command
 
-INSTALL = "pip install 'tinytrt[cuda]'"
 _DRIVER = "CUDA 13 needs a GPU and NVIDIA's driver 580 or later; TINYTRT_DEVICE=cpu needs neither"
 
 
@@ -23,8 +23,12 @@ def import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise DeviceError(f"CUDA needs CuPy, which did not load: {error}.", hint=INSTALL) from None
+        raise not_installed(f"CUDA needs CuPy, which did not load: {error}.") from None
     return cupy
+
+
+def not_installed(message: str) -> DeviceError:
+    return DeviceError(message, hint=install_command("cuda"))
 
 
 def has_driver() -> bool:
@@ -45,7 +49,7 @@ def load_library(name: str) -> Any:
         return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-        raise DeviceError(f"The library {name} did not load: {cause}", hint=INSTALL) from None
+        raise not_installed(f"The library {name} did not load: {cause}") from None
 
 
 def bind(library: Any, name: str, *parameters: type) -> Callable[..., None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime.cache import cached
-from tinytrt.runtime.gpu import INSTALL, import_cupy, marked
+from tinytrt.runtime.gpu import import_cupy, marked, not_installed
 
 
 def options(architecture: str) -> list[str]:
@@ -17,7 +17,7 @@ def compile_cubin(source: str, architecture: str, what: str = "the generated ker
     try:
         version = nvrtc.getVersion()
     except RuntimeError as error:
-        raise DeviceError(f"NVRTC did not load: {error}", hint=INSTALL) from None
+        raise not_installed(f"NVRTC did not load: {error}") from None
 
     def build() -> bytes:
         program = nvrtc.createProgram(source, "tinytrt.cu", (), ())
