@@ -21,6 +21,7 @@ from tinytrt.passes.memory import plan_memory
 from tinytrt.passes.schedule import schedule
 from tinytrt.passes.shared_memory import merge_shared_memory, prune_shared_memory
 from tinytrt.passes.simplify import canonicalize, cse
+from tinytrt.passes.split_keys import split_keys
 from tinytrt.passes.target import Target
 from tinytrt.runtime.gpu import marked
 
@@ -28,8 +29,8 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
 # Pipelines know each pass by its function's name, with hyphens. Its parameters are its options.
 ON_FUNCTIONS = (
-    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_matmuls, fuse, bufferize,
-    plan_memory,
+    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_matmuls, fuse, split_keys,
+    bufferize, plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -45,6 +46,7 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         step(lay_out_matmuls),
         step(decompose),
         step(fuse),
+        step(split_keys),
     ]
     return {
         "stablehlo": [],

@@ -126,6 +126,10 @@ def attention_case(of, heads, queries, keys, size, instructions="", causal=False
     )
 
 
+def split_case(*args, **kwargs):
+    return attention_case(*args, **kwargs)._replace(kernels="attention rows")
+
+
 def layer_norm(x, residual, weight):
     x = x + residual
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight
@@ -216,8 +220,8 @@ CASES = {
     "long attention": attention_case(F16, (2, 1), LONG, LONG, 64, CORES, causal=True),
     "wide attention": attention_case(BF16, (2, 2), LONG, LONG, 128, CORES, causal=True),
     "narrow attention": attention_case(BF16, (4, 2), 17, Dim("n", 99, 70), 32, CORES),
-    "split keys": attention_case(F16, (2, 1), Dim("m", 1, 2), Dim("n", 999, 300), 128, "peaks mma"),
-    "split float32 keys": attention_case(
+    "keys among warps": attention_case(F16, (2, 1), 1, Dim("n", 499, 300), 128, "peaks mma"),
+    "float32 keys among warps": attention_case(
         F32, (1, 1), Dim("m", 10, 19), 70, 48, "peaks", causal=True
     ),
     "odd attention": attention_case(F16, (1, 1), 70, 65, 77, "mma.sync"),
@@ -231,9 +235,9 @@ CASES = {
         "attention",
         CORES,
     ),
-    "decoding": attention_case(F16, (4, 2), 1, Dim("n", 2048, 333), 64)._replace(
-        kernels="rows rows rows rows"
-    ),
+    "decoding": split_case(F16, (4, 2), 1, Dim("n", 2048, 333), 64, CORES),
+    "wide decoding": split_case(BF16, (1, 1), Dim("m", 1, 2), Dim("n", 800, 901), 200, CORES),
+    "float32 decoding": split_case(F32, (2, 1), Dim("m", 10, 19), 530, 42, causal=True),
     "sort": Case(
         lambda x: tp.sort(x, 1),
         lambda x: np.sort(x, 1),

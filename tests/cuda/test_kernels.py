@@ -148,7 +148,7 @@ def test_masks_that_only_look_causal_skip_nothing(mask, reference, cuda):
     np.testing.assert_allclose(got.numpy(), wanted, atol=2e-5)
 
 
-@pytest.mark.parametrize("keys", [9, 99])
+@pytest.mark.parametrize("keys", [9, 99, 600])
 def test_attention_over_no_keys_is_zero_and_over_hidden_keys_nan(keys, cuda):
     case = attention_case(F16, (1, 1), 4, Dim("n", keys, 0), 16)
     assert not tp.compile(case.function, args=case.infos())(*case.arrays()).numpy().any()
@@ -164,8 +164,36 @@ def test_attention_over_no_keys_is_zero_and_over_hidden_keys_nan(keys, cuda):
 
     tensors = list(map(tp.Tensor, (q, k, v, allowed)))
     compiled = tp.compile(guarded, args=[tp.InputInfo(x.shape, x.dtype) for x in tensors])
-    assert len(compiled.lowered.kernels) == 1
+    assert len(compiled.lowered.kernels) == (2 if keys == 600 else 1)
     np.testing.assert_allclose(compiled(*tensors).numpy(), np.nan_to_num(got), atol=4e-3)
+
+
+def test_split_keys_keep_masks_lookups_and_the_epilogue(cuda):
+    def step(q, k, v, mask, table, index):
+        return (tp.softmax(q @ k.transpose(1, 2) + mask, -1) @ v + table[index]).cast(F16)
+
+    rng, index = np.random.default_rng(0), np.int32([2, 0, 1])
+    shapes = [(3, 1, 8), (3, 700, 8), (3, 700, 8), (3, 1, 700), (4, 1, 8)]
+    q, k, v, mask, table = (rng.normal(size=shape).astype("f4") for shape in shapes)
+    mask[0, 0, :128] = mask[0, 0, 256:384] = mask[0, 0, 512:640] = -np.inf  # all of one part
+    mask[1, 0, 600] = 200  # Beside this peak, the other part's weights underflow.
+    mask[2], k[2] = np.finfo("f4").min, 0
+    tensors = list(map(tp.Tensor, (q, k, v, mask, table, index)))
+    compiled = tp.compile(step, args=[tp.InputInfo(x.shape, x.dtype) for x in tensors])
+    assert [kernel.name for kernel in compiled.lowered.kernels] == ["attention_0", "rows_1"]
+    wanted = softmax(q.astype("f8") @ k.swapaxes(1, 2) + mask) @ v + table[index]
+    np.testing.assert_allclose(compiled(*tensors).numpy(), wanted, 1e-3, 1e-4)
+    with pytest.raises(tp.TinyTRTError, match="Index 4 is out of range"):
+        compiled(*tensors[:-1], index + 2).numpy()
+
+
+@pytest.mark.parametrize(
+    ("heads", "keys", "blocks"), [(1, 32768, 64), (32, 4096, 128), (8, 1024, 32), (256, 4096, 256)]
+)
+def test_decoding_spreads_over_the_gpu(heads, keys, blocks):
+    found = lowered(attention_case(F16, (heads, heads), 1, keys, 128))
+    assert found._module.body.ops[1].grid[0].extent == blocks
+    assert len(found.kernels) == (1 if blocks == heads else 2)
 
 
 # The simulator notices what a wrong generator would do.

@@ -121,6 +121,17 @@ class Attention(Op[None], name="fused.attention"):
     pure = False
 
 
+class PartialAttention(Attention, name="fused.partial_attention"):
+    """Attention past one `part` of the keys, which the schedule shares out among the parts.
+
+    Nothing is divided: the epilogue gets `exp(score - peak) · values`. For each row, `statistics`
+    gets that peak, which is the part's greatest score, and the sum of `exp(score - peak)`.
+    """
+
+    part: Axis  # type: ignore[misc]  # Both are given by name.
+    statistics: Block  # type: ignore[misc]
+
+
 class Sort(Op[None], name="fused.sort"):
     """Sorts each row of a uint64 buffer in place, far enough that its last `count` are right."""
 

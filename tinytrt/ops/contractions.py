@@ -147,6 +147,10 @@ class Convolution(Contraction, name="stablehlo.convolution"):
         yield Convolution(new(1, 3, new.n + 1), new(2, 3, 3), (Window(3, 1, 2, 1),), (2,), 1)
 
 
+class ScoreDot(Dot, name="tinytrt.score_dot"):
+    """The first half of attention with one query, which stays a product though it has one row."""
+
+
 class SoftmaxDot(Dot, name="tinytrt.softmax_dot"):
     """`softmax(x) @ y`: the second half of attention. Fusion finds the first half in `x`."""
 

@@ -13,21 +13,24 @@ from tinytrt.ir.rewrite import remove_dead_ops, rewrite, users
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Pointwise, TensorOp
 from tinytrt.ops.composites import Softmax
-from tinytrt.ops.contractions import Dot, SoftmaxDot
+from tinytrt.ops.contractions import Dot, ScoreDot, SoftmaxDot
 from tinytrt.ops.pointwise import Compare, Convert, Multiply, Select
 from tinytrt.passes.simplify import splat
+from tinytrt.passes.target import Target
 
 WIDEST_HEAD = 256
 _MILD = 256  # A scale within this factor of 1 hardly moves the point at which a product overflows.
 
 
-def match_attention(module: Module) -> None:
+def match_attention(module: Module, target: Target) -> None:
     body = module.main.body
     used_by = users(body)
     products: set[Op] = set()  # of queries and keys
 
     def match(op: Op) -> Op | None:
         if type(op) is not Dot or not _is_plain(op) or not _is_head(op.shape[-1]):
+            return None
+        if _has_one_row(op) and not target.single_query_attention:
             return None
         weights, zeroes_nan = _unwrapped(op, used_by)
         last = weights.rank - 1
@@ -43,7 +46,7 @@ def match_attention(module: Module) -> None:
 
     rewrite(body, match)
     if products:
-        rewrite(body, lambda op: _scale_afterwards(op) if op in products else None)
+        rewrite(body, lambda op: _as_scores(op) if op in products else None)
     remove_dead_ops(body)
 
 
@@ -72,12 +75,13 @@ def _zeroes_nan(op: Select) -> bool:
     return is_nan and splat(op.if_true) == Number.of(0, op.dtype)
 
 
-def _scale_afterwards(dot: Dot) -> TensorOp | None:
+def _as_scores(dot: Dot) -> TensorOp | None:
     """A scale costs nothing on the scores, but on the keys it would take a kernel."""
     (x, first), (y, second) = map(_unscaled, dot.operands)
+    kind = ScoreDot if _has_one_row(dot) else Dot
     if x is dot.x and y is dot.y:
-        return None
-    product = Dot(x, y, dot.batching_dims, dot.contracting_dims, dot.dtype.computed)
+        return None if type(dot) is kind else kind(*dot.operands, *dot.attrs)
+    product = kind(x, y, dot.batching_dims, dot.contracting_dims, dot.dtype.computed)
     return a.convert(a.mul(product, first * second), dot.dtype)
 
 
@@ -91,16 +95,18 @@ def _unscaled(x: TensorOp) -> tuple[TensorOp, float]:
 
 def gives_scores(op: TensorOp, scores: TensorOp) -> bool:
     """Whether `op` could be the product of queries and keys from which `scores` derive."""
-    if type(op) is not Dot or op.shape != scores.shape:
+    if not isinstance(op, Dot) or isinstance(op, SoftmaxDot) or op.shape != scores.shape:
         return False
     return _is_plain(op) and _is_head(op.loops().depth[0])
 
 
 def _is_plain(op: Dot) -> bool:
-    """One row would leave most lanes idle: the kernel spreads its queries across them."""
     _, rows, columns, depth = op.loops()
-    single = len(rows) == len(columns) == len(depth) == 1
-    return single and rows != (1,) and op.dtype.computed is dtypes.float32
+    return len(rows) == len(columns) == len(depth) == 1 and op.dtype.computed is dtypes.float32
+
+
+def _has_one_row(op: Dot) -> bool:
+    return op.loops().rows == (1,)
 
 
 def _is_head(size: object) -> bool:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
+from tinytrt.kernel.fused import Attention
 from tinytrt.kernel.loops import Kernel
 
 
 class Target(Protocol):
+    single_query_attention: ClassVar[bool]  # whether its attention kernel suits one query too
+
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """How many columns of a constant matrix its matmul wants side by side, if it cares."""
+
+    def key_parts(self, op: Attention) -> int:
+        """How many parts the keys should be split into, so that there is work for every core."""
 
     def schedule(self, body: Block) -> Kernel:
         """Maps a fused kernel's axes to lanes, threads and loops."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 
@@ -20,9 +21,13 @@ from tinytrt.kernel.loops import Kernel
 @dataclass(frozen=True)
 class CpuTarget:
     machine: Machine
+    single_query_attention: ClassVar[bool] = False  # The kernel spreads queries across lanes.
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         return self.machine.tile(columns, dtype).width
+
+    def key_parts(self, op: fused.Attention) -> int:
+        return 1
 
     def schedule(self, body: Block) -> Kernel:
         builder = Builder(body.args)

@@ -75,7 +75,7 @@ def tiled(op: Matmul, builder: Builder, machine: Machine, tiling: Tiling) -> Ker
     loader = Loader(builder, machine, warps.thread, (op.batch, batch))
     for _, tiles in loader.pipeline(operands, sizes.ceil_div(op.depth.extent, depth), stages):
         warps.multiply(sums, *tiles)
-    warps.finish(op, sums, batch, top, left)
+    warps.finish(op, sums, {op.batch: batch}, top, left)
     return builder.finish("matmul", (block, warps.thread))
 
 

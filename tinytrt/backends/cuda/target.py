@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tinytrt.backends.cuda import attention, cpp, gemm, matmul, nests, sort
 from tinytrt.backends.cuda.machine import Machine
@@ -18,10 +18,14 @@ from tinytrt.passes.shared_memory import merged_bytes
 @dataclass(frozen=True)
 class CudaTarget:
     architecture: str  # such as sm_90
+    single_query_attention: ClassVar[bool] = True
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """Each column by itself, so that a thread reads along the depth."""
         return 1
+
+    def key_parts(self, op: fused.Attention) -> int:
+        return attention.key_parts(op)
 
     def schedule(self, body: Block) -> Kernel:
         builder = ThreadBuilder(body.args)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tinytrt.backends.cuda.machine import WARP, Machine
@@ -17,7 +17,7 @@ from tinytrt.backends.cuda.threads import lanes_at, widest
 from tinytrt.backends.cuda.tiles import Layout, Tile
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.sizes import Size
+from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Address, Call, Intrinsic
@@ -92,7 +92,7 @@ class Warps(ABC):
         """As `multiply`, with earlier sums on the left, and so into layered sums."""
 
     def finish(
-        self, op: Matmul | Attention, sums: Sums, batch: Size, top: Size, left: Size
+        self, op: Matmul | Attention, sums: Sums, outer: Mapping[Axis, Size], top: Size, left: Size
     ) -> None:
         """Runs the epilogue. The sums go through shared memory, so that its accesses coalesce."""
         builder, threads = self.builder, self.thread.extent
@@ -105,7 +105,7 @@ class Warps(ABC):
                 builder.write(results, (layer + sums.row(i)) * pitch + sums.column(j), sums[i, j])
         builder.emit(Barrier())
         lanes = widest([(op.epilogue, op.column)])
-        point = Schedule(builder, lanes).point([(op.batch, batch)])
+        point = Schedule(builder, lanes).point(outer.items())
         for turn in builder.range(sizes.ceil_div(height * width // lanes, threads)):
             y, x = sizes.delinearize(turn * threads + self.thread, (height, width // lanes))
             with builder.when((height - 1 - y, op.row.extent - 1 - top - y)):
