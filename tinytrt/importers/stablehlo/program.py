@@ -14,7 +14,7 @@ from tinytrt.importers.stablehlo import ops as _ops  # noqa: F401  (fills RULES)
 from tinytrt.importers.stablehlo.attributes import Reference, Type
 from tinytrt.importers.stablehlo.reader import RETURNS, Node, Region, Value, read
 from tinytrt.importers.stablehlo.step import RULES, Body, Step
-from tinytrt.ir import function, handles, sizes
+from tinytrt.ir import function, sizes
 from tinytrt.ir.core import Block, Op, postorder
 from tinytrt.ir.errors import ArgumentError, DTypeError, ShapeError, entry_point
 from tinytrt.ir.scanner import MOST_OPS, Source, TextLocation, blaming, error_at
@@ -275,6 +275,3 @@ def as_module(text: str, name: str) -> function.Module:
             new.results, new.body.ops[-1].operands = new.results[dead:], new.returned[dead:]
             new.symbol, new.location = str(symbol), node.location
     return function.Module(Block((), made))
-
-
-handles.readers.append(as_module)
