@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tinytrt import pipeline
 from tinytrt.backends.select import AnyTarget
+from tinytrt.frontend import display
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.function import Module
@@ -15,6 +16,7 @@ from tinytrt.ir.printer import to_text
 from tinytrt.ops.bufferized import CallOut, Launch, Step
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.weights import Weight
+from tinytrt.runtime import progress
 
 
 class KernelInfo(NamedTuple):
@@ -23,7 +25,7 @@ class KernelInfo(NamedTuple):
 
 
 class Lowered:
-    """What `lower` gives, and `Executable.lowered` holds.
+    """What `lower` gives, and `Executable.lowered` holds. A notebook shows all of it, in tabs.
 
     >>> lowered = tp.lower(tp.softmax, args=[tp.InputInfo((4, 8), tp.float32), 1])
     >>> lowered.stages
@@ -36,7 +38,8 @@ class Lowered:
 
     def __init__(self, traced: Module, target: AnyTarget, optimize: bool) -> None:
         self._traced, self._target, self._optimize = traced, target, optimize
-        self._module = pipeline.lower(traced.clone(), target, optimize)
+        with progress.task("optimizing"):
+            self._module = self._at(self.stages[-1])
 
     @entry_point
     def ir(self, stage: str) -> str:
@@ -84,3 +87,19 @@ class Lowered:
 
     def __repr__(self) -> str:
         return f"Lowered({len(self.kernels)} launches, {self.workspace_bytes:,} bytes of workspace)"
+
+    def _repr_html_(self) -> str:
+        inputs = [f"%arg{number}" for number in range(len(self._traced.main.body.args))]
+        return self._html("Lowered", repr(self), inputs)
+
+    def _html(self, title: str, plain: str, inputs: Sequence[str]) -> str:
+        def fields() -> dict[str, Any]:
+            stages = {stage: self._at(stage) for stage in self.stages[:-1]}
+            stages[self.stages[-1]] = self._module
+            architecture = getattr(self._target, "architecture", None)
+            target, language = (f"cuda:{architecture}", "cuda") if architecture else ("cpu", "llvm")
+            names = [kernel.name for kernel in self.kernels]
+            header = {"title": title, "target": target, "workspace_bytes": self.workspace_bytes}
+            return header | display.page.fields(stages, names, inputs, self.source, language)
+
+        return display.markup.render("lowered.html", plain, fields)

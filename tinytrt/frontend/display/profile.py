@@ -8,12 +8,13 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinytrt.backends.program import Sized
-from tinytrt.frontend.display import work
+from tinytrt.frontend import display
 from tinytrt.frontend.lowered import Lowered
 from tinytrt.ir.errors import ArgumentError, TinyTRTError, entry_point
 from tinytrt.runtime.devices import Device
@@ -43,6 +44,8 @@ class KernelProfile(NamedTuple):
 class Profile:
     """What `Executable.profile` gives. It prints as a table, with the slowest kernel first.
 
+    A notebook shows the table and a roofline plot.
+
     `kernels` has an entry for each launch, in order, with `name`, `result` (its type), `seconds`,
     `flops`, `bytes`, `gflops_per_second`, `gigabytes_per_second` and `lines`. `seconds` is the sum
     of their times, each of which is the median of `runs` calls on `device`.
@@ -63,8 +66,6 @@ class Profile:
         >>> relu = tp.compile(tp.relu, args=[tp.InputInfo((8,), tp.float32)])
         >>> relu.profile(tp.ones((8,))).save_trace("relu.json")
         """
-        if not isinstance(path, str | os.PathLike):
-            raise ArgumentError(f"Expected a path, but got a {type(path).__name__}.")
         track = {"pid": 1, "tid": 1}
         events = [
             {"ph": "M", "name": "process_name", "args": {"name": "tinytrt"}, **track},
@@ -78,11 +79,32 @@ class Profile:
             rates = {"GFLOP/s": each.gflops_per_second, "GB/s": each.gigabytes_per_second}
             span = {"ph": "X", "ts": start / 1e3, "dur": duration / 1e3, **track}
             events.append({"name": each.name, "args": facts | rates, **span})
-        try:
-            with open(path, "w") as file:
-                json.dump({"traceEvents": events, "displayTimeUnit": "ns"}, file)
-        except OSError as error:
-            raise TinyTRTError(f"Could not save {os.fspath(path)}: {error.strerror}.") from None
+        text = json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})
+        _save(path, lambda name: Path(name).write_text(text))
+
+    @entry_point
+    def save_roofline(self, path: str | os.PathLike[str]) -> None:
+        """Plots each kernel's rate against its arithmetic per byte, as PNG, SVG or PDF.
+
+        The roofs are measured once: they are what a large product and a large copy reach.
+
+        >>> square = tp.compile(lambda x: x @ x, args=[tp.InputInfo((8, 8), tp.float32)])
+        >>> square.profile(tp.ones((8, 8))).save_roofline("square.png")
+        """
+
+        def write(name: str) -> None:
+            if Path(name).suffix.lower() not in (".png", ".svg", ".pdf"):
+                raise ArgumentError(f"A plot is a .png, .svg or .pdf file, but got {name!r}.")
+            display.roofline.figure(self._totals(), self.device).savefig(name, dpi=150)
+
+        _save(path, write)
+
+    def _repr_html_(self) -> str:
+        def fields() -> dict[str, Any]:
+            table = {"title": self._summary(), "headings": _HEADINGS, "rows": self._rows()}
+            return table | {"roofline": display.roofline.svg(self._totals(), self.device)}
+
+        return display.markup.render("profile.html", repr(self), fields)
 
     def __repr__(self) -> str:
         rows = [_HEADINGS, *self._rows()]
@@ -92,8 +114,8 @@ class Profile:
 
     def _summary(self) -> str:
         return (
-            f"{len(self.kernels)} launches take {1e6 * self.seconds:,.1f} µs on {self.device} "
-            f"(medians of {self.runs} runs)"
+            f"{1e6 * self.seconds:,.1f} µs in kernels on {self.device}, "
+            f"from the medians of {self.runs} runs"
         )
 
     def _totals(self) -> list[KernelProfile]:
@@ -141,15 +163,24 @@ def measure(
             kernel.name,
             sized.type_of(step.operands[-1].of).describe(),
             seconds,
-            work.flops(step, sized.values),
-            work.traffic(step, sized.values),
-            work.lines(step),
+            display.work.flops(step, sized.values),
+            display.work.traffic(step, sized.values),
+            display.work.lines(step),
         )
         for kernel, step, seconds in zip(
             lowered.kernels, lowered._steps, np.median(runs, axis=0).tolist(), strict=True
         )
     ]
     return Profile(kernels, device, len(runs))
+
+
+def _save(path: Any, write: Callable[[str], object]) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"Expected a path, but got a {type(path).__name__}.")
+    try:
+        write(os.fspath(path))
+    except OSError as error:
+        raise TinyTRTError(f"Could not save {os.fspath(path)}: {error.strerror}.") from None
 
 
 def _abridged(lines: Sequence[str]) -> str:
