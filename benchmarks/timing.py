@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -10,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 THREADS = len(os.sched_getaffinity(0))
+_NO_TELEMETRY = {"CI": "true", "ORT_DISABLE_TELEMETRY": "1"}  # OpenVINO looks at the first.
 
 
 def machine():
@@ -24,14 +26,14 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def samples(function, duration=0.5):
+def samples(function, duration=0.5, least=5):
     """The time of each call, after a warm-up."""
     warm_until = time.perf_counter() + duration / 4
     while time.perf_counter() < warm_until:
         function()
     times = []
     end = time.perf_counter() + duration
-    while time.perf_counter() < end or len(times) < 5:
+    while time.perf_counter() < end or len(times) < least:
         times.append(seconds(function))
     return times
 
@@ -42,14 +44,26 @@ def spread(times):
     return f"{median:.3g} ms ({low:.3g} to {high:.3g})"
 
 
+def resident(field):
+    """In bytes. VmRSS is the size now, and VmHWM its peak."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def reset_peak():
+    """Gives the resident size now."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return resident("VmRSS")
+
+
 @contextlib.contextmanager
-def fresh_process():
-    """A process with an empty kernel cache. Apart, one library's threads can't slow another's."""
+def fresh_process(**environment):
+    """A process with empty kernel caches. Apart, one library's threads can't slow another's."""
     with tempfile.TemporaryDirectory() as cache:
-        setting = {"initializer": _use_cache, "initargs": (cache,)}
+        caches = {"TINYTRT_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+        setting = {"initializer": _set, "initargs": (caches | _NO_TELEMETRY | environment,)}
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), **setting) as pool:
             yield lambda function, *args: pool.submit(function, *args).result()
 
 
-def _use_cache(folder):
-    os.environ["TINYTRT_CACHE_DIR"] = folder
+def _set(environment):
+    os.environ.update(environment)

@@ -1,0 +1,1 @@
+"""tinytrt on the CPU, beside its peers: `python -m benchmarks.cpu`."""

@@ -1,0 +1,48 @@
+"""Times tinytrt on the CPU beside its peers, and prints Markdown. docs/benchmarks.md says how."""
+
+import argparse
+import json
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks import timing
+from benchmarks.cpu import decoding, narrow, peers, report, scaling
+from benchmarks.cpu.libraries import LIBRARIES
+from benchmarks.cpu.work import ROWS
+
+SECTIONS = {"peers": peers, "narrow": narrow, "decoding": decoding, "scaling": scaling}
+PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser("python -m benchmarks.cpu", description=__doc__)
+    for name, choices in (("sections", SECTIONS), ("rows", ROWS), ("libraries", LIBRARIES)):
+        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
+    parser.add_argument("--rounds", type=int, default=7, help="the turns that each library gets")
+    parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
+    parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")
+    options = parser.parse_args(arguments)
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    for name in [name for name in options.libraries if not LIBRARIES[name].installed]:
+        report.progress(f"{LIBRARIES[name].title} is left out: it needs {LIBRARIES[name].modules}.")
+        options.libraries.remove(name)
+    return options
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    found = {"machine": timing.machine(), "versions": versions}
+    print(f"{timing.machine()}; {versions}.")
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+    for name in options.sections:
+        found[name] = SECTIONS[name].run(options)
+        if options.out:
+            (options.out / "cpu.json").write_text(json.dumps(found, indent=1))
+
+
+if __name__ == "__main__":
+    main()

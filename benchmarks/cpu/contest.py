@@ -1,0 +1,120 @@
+"""Times calls against each other. Each lives in its own process, which is stopped between turns.
+
+Taking short turns, all meet the same noise; and a stopped process has no threads that spin.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import signal
+import statistics
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from benchmarks import timing
+
+TURN = 0.12  # seconds
+_call = None  # in each process, the call to time
+_floor = 0  # and its resident size before it loaded anything
+
+
+class Process:
+    def __init__(self, modules=(), **environment):
+        self._stack = contextlib.ExitStack()
+        self._run = self._stack.enter_context(timing.fresh_process(**environment))
+        self._pid = self._run(os.getpid)
+        self._stack.callback(self._signal, signal.SIGCONT)
+        self(_import, modules)
+
+    def __call__(self, function, *args):
+        self._signal(signal.SIGCONT)
+        result = self._run(function, *args)
+        self._signal(signal.SIGSTOP)
+        return result
+
+    def _signal(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pid, number)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+
+@dataclass
+class Entry:
+    """A call that is ready in a process."""
+
+    process: Process
+    result: np.ndarray
+    load: float  # seconds
+    compile: float
+    times: list[float] = field(default_factory=list)
+    memory: int = 0  # the peak, in bytes, from loading to the last call
+
+    @property
+    def median(self):
+        return statistics.median(self.times)
+
+    def figures(self):
+        low, _, high = statistics.quantiles(self.times, n=4)
+        times = {"median": self.median, "low": low, "high": high}
+        return times | {"load": self.load, "compile": self.compile, "memory": self.memory}
+
+
+def enter(process, load):
+    """`load()` gives `build`, and `build()` gives the call."""
+    return Entry(process, *process(_prepare, load))
+
+
+def race(entries, rounds):
+    entries = list(entries)
+    for _ in range(rounds):
+        for entry in entries:
+            times, entry.memory = entry.process(_take_turn)
+            entry.times += times
+
+
+def error(got, wanted):
+    """The greatest difference, over the greatest value."""
+    assert got.shape == wanted.shape, (got.shape, wanted.shape)
+    return float(np.abs(got - wanted).max() / np.abs(wanted).max())
+
+
+def check(name, got, wanted, tolerance=1e-4):
+    if not (found := error(got, wanted)) <= tolerance:
+        raise SystemExit(f"{name} is wrong: its relative error is {found:.1e}.")
+
+
+def _import(modules):
+    for name in modules:
+        importlib.import_module(name)
+
+
+def forget():
+    """Frees the last call, so that a process can serve another."""
+    global _call
+    _call = None
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
+def _prepare(load):
+    global _call, _floor
+    forget()
+    _floor, start = timing.reset_peak(), time.perf_counter()
+    build = load()
+    loaded = time.perf_counter()
+    _call = build()
+    built = time.perf_counter()
+    return np.asarray(_call()), loaded - start, built - loaded
+
+
+def _take_turn():
+    return timing.samples(_call, TURN, least=2), timing.resident("VmHWM") - _floor
