@@ -12,6 +12,7 @@ from tinytrt.frontend import rules
 from tinytrt.frontend.functions import pointwise as fn
 from tinytrt.frontend.functions.creation import ones_like
 from tinytrt.frontend.tensor import Tensor, operands, wrap
+from tinytrt.importers import elementary
 from tinytrt.importers.onnx.graph import ELEMENT_TYPES, UnsupportedError
 from tinytrt.importers.onnx.known import Known, single
 from tinytrt.importers.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
@@ -59,7 +60,6 @@ NATIVE |= {
     "Sqrt": fn.sqrt,
     "Sub": operator.sub,
     "Sum": lambda *inputs: functools.reduce(operator.add, inputs),
-    "Tan": rounding_once(lambda x: fn.sin(x) / fn.cos(x)),
     "Tanh": fn.tanh,
     "Where": fn.where,
     "Xor": operator.xor,
@@ -139,56 +139,10 @@ def dropout(
     return x, ones_like(x, dtypes.bool_)
 
 
-# The rest come from `exp` and `log`, in forms that neither cancel near 0 nor overflow early.
+def _elementary(name: str) -> Callable[..., Tensor]:
+    function = getattr(elementary, name.lower())
+    return rounding_once(lambda x: wrap(function(rules.check_dtype(name, x._op, dtypes.FLOATS))))
 
 
-@op("Log1p")
-@rounding_once
-def log1p(x: Tensor) -> Tensor:
-    """The error in rounding `1 + x` drops out of the quotient."""
-    u = 1 + x
-    return fn.where((u == 1) | (u == math.inf), x, fn.log(u) * (x / (u - 1)))
-
-
-@op("Expm1")
-@rounding_once
-def expm1(x: Tensor) -> Tensor:
-    half = fn.tanh(x / 2)
-    return fn.where(abs(x) < 1, 2 * half / (1 - half), fn.exp(x) - 1)
-
-
-@op("Cosh")
-@rounding_once
-def cosh(x: Tensor) -> Tensor:
-    root = fn.exp(abs(x) / 2)
-    return root / 2 * root + 0.5 / root / root
-
-
-@op("Sinh")
-@rounding_once
-def sinh(x: Tensor) -> Tensor:
-    return fn.tanh(x) * cosh(x)
-
-
-_HUGE = 2.0**28  # from which 1 is lost beside the square, in float64 too
-
-
-@op("Asinh")
-@rounding_once
-def asinh(x: Tensor) -> Tensor:
-    size = abs(x)
-    near = log1p(size + x * x / (1 + fn.sqrt(1 + x * x)))
-    return fn.sign(x) * fn.where(size < _HUGE, near, fn.log(size) + math.log(2))
-
-
-@op("Acosh")
-@rounding_once
-def acosh(x: Tensor) -> Tensor:
-    near = log1p(x - 1 + fn.sqrt(x - 1) * fn.sqrt(x + 1))
-    return fn.where(x < _HUGE, near, fn.log(x) + math.log(2))
-
-
-@op("Atanh")
-@rounding_once
-def atanh(x: Tensor) -> Tensor:
-    return fn.sign(x) * log1p(2 * abs(x) / (1 - abs(x))) / 2
+for _name in ("Acosh", "Asinh", "Atanh", "Cosh", "Expm1", "Log1p", "Sinh", "Tan"):
+    NATIVE[_name] = _elementary(_name)

@@ -12,9 +12,9 @@ from tinytrt.frontend.functions import reductions as fn
 from tinytrt.frontend.functions.creation import iota_like
 from tinytrt.frontend.functions.shapes import flip, pad
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.importers.elementary import log1p
 from tinytrt.importers.onnx.known import listed, single
 from tinytrt.importers.onnx.ops.indexed import gather_elements
-from tinytrt.importers.onnx.ops.pointwise import log1p
 from tinytrt.importers.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
 from tinytrt.importers.onnx.ops.shapes import flatten
 from tinytrt.ir.dtypes import float64, int32, int64
@@ -25,13 +25,15 @@ Dims = tuple[int, ...]
 Reducer = Callable[[Tensor, Dims], Tensor]
 
 
-def _reduction(reduce: Reducer) -> Callable[..., Tensor]:
+def _reduction(reduce: Reducer, one_step: bool = False) -> Callable[..., Tensor]:
+    """One step works in float32 by itself, and with no cast after it, fusion can keep that."""
+
     def translate(
         x: Tensor, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
         given = [] if axes is None else listed(axes, "axes")
         dims = rules.as_dims(given if given or noop_with_empty_axes else None, x._op)
-        result = converted(reduce(wide(x), dims), x.dtype)
+        result = converted(reduce(x if one_step else wide(x), dims), x.dtype)
         kept = [1 if dim in dims else size for dim, size in enumerate(x._op.shape)]
         return result.reshape(kept) if keepdims else result
 
@@ -87,7 +89,7 @@ def _log_softmax(x: Tensor, dim: int) -> Tensor:
     below = shifted != 0
     rest = fn.sum(pointwise.where(below, pointwise.exp(shifted), 0), dim, True)
     ties = fn.sum(~below, dim, True).cast(rest.dtype) - 1
-    return converted(shifted - log1p(rest + ties), x.dtype)
+    return converted(shifted - wrap(log1p((rest + ties)._op)), x.dtype)
 
 
 def _globally(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -105,11 +107,11 @@ NATIVE |= {
     "ReduceL2": _reduction(lambda x, dims: pointwise.sqrt(fn.sum(_real(x) ** 2, dims))),
     "ReduceLogSum": _reduction(lambda x, dims: pointwise.log(_real(fn.sum(x, dims)))),
     "ReduceLogSumExp": _reduction(_log_sum_exp),
-    "ReduceMax": _reduction(_plain("max")),
+    "ReduceMax": _reduction(_plain("max"), one_step=True),
     "ReduceMean": _reduction(fn.mean),
-    "ReduceMin": _reduction(_plain("min")),
-    "ReduceProd": _reduction(fn.prod),
-    "ReduceSum": _reduction(fn.sum),
+    "ReduceMin": _reduction(_plain("min"), one_step=True),
+    "ReduceProd": _reduction(fn.prod, one_step=True),
+    "ReduceSum": _reduction(fn.sum, one_step=True),
     "ReduceSumSquare": _reduction(lambda x, dims: fn.sum(x * x, dims)),
     "Softmax": _along_rows(fn.softmax),
 }

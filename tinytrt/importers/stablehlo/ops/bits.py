@@ -8,28 +8,13 @@ from collections.abc import Callable
 
 import ml_dtypes
 
+from tinytrt.importers.elementary import bits_of, sign_bit
 from tinytrt.importers.stablehlo.step import Step, translates
 from tinytrt.ir.dtypes import UNSIGNED
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.pointwise import Bitcast
 from tinytrt.ops.reductions import Reduce
-
-
-def bits_of(x: TensorOp) -> TensorOp:
-    """As an unsigned integer."""
-    word = UNSIGNED[max(x.dtype.bits, 8)]
-    if x.dtype.is_float:
-        return Bitcast(x, word)
-    return a.convert(x, word) if x.dtype.bits >= 8 else a.and_(a.convert(x, word), 0xF)
-
-
-def sign_bit(x: TensorOp) -> TensorOp:
-    return a.compare(bits_of(x), "GE", 1 << x.dtype.bits - 1)
-
-
-def with_sign(size: TensorOp, of: TensorOp) -> TensorOp:
-    return a.select(sign_bit(of), a.neg(size), size)
 
 
 def in_total_order(x: TensorOp) -> TensorOp:

@@ -5,13 +5,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from tinytrt.importers.stablehlo.ops.bits import sign_bit, with_sign
+from tinytrt.importers import elementary
+from tinytrt.importers.elementary import horner, log1p, sign_bit, sin, sqrt, tan, with_sign
 from tinytrt.importers.stablehlo.step import Step, translates
 from tinytrt.ir.dtypes import float64
 from tinytrt.ops import algebra as a
@@ -21,7 +21,6 @@ from tinytrt.ops.base import TensorOp
 
 Function = Callable[..., TensorOp]
 
-sqrt, sin, cos = (lambda x, kind=kind: kind((x,)) for kind in (p.Sqrt, p.Sine, p.Cosine))
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 _SHIFT = 10  # From here on, the series in Bernoulli numbers are good to the last bit.
 
@@ -40,13 +39,6 @@ def _math(*names: str, wide: bool = False) -> Callable[[Function], Function]:
     return register
 
 
-def _horner(x: TensorOp, coefficients: Sequence[float]) -> TensorOp:
-    total: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = add(mul(x, total), coefficient)
-    return total
-
-
 @functools.cache
 def _interpolant(function: Callable[[float], float], degree: int) -> list[float]:
     series = np.polynomial.chebyshev.chebinterpolate(np.vectorize(function), degree)
@@ -55,11 +47,18 @@ def _interpolant(function: Callable[[float], float], degree: int) -> list[float]
 
 def _fitted(function: Callable[[float], float], u: TensorOp, degrees: tuple[int, int]) -> TensorOp:
     """A smooth function on [-1, 1], as a polynomial. The degrees are for float32 and float64."""
-    return _horner(u, _interpolant(function, degrees[u.dtype is float64]))
+    return horner(u, _interpolant(function, degrees[u.dtype is float64]))
 
 
 def _is_infinite(x: TensorOp) -> TensorOp:
     return compare(abs_(x), "EQ", math.inf)
+
+
+_math("log_plus_one")(log1p)
+_math("exponential_minus_one")(elementary.expm1)
+_math("tan", "chlo.tan")(tan)
+for _name in ("cosh", "sinh", "asinh", "acosh", "atanh"):
+    _math(f"chlo.{_name}")(getattr(elementary, _name))
 
 
 @_math("round_nearest_afz")
@@ -68,31 +67,12 @@ def round_away(x: TensorOp) -> TensorOp:
     return with_sign(select(compare(sub(abs_(x), whole), "GE", 0.5), add(whole, 1), whole), x)
 
 
-@_math("log_plus_one")
-def log1p(x: TensorOp) -> TensorOp:
-    """The quotient makes up for the rounding of `1 + x`."""
-    rounded = add(x, 1)
-    plain = a.or_(compare(rounded, "EQ", 1), compare(x, "EQ", math.inf))
-    return select(plain, x, mul(log(rounded), div(x, sub(rounded, 1))))
-
-
-@_math("exponential_minus_one")
-def expm1(x: TensorOp) -> TensorOp:
-    terms = [1 / math.factorial(n) for n in range(1, 17 if x.dtype is float64 else 10)]
-    return select(compare(abs_(x), "LT", 0.7), mul(x, _horner(x, terms)), sub(exp(x), 1))
-
-
 @_math("cbrt")
 def cbrt(x: TensorOp) -> TensorOp:
     """One Newton step makes up for the rounding of a third."""
     root = p.Power((abs_(x), a.full(x.shape, 1 / 3, x.dtype)))
     better = add(root, div(sub(div(abs_(x), mul(root, root)), root), 3))
     return with_sign(select(compare(better, "EQ", better), better, root), x)
-
-
-@_math("tan", "chlo.tan")
-def tan(x: TensorOp) -> TensorOp:
-    return div(sin(x), cos(x))
 
 
 def _atan_tail(u: float) -> float:
@@ -120,48 +100,6 @@ def _other_side(x: TensorOp) -> TensorOp:
 _math("chlo.atan")(lambda x: atan2(x, a.full(x.shape, 1, x.dtype)))
 _math("chlo.asin")(lambda x: atan2(x, _other_side(x)))
 _math("chlo.acos")(lambda x: atan2(_other_side(x), x))
-
-
-def _half_exp(x: TensorOp) -> TensorOp:
-    """`exp(x) / 2`, also where `exp(x)` alone would overflow."""
-    root = exp(mul(x, 0.5))
-    return select(compare(x, "LT", 80), mul(exp(x), 0.5), mul(mul(root, 0.5), root))
-
-
-@_math("chlo.cosh")
-def cosh(x: TensorOp) -> TensorOp:
-    half = _half_exp(abs_(x))
-    return add(half, div(0.25, half))
-
-
-@_math("chlo.sinh")
-def sinh(x: TensorOp) -> TensorOp:
-    half, terms = _half_exp(abs_(x)), [1 / math.factorial(n) for n in range(1, 20, 2)]
-    near_zero = mul(x, _horner(mul(x, x), terms[: 10 if x.dtype is float64 else 6]))
-    return select(compare(abs_(x), "LT", 1), near_zero, with_sign(sub(half, div(0.25, half)), x))
-
-
-def _log_of_double(x: TensorOp, unless_small: TensorOp) -> TensorOp:
-    return select(compare(x, "GT", 2.0**28), add(log(x), math.log(2)), unless_small)
-
-
-@_math("chlo.asinh")
-def asinh(x: TensorOp) -> TensorOp:
-    size, square = abs_(x), mul(x, x)
-    small = log1p(add(size, div(square, add(sqrt(add(square, 1)), 1))))
-    return with_sign(_log_of_double(size, small), x)
-
-
-@_math("chlo.acosh")
-def acosh(x: TensorOp) -> TensorOp:
-    above = sub(x, 1)
-    return _log_of_double(x, log1p(add(above, mul(sqrt(above), sqrt(add(x, 1))))))
-
-
-@_math("chlo.atanh")
-def atanh(x: TensorOp) -> TensorOp:
-    size = abs_(x)
-    return with_sign(mul(log1p(div(add(size, size), sub(1, size))), 0.5), x)
 
 
 def _scaled_erfc(u: float) -> float:
@@ -215,7 +153,7 @@ def lgamma(x: TensorOp) -> TensorOp:
     rising = functools.reduce(mul, (add(z, k) for k in range(_SHIFT)))
     w = select(near, add(z, _SHIFT), z)
     terms = [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)]
-    series = add(div(_horner(div(1, mul(w, w)), terms), w), (math.log(2 * math.pi) - 1) / 2)
+    series = add(div(horner(div(1, mul(w, w)), terms), w), (math.log(2 * math.pi) - 1) / 2)
     value = sub(add(mul(sub(w, 0.5), sub(log(w), 1)), series), select(near, log(rising), 0))
     value = select(a.or_(compare(z, "EQ", 1), compare(z, "EQ", 2)), 0, value)
     mirrored = sub(sub(math.log(math.pi), log(abs_(sin(angle)))), value)
@@ -227,7 +165,7 @@ def digamma(x: TensorOp) -> TensorOp:
     low, z, angle = _reflected(x)
     w = add(z, _SHIFT)
     terms = [0, *(b / (2 * n) for n, b in enumerate(_BERNOULLI, 1))]
-    series = add(div(0.5, w), _horner(div(1, mul(w, w)), terms))
+    series = add(div(0.5, w), horner(div(1, mul(w, w)), terms))
     value = sub(log(w), functools.reduce(add, (div(1, add(z, k)) for k in range(_SHIFT)), series))
     mirrored = select(compare(angle, "EQ", 0), math.nan, sub(value, div(math.pi, tan(angle))))
     return select(low, mirrored, value)
