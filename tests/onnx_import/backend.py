@@ -38,9 +38,9 @@ DECIDING = {
 }
 
 
-# These spell out LogSoftmax with its old body, but expect the precision of its new one. No IEEE
-# arithmetic gives that; a test checks that the onnx package's own evaluator fails each of them.
-FAULTY = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?")
+# These spell out LogSoftmax with its old body, but expect the precision of its new one. They take
+# the Log of a sum that rounds to 1, and want no 0. test_nodes.py holds them to ONNX Runtime.
+FAULTY = re.compile(r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?")
 
 
 def nodes_of(graph):

@@ -4,7 +4,7 @@ import pytest
 
 import tinytrt as tp
 from tests.models import FOLDER
-from tests.onnx_import.judge import assert_agrees, normal, tokens
+from tests.onnx_import.judge import assert_agrees, expected, normal, onnx, parse, tokens
 
 SHAPES = {"resnet": (3, 32, 32), "vit": (3, 32, 32), "whisper": (8, 40)}
 ARCHITECTURES = ["bert", "gpt2", "llama", *SHAPES]
@@ -55,8 +55,8 @@ def test_an_encoder_layer_takes_nine_kernels(exporter):
         k.name.rpartition("_")[0] for k in tp.lower(model, args=dynamic(model, "bert")).kernels
     ]
     # The embeddings with their norm, and the mask; then in each layer two norms and six products.
-    expected = ["rows", "pointwise", *["attention", "rows", "rows", *["matmul"] * 6] * 2]
-    assert sorted(kinds) == sorted(expected)
+    wanted = ["rows", "pointwise", *["attention", "rows", "rows", *["matmul"] * 6] * 2]
+    assert sorted(kinds) == sorted(wanted)
 
 
 def test_the_published_minilm_matches_and_fuses_like_ours():
@@ -79,3 +79,36 @@ def test_the_published_minilm_matches_and_fuses_like_ours():
     assert len(fast.lowered.kernels) <= 1.1 * len(
         tp.lower(ours, args=minilm.token_inputs()).kernels
     )
+
+
+def test_the_quantized_minilm_matches_from_one_rounding_to_the_next(request):
+    """End to end it need not: one value that rounds the other way changes all that follow."""
+    if not request.config.getoption("all_ops"):
+        pytest.skip("needs --all-ops")
+    hub = pytest.importorskip("examples.hub")
+    try:
+        model = onnx.load(hub.download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    except hub.DownloadError as error:
+        pytest.skip(str(error))
+    graph, info = model.graph, onnx.helper.make_tensor_value_info
+    roundings = [node for node in graph.node if node.op_type == "DynamicQuantizeLinear"]
+    real, byte = onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8
+    graph.output.extend(info(node.input[0], real, None) for node in roundings)
+    ids, mask = tokens(3, 37, 30522)
+    given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 1 - mask}
+
+    rounding = parse(
+        "(float[a, b, c] x) => (uint8[a, b, c] y, float scale, uint8 zero)"
+        "{y, scale, zero = DynamicQuantizeLinear(x)}"
+    )
+    ours = tp.from_onnx(rounding)
+    for node, x in zip(roundings, expected(model, given)[1:], strict=True):
+        assert_agrees(ours, rounding, {"x": x}, 0)
+        results = zip(node.output, (byte, real, byte), expected(rounding, {"x": x}), strict=True)
+        for name, of, value in results:
+            graph.input.append(info(name, of, value.shape))
+            given[name] = value
+        graph.node.remove(node)
+    rest = tp.from_onnx(model)
+    fast = tp.compile(rest, args=rest.input_infos(batch_size=3, sequence_length=37))
+    assert_agrees(lambda **feeds: fast(*feeds.values()), model, given)

@@ -28,12 +28,24 @@ def test_every_claimed_case_passes(op, device, request):
                 raise
 
 
-def test_the_cases_left_out_fail_in_onnx_itself():
+def test_the_faulty_cases_expect_what_their_graphs_do_not_compute():
+    """ONNX's own evaluator, ONNX Runtime and tinytrt all give the same, and it is not accepted."""
+    judge = pytest.importorskip("tests.onnx_import.judge")
     for name, case in backend.node_tests()[1].items():
         if backend.FAULTY.fullmatch(name):
             (x,), (expected,) = case.data_sets[0]
-            (result,) = ReferenceEvaluator(case.model).run(None, {"x": x})
-            assert not np.allclose(result, expected, case.rtol, case.atol), name
+            assert x.dtype.type(1 + 2 * np.exp(np.float64(x.min()))) == 1  # the exact sum, rounded
+            (ours,) = backend.Prepared(case.model).run([x])
+            (reference,) = ReferenceEvaluator(case.model).run(None, {"x": x})
+            np.testing.assert_array_equal(ours, reference, name)
+            np.testing.assert_array_equal(ours, judge.expected(case.model, {"x": x})[0], name)
+            assert not np.allclose(reference, expected, case.rtol, case.atol), name
+
+
+def test_a_spelled_out_float16_log_softmax_keeps_its_sum_in_float32(device):
+    for name in backend.claimed():
+        if name.startswith("test_logsoftmax_small_log_probability_float16_axis_1_expanded"):
+            backend.run_node_test(name)
 
 
 def test_the_docs_list_every_op():
