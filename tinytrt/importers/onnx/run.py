@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from tinytrt.frontend.tensor import Tensor
@@ -12,7 +12,9 @@ from tinytrt.importers.onnx import known, protos
 from tinytrt.importers.onnx.graph import Graph, ModelError, Node, Reference, UnsupportedError
 from tinytrt.importers.onnx.ops import NATIVE
 from tinytrt.importers.onnx.ops.registry import parameters
+from tinytrt.ir.core import Op, postorder
 from tinytrt.ir.errors import TinyTRTError
+from tinytrt.ir.scanner import NamedLocation
 
 Value = Tensor | None  # None for an omitted input, or an empty Optional
 
@@ -31,6 +33,8 @@ def run(graph: Graph, scope: Scope) -> list[Value]:
         try:
             inputs = [scope.values[name] if name else None for name in node.inputs]
             results = _run_node(_resolved(node, scope), inputs, graph.opset, scope)
+            if node.name:
+                _sign(results, inputs, NamedLocation(node.name))
             for position, name in enumerate(node.outputs):
                 if name:
                     scope.values[name] = results[position]
@@ -41,6 +45,19 @@ def run(graph: Graph, scope: Scope) -> list[Value]:
             cause = f"{type(error).__name__}: {error}"
             raise ModelError(f"The {node.op} node {node} is not valid.", notes=[cause]) from error
     return [scope.values.get(name) for name in graph.outputs]
+
+
+def _sign(results: Sequence[Value], inputs: list[Value], place: NamedLocation) -> None:
+    """Puts a node's name on the ops that it made, to stand for a source line in a profile."""
+    given = {x._op for x in inputs if x is not None}
+
+    def fresh(ops: Iterable[Op]) -> list[Op]:
+        unsigned = (op for op in ops if not isinstance(op.location, NamedLocation))
+        return [op for op in unsigned if op.operands and op not in given]
+
+    ends = fresh(x._op for x in results if x is not None)
+    for op in postorder(ends, lambda op: fresh(op.operands)):
+        op.location = place
 
 
 def _resolved(node: Node, scope: Scope) -> Node:
