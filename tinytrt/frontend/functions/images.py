@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from tinytrt.frontend import rules
+from tinytrt.frontend import rules, shaping
 from tinytrt.frontend.rules import Needs, as_int, as_list
 from tinytrt.frontend.tensor import ShapeLike, Tensor, operand, wrap
 from tinytrt.ir import dtypes, sizes
@@ -15,8 +15,10 @@ from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.sizes import Size
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.contractions import Convolution
 from tinytrt.ops.indexing import Gather
 from tinytrt.ops.reductions import ReduceWindow, Window
+from tinytrt.ops.views import Reverse
 
 Pairs = Sequence[Sequence[int]]
 
@@ -46,6 +48,35 @@ def check_windows(needs: Needs, windows: Sequence[Window], lengths: Sequence[Siz
         needs.at_most(
             padded - window.slack(length), padded, "needs a window that fits the padded input"
         )
+
+
+def convolved(
+    name: str,
+    x: TensorOp,
+    kernel: TensorOp,
+    windows: Sequence[Window],
+    spacing: tuple[int, ...],
+    groups: int,
+) -> TensorOp:
+    """`spacing` spreads the image's elements out, as a transposed convolution does."""
+    needs, channels = Needs(name, x, kernel), kernel.shape[1] * groups
+    rules.check_dtype(name, x, Convolution.types)
+    if x.rank != kernel.rank:
+        raise needs.fail(f"needs an input of {kernel.rank} dimensions: [batch, channels, ...]")
+    needs.equal(x.shape[1], channels, "needs in_channels in dimension 1")
+    needs.equal(kernel.shape[0] % groups, 0, "needs groups that divide the channels")
+    lengths = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spacing, strict=True)]
+    check_windows(needs, windows, lengths)
+    image = rules.respelled(x, replaced(x.shape, 1, channels))
+    return needs.on(Convolution(image, kernel, tuple(windows), spacing, groups))
+
+
+def mirrored(weight: TensorOp, groups: int) -> TensorOp:
+    """The kernel of the convolution that a transposed one is, once its input is spread out."""
+    inputs, outputs, *spatial = weight.shape
+    grouped = shaping.reshape(weight, (groups, inputs // groups, outputs, *spatial))
+    kernel = a.reshape(a.move_dim(grouped, 2, 1), (groups * outputs, inputs // groups, *spatial))
+    return Reverse(kernel, tuple(range(2, kernel.rank)))
 
 
 def _pooled(

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.frontend import indexing, rules, shaping
-from tinytrt.frontend.functions.images import Pairs, check_windows, pairs, positives
+from tinytrt.frontend.functions.images import Pairs, convolved, mirrored, pairs, positives
 from tinytrt.frontend.functions.quantization import dequantize, quantize
 from tinytrt.frontend.modules.base import Module, fitting, parameter
-from tinytrt.frontend.rules import Needs, as_int, respelled
+from tinytrt.frontend.rules import Needs, as_int
 from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.ir.dtypes import DType, float32
 from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.base import TensorOp, static
 from tinytrt.ops.composites import QUANTIZED
-from tinytrt.ops.contractions import Convolution
 from tinytrt.ops.reductions import Window
-from tinytrt.ops.views import Reverse, Transpose
+from tinytrt.ops.views import Transpose
 
 
 class Linear(Module):
@@ -131,20 +130,12 @@ class _Convolution(Module):
         self, input: Tensor, kernel: TensorOp, windows: Sequence[Window], spacing: tuple[int, ...]
     ) -> Tensor:
         name = type(self).__name__
-        x, weight = operands(name, input, self.weight)
-        needs, channels = Needs(name, x, weight), kernel.shape[1] * self.groups
-        rules.check_dtype(name, x, Convolution.types)
-        if x.rank != kernel.rank:
-            raise needs.fail(f"needs an input of {kernel.rank} dimensions: [batch, channels, ...]")
-        needs.equal(x.shape[1], channels, "needs in_channels in dimension 1")
-        lengths = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spacing, strict=True)]
-        check_windows(needs, windows, lengths)
-        image = respelled(x, replaced(x.shape, 1, channels))
-        y: TensorOp = Convolution(image, kernel, tuple(windows), spacing, self.groups)
+        x, _ = operands(name, input, self.weight)
+        y = convolved(name, x, kernel, windows, spacing, self.groups)
         if self.bias is not None:
             bias = fitting("bias", self.bias, y.like(y.shape[1:2]))
             y = a.add(y, a.along(bias._op, 1, y.shape))
-        return wrap(needs.on(y))
+        return wrap(y)
 
 
 class Conv(_Convolution):
@@ -173,18 +164,10 @@ class ConvTranspose(_Convolution):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        # It is a convolution of the input, spread out by the stride, with the kernel mirrored.
-        inputs, outputs, *spatial = self.weight.shape
-        grouped = a.reshape(
-            self.weight._op, (self.groups, inputs // self.groups, outputs, *spatial)
-        )
-        kernel = a.reshape(
-            a.move_dim(grouped, 2, 1), (self.groups * outputs, inputs // self.groups, *spatial)
-        )
+        kernel = mirrored(self.weight._op, self.groups)
+        dims = zip(static(kernel.shape[2:]), self.padding, self.dilation, strict=True)
         windows = []
-        for size, (low, high), dilation in zip(spatial, self.padding, self.dilation, strict=True):
+        for size, (low, high), dilation in dims:
             reach = (size - 1) * dilation
             windows.append(Window(size, 1, reach - low, reach - high, dilation))
-        return self._convolve(
-            input, Reverse(kernel, tuple(range(2, kernel.rank))), windows, self.stride
-        )
+        return self._convolve(input, kernel, windows, self.stride)

@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions.creation import iota, ones
-from tinytrt.frontend.functions.images import check_windows, positives
+from tinytrt.frontend.functions.images import check_windows, convolved, mirrored, positives
 from tinytrt.frontend.functions.pointwise import where
-from tinytrt.frontend.functions.shapes import flip, pad
-from tinytrt.frontend.rules import Needs, respelled
+from tinytrt.frontend.functions.shapes import pad
+from tinytrt.frontend.rules import Needs
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.importers.onnx.graph import UnsupportedError
 from tinytrt.importers.onnx.ops.reductions import lp_norm
 from tinytrt.importers.onnx.ops.registry import along, op, rounding_once
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.sizes import Size
-from tinytrt.ops.base import replaced
-from tinytrt.ops.contractions import Convolution
 from tinytrt.ops.reductions import ReduceWindow, Window
 
 WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
@@ -140,13 +138,7 @@ def _convolved(
     groups: int,
 ) -> Tensor:
     image, weight = operands("Conv", x, kernel)
-    needs, channels = Needs("Conv", image, weight), weight.shape[1] * groups
-    needs.equal(image.shape[1], channels, "needs as many channels as its weight takes")
-    needs.equal(weight.shape[0] % groups, 0, "needs groups that divide the channels")
-    lengths = [(n - 1) * step + 1 for n, step in zip(image.shape[2:], spacing, strict=True)]
-    check_windows(needs, windows, lengths)
-    image = respelled(image, replaced(image.shape, 1, channels))
-    result = wrap(needs.on(Convolution(image, weight, tuple(windows), spacing, groups)))
+    result = wrap(convolved("Conv", image, weight, windows, spacing, groups))
     return result if bias is None else result + along(bias, 1, x.rank)
 
 
@@ -186,7 +178,5 @@ def transposed_convolution(
             w = w._replace(**sliding.halves(sizes.maximum(crop, 0)))
             extra += sizes.maximum(-crop, 0)  # type: ignore[assignment]
         windows.append(Window(w.size, 1, reach - w.low, reach - w.high + extra, w.dilation))
-    inputs, outputs, *spatial = kernel.shape
-    grouped = kernel.reshape((group, inputs // group, outputs, *spatial)).transpose(1, 2)
-    mirrored = flip(grouped.reshape((group * outputs, inputs // group, *spatial)), range(2, x.rank))
-    return _convolved(x, mirrored, bias, windows, tuple(w.stride for w in sliding.given()), group)
+    strides = tuple(w.stride for w in sliding.given())
+    return _convolved(x, wrap(mirrored(kernel._op, group)), bias, windows, strides, group)
