@@ -144,16 +144,97 @@ def test_dlpack_orders_the_streams_both_ways(compiled_chain, lazy):
     np.testing.assert_allclose(got, chain(x, np), 1e-4, 1e-7)
 
 
-def test_a_loop_reads_each_status_word_once(simulation, cuda):
+def test_what_a_call_reads_is_not_overwritten_on_the_default_stream(compiled_chain, lazy):
+    cupy, x = importlib.import_module("cupy"), normal(12, 10)
+    given = cupy.asarray(x)
+    result = compiled_chain(given)
+    cupy.cuda.runtime.memsetAsync(given.data.ptr, 0, given.nbytes, 0)
+    assert not given.get().any()
+    assert_chained(result, x)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("reader", ["current", "default"])
+def test_run_into_has_the_owners_stream_wait(reader, wrapped, compiled_chain, cuda, lazy):
+    cupy, x = importlib.import_module("cupy"), normal(12, 10)
+    compiled_chain.stream = tp.Stream()
+    with cupy.cuda.Stream(non_blocking=True) as theirs:
+        out = cupy.ndarray(x.shape, x.dtype)
+        compiled_chain.run_into(tp.Tensor(out) if wrapped else out, x)
+    if cuda:
+        assert (cuda.launches, cuda.calls["wait"]) == (0, 0)
+    got = out.get(theirs if reader == "current" else None)
+    np.testing.assert_allclose(got, chain(x, np), 1e-4, 1e-7)
+
+
+@pytest.mark.parametrize("kind", [2, 13], ids=["unknown library", "managed memory"])
+def test_run_into_waits_if_no_stream_can(kind, compiled_chain, lazy):
+    cupy, x = importlib.import_module("cupy"), normal(12, 10)
+    out = cupy.ndarray(x.shape, x.dtype)
+
+    class Theirs:
+        __module__ = "cupy" if kind == 13 else __name__
+        __dlpack__ = out.__dlpack__
+
+        def __dlpack_device__(self):
+            return kind, 0
+
+    compiled_chain.run_into(Theirs(), x)
+    got = out.get(cupy.cuda.Stream(non_blocking=True))
+    np.testing.assert_allclose(got, chain(x, np), 1e-4, 1e-7)
+
+
+def test_run_into_gives_another_library_no_result_of_a_bad_index(cuda, lazy):
+    out = importlib.import_module("cupy").ndarray((2,), np.int32)
+    compiled = tp.compile(lambda x: x[x], args=[tp.InputInfo((2,), tp.int32)])
+    with pytest.raises(tp.TinyTRTError, match="Index 2 is out of range"):
+        compiled.run_into(out, np.int32([0, 2]))
+
+
+def test_inputs_from_the_host_and_from_another_gpu_do_not_wait(simulation, cuda, lazy):
+    first, second = (
+        tp.compile(
+            lambda x: tp.update_slice(x, x[:1] + 1, (0,)),
+            args=[tp.InputInfo((1 << 15,), F32, donate=device == "gpu:0")],
+            device=device,
+        )
+        for device in ("gpu:0", "gpu:1")
+    )
+    x = np.zeros(1 << 15, np.float32)
+    here = first(x)
+    x[:] = 9
+    there, here = second(here), first(here)
+    assert simulation.calls["wait"] == 0
+    assert (here.numpy()[:2].tolist(), there.numpy()[:2].tolist()) == ([2, 0], [2, 0])
+
+
+@pytest.fixture
+def shuffle(cuda):
     infos = [tp.InputInfo((3,), tp.int32)] * 2
-    compiled = tp.compile(lambda x, y: (tp.gather(y, 0, x), tp.gather(x, 0, y)), args=infos)
-    state = [(tp.Tensor([0, 1, 2]) + 0).eval() for _ in range(2)]
-    before = simulation.calls["copy to host"]
-    for call in range(1, 101):
-        state = compiled(*state)
-        assert simulation.calls["copy to host"] - before == (64 if call > 64 else 0)
-    assert [x.tolist() for x in state] == [[0, 1, 2]] * 2
-    assert simulation.calls["copy to host"] - before == 100 + 2
+    return tp.compile(lambda x, y: (tp.gather(y, 0, x), tp.gather(x, 0, y)), args=infos)
+
+
+@pytest.mark.parametrize("behind", [False, True], ids=["GPU keeps up", "GPU falls behind"])
+@pytest.mark.parametrize("last", [2, 7])
+def test_a_loop_that_checks_indices_never_waits(last, behind, shuffle, simulation):
+    simulation.asynchronous = behind
+    state = np.int32([0, 1, last]), np.int32([0, 1, 2])
+    for _ in range(200):
+        state = shuffle(*state)
+    assert simulation.calls["wait"] == 0
+    assert len(state[0]._op.live_buffer().pending) <= (200 if behind else 2)
+    for x in state:
+        if last == 2:
+            assert x.tolist() == [0, 1, 2]
+        else:
+            with pytest.raises(tp.TinyTRTError, match="Index 7 is out of range"):
+                x.tolist()
+
+
+def test_status_words_outlive_a_result_that_is_dropped(shuffle, lazy):
+    bad, good = np.int32([0, 1, 7]), np.int32([0, 1, 2])
+    shuffle(bad, bad)
+    assert shuffle(good, good)[0].tolist() == [0, 1, 2]
 
 
 def test_host_threads_can_share_an_executable(compiled_chain):

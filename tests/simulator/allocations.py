@@ -12,9 +12,9 @@ _live: "weakref.WeakValueDictionary[int, Allocation]" = weakref.WeakValueDiction
 
 
 class Allocation:
-    """Exactly `size` bytes on one device, freed with the last reference."""
+    """Exactly `size` bytes on one device, or pinned on the host. Freed with the last reference."""
 
-    def __init__(self, size: int, device_id: int):
+    def __init__(self, size: int, device_id: int | None):
         self._storage = np.full(MARGIN + ALIGNMENT + size, POISON, np.uint8)
         start = self._storage.ctypes.data + MARGIN
         self.address = start + -start % ALIGNMENT

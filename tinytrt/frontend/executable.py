@@ -126,10 +126,8 @@ class Executable:
             if result is not destination:
                 destination.copy_from(result)
         for destination in destinations:
-            if destination.foreign:  # Its owner will read it on a stream of its own, unchecked.
-                self._stream.synchronize()
-                default_stream(destination.device).synchronize()
-                destination.check()
+            if destination.foreign:
+                dlpack.hand_back(destination)
 
     @entry_point
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:

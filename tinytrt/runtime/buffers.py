@@ -22,6 +22,7 @@ _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 class Buffer:
     writable = True
     foreign = False  # another library allocated it
+    lender: type | None = None  # the class of that library's array, if only its streams can read it
     spent = False  # donated, or written over through its successor
     # Checks of GPU calls that this memory derives from. Each raises if a kernel reported a fault.
     pending: tuple[Callable[[], None], ...] = ()
@@ -38,7 +39,7 @@ class Buffer:
     def successor(self) -> Buffer:
         """The same memory, for when this buffer is spent."""
         heir = Buffer(self.device, self.address, self.nbytes, self.owner)
-        heir.foreign, heir.pending = self.foreign, self.pending
+        heir.foreign, heir.lender, heir.pending = self.foreign, self.lender, self.pending
         return heir
 
     def check(self) -> None:
@@ -52,13 +53,14 @@ class Buffer:
         elif self.device is CPU:
             source.device._gpu.copy(self.address, source.address, source.nbytes, wait=True)
             source.check()
-        elif source.device is self.device or (source.device is CPU and not source.foreign):
-            self.device._gpu.copy(self.address, source.address, source.nbytes)
+        elif source.device is CPU:
+            self.device._gpu.upload(self.address, source.address, source.nbytes)
+            self.pending = ()
+        else:
+            self.device._gpu.fetch(self.address, source.device._gpu, source.address, source.nbytes)
             if source.foreign:
-                self.device._gpu.hold(source)
+                source.device._gpu.hold(source)
             self.pending = source.pending
-        else:  # Another library's host memory may be pinned, which CUDA would read only later.
-            self.copy_from(source.copy(CPU))
 
     def copy(self, device: Device) -> Buffer:
         twin = allocate(device, self.nbytes)

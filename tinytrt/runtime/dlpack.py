@@ -7,6 +7,7 @@ as unsigned integers, with the capsule's type code rewritten on the way.
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,9 @@ def import_array(source: Any, *, share: bool = False) -> tuple[Buffer, TensorTyp
             if kind not in (_HOST, _PINNED, _CUDA, _MANAGED):
                 raise ArgumentError(f"Arrays on DLPack device type {int(kind)} are not supported.")
             if kind in (_CUDA, _MANAGED):
-                return _import_from_gpu(producer, Device(f"gpu:{index}"), share)
+                buffer, of = _import_from_gpu(producer, Device(f"gpu:{index}"), share)
+                buffer.lender = type(source) if kind == _CUDA else None
+                return buffer, of
             array = np.from_dlpack(producer)
         except TinyTRTError:
             raise
@@ -112,6 +115,39 @@ def _import_from_gpu(
 def _check_shared(copied: object) -> None:
     if copied:
         raise ArgumentError("An array to write into must be dense, aligned and in row-major order.")
+
+
+def hand_back(buffer: Buffer) -> None:
+    """Has the library that owns a buffer wait for what we are writing to it.
+
+    Only its `from_dlpack` tells which stream it is using. If it has none, the host waits instead.
+    """
+    buffer.check()  # The owner will not.
+    if buffer.device is CPU:
+        return
+    gpu, classes = buffer.device._gpu, buffer.lender.__mro__ if buffer.lender else ()
+    gpu.hold(buffer)
+    for each in classes:
+        library = sys.modules.get(each.__module__.partition(".")[0])
+        if "__dlpack__" in vars(each) and (take := getattr(library, "from_dlpack", None)):
+            take(_Bytes(buffer))
+            return
+    with gpu.current():
+        gpu.stream.synchronize()
+
+
+class _Bytes:
+    """A producer of a buffer's bytes."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return device_code(self.buffer.device)
+
+    def __dlpack__(self, *, stream: Any = None, max_version: Any = None, **_: Any) -> Any:
+        of = TensorType((self.buffer.nbytes,), dtypes.uint8)
+        return export(self.buffer, of, stream, max_version, None, None)
 
 
 def device_code(device: Device) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from typing import Any
 from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime.extras import install_command
 
+MOST_STAGED = 64 << 20  # bytes. CuPy keeps pinned memory for good, once it has any.
 _DRIVER = "CUDA 13 needs a GPU and NVIDIA's driver 580 or later; TINYTRT_DEVICE=cpu needs neither"
 
 
@@ -94,7 +95,7 @@ class Gpu:
         self.index = index
         self.process = os.getpid()
         self.architecture = f"sm_{self.cuda.Device(index).compute_capability}"
-        self._in_flight: collections.deque[tuple[Any, object]] = collections.deque()
+        self._in_flight: collections.deque[tuple[Any, Callable[[], object]]] = collections.deque()
         # A call holds this while it queues its work, so calls can share scratch memory.
         self.lock = threading.RLock()
         self._failures = (self.cuda.runtime.CUDARuntimeError, self.cuda.driver.CUDADriverError)
@@ -127,8 +128,13 @@ class Gpu:
                     hint="use smaller sizes or a narrower type, or delete unused Tensors",
                 ) from None
 
+    def pinned(self, nbytes: int) -> Any:
+        """Host memory that kernels and copies use by themselves. It must outlive their work."""
+        with self.current():
+            return self.cuda.alloc_pinned_memory(nbytes)
+
     def copy(self, to: int, source: int, nbytes: int, *, wait: bool = False) -> None:
-        """Copies between any two addresses. CUDA has taken a pageable source when this returns."""
+        """Copies between any two addresses."""
         runtime = self.cuda.runtime
         with self.current():
             if nbytes:
@@ -136,12 +142,43 @@ class Gpu:
             if wait:
                 self.stream.synchronize()
 
-    def hold(self, memory: object) -> None:
-        """Keeps memory of another library's alive until the work queued so far is done."""
+    def upload(self, to: int, source: int, nbytes: int) -> None:
+        """Has taken the source when it returns. To take pageable memory, CUDA itself may wait."""
+        if nbytes > MOST_STAGED:
+            self.copy(to, source, nbytes, wait=True)
+        elif nbytes:
+            staged = self.pinned(nbytes)
+            ctypes.memmove(staged.ptr, source, nbytes)
+            self.copy(to, staged.ptr, nbytes)
+            self.when_done(lambda: staged)
+
+    def fetch(self, to: int, peer: Gpu, source: int, nbytes: int) -> None:
+        """Copies from a GPU, this or another, in the order of the work of both."""
+        self._follow(peer)
+        self.copy(to, source, nbytes)
+        peer._follow(self)
+
+    def _follow(self, other: Gpu) -> None:
+        if other is not self:
+            with other.current():
+                event = other.stream.record()
+            with self.current():
+                self.stream.wait_event(event)
+
+    def when_done(self, action: Callable[[], object]) -> Any:
+        """Gives an event for the work so far. A later call that finds it done runs the action."""
         with self.lock, self.current():
             while self._in_flight and self._in_flight[0][0].done:
-                self._in_flight.popleft()
-            self._in_flight.append((self.stream.record(), memory))
+                self._in_flight.popleft()[1]()
+            self._in_flight.append((event := self.stream.record(), action))
+        return event
+
+    def hold(self, memory: object) -> None:
+        """Keeps memory of another library's from being freed until the work so far is done, and
+        from being used on the default stream, or on any that follows that one."""
+        event = self.when_done(lambda: memory)
+        with self.current():
+            self.cuda.Stream.null.wait_event(event)
 
 
 @functools.cache

@@ -16,6 +16,8 @@ from .cuda.stream import Work, get_current_stream, queue_of
 
 
 class ndarray:
+    __module__ = "cupy"
+
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         shape = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         dtype = np.dtype(dtype)
@@ -109,7 +111,7 @@ def from_dlpack(array, *, device=None, copy=None):
     if device is not None:
         raise NotImplementedError("from_dlpack() does not support device yet")
     device_type, device_id = array.__dlpack_device__()
-    if device_type != _dlpack.CUDA:
+    if device_type not in (_dlpack.CUDA, _dlpack.MANAGED):
         raise TypeError(f"CuPy cannot import from DLPack device type {device_type}")
     with Device(device_id):
         stream = get_current_stream().ptr or 1  # DLPack's name for the null stream.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import Misuse
 
-CPU, CUDA = 1, 2
+CPU, CUDA, MANAGED = 1, 2, 13
 UINT, BFLOAT = 1, 4
 
 

@@ -8,12 +8,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tinytrt.backends.cuda import cublaslt
+from tinytrt.backends.cuda import cublaslt, faults
 from tinytrt.backends.cuda.graphs import Graphs
 from tinytrt.backends.cuda.launches import KernelLaunch
 from tinytrt.backends.cuda.nvrtc import compile_cubin
 from tinytrt.backends.cuda.target import CudaTarget
-from tinytrt.backends.program import Program, Sized, raise_faults
+from tinytrt.backends.program import Program, Sized
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, DeviceError
 from tinytrt.ir.function import Function, Module
@@ -27,7 +27,6 @@ from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, Stream
 from tinytrt.runtime.gpu import marked
 
-_MOST_PENDING = 64  # unread status words that a result may carry before a call waits for them
 _FEWEST_IN_A_GRAPH = 3  # launches
 _SHARED_WITHOUT_ASKING = 48 << 10
 _MOST_PINNED = 64 << 20  # bytes
@@ -105,13 +104,15 @@ class CudaProgram(Program):
         gpu, given = self._gpu, [*inputs, *outputs]
         # Kernels move 16 bytes at once. Only a view into another library's array can be askew.
         aligned = {each: each.copy(self.device) for each in given if each.address % ALIGNMENT}
-        words = allocate(self.device, 8 * len(statuses)) if statuses else None
+        check = faults.FaultCheck(gpu, statuses) if statuses else None
         queue, nvtx = stream._cupy if stream else gpu.stream, gpu.cuda.nvtx
         with gpu.lock, gpu.current():
             workspace = self._reserve(sized.workspace_bytes)
-            memory = [workspace, words or workspace, *map(aligned.get, given, given)]
-            if words:
-                gpu.cuda.runtime.memsetAsync(words.address, 0, words.nbytes, gpu.stream.ptr)
+            memory = [
+                workspace,
+                (check and check.words) or workspace,
+                *map(aligned.get, given, given),
+            ]
             # Memory is made and reused in the order of the GPU's own stream, so another must join.
             _order(gpu.stream, queue)
             nvtx.RangePush("tinytrt call")
@@ -123,11 +124,13 @@ class CudaProgram(Program):
             finally:
                 nvtx.RangePop()
                 _order(queue, gpu.stream)
+                if check:
+                    check.watch()
         for buffer in aligned.keys() & outputs:
             buffer.copy_from(aligned[buffer])
         if foreign := [buffer for buffer in given if buffer.foreign]:
             gpu.hold(foreign)
-        pending = _unread(inputs) + ((_FaultCheck(words, statuses),) if words else ())
+        pending = faults.inherited(inputs) + ((check,) if check else ())
         for buffer in outputs:
             buffer.pending = pending
 
@@ -187,31 +190,6 @@ class CudaProgram(Program):
         if all(grid):
             values = (*(buffer.address for buffer, _ in views), *rule[2:])
             self._custom[callback](grid, block, values, shared_mem=0, stream=queue)
-
-
-class _FaultCheck:
-    """Raises what a call's kernels reported. Once it has found nothing, it need not look again."""
-
-    def __init__(self, words: Buffer, statuses: Sequence[Status]) -> None:
-        self.words: Buffer | None = words
-        self.statuses = statuses
-
-    def __call__(self) -> None:
-        if words := self.words:
-            raise_faults(words, self.statuses)
-            self.words = None
-
-
-def _unread(inputs: list[Buffer]) -> tuple[Any, ...]:
-    """The checks that results inherit. A long chain of them is cut, at the price of a wait."""
-    chains = {id(buffer.pending): buffer.pending for buffer in inputs}
-    checks: dict[Any, None] = dict.fromkeys(itertools.chain.from_iterable(chains.values()))
-    unread = tuple(check for check in checks if check.words)
-    if len(unread) < _MOST_PENDING:
-        return unread
-    for check in unread:
-        check()
-    return ()
 
 
 def _order(first: Any, then: Any) -> None:

@@ -136,7 +136,7 @@ class Function:
         allocation = allocations.find(address)
         if allocation is None:
             raise self._misuse(f"`{parameter.name}` points to host memory, or to freed memory")
-        if allocation.device_id != current_id():
+        if allocation.device_id not in (current_id(), None):
             raise self._misuse(f"`{parameter.name}` points to device {allocation.device_id}")
         return allocation
 

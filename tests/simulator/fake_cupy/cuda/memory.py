@@ -1,5 +1,6 @@
 """Pointers to device memory."""
 
+import ctypes
 import operator
 
 from ... import allocations
@@ -45,6 +46,21 @@ class MemoryPointer:
     @property
     def device(self):
         return Device(self.device_id)
+
+
+class _Pinned:
+    """CuPy's pool hands pinned memory out again at once, whatever work is still to use it."""
+
+    def __init__(self, size):
+        self._allocation = allocations.Allocation(size, None)
+        self.ptr = self._allocation.address
+
+    def __del__(self):
+        ctypes.memset(self.ptr, allocations.POISON, self._allocation.size)
+
+
+def alloc_pinned_memory(size):
+    return _Pinned(as_size(size))
 
 
 def alloc(size):

@@ -71,6 +71,8 @@ def memcpyAsync(dst, src, size, kind, stream):
     source = src if sides[0] else ctypes.string_at(src, size)
     queue = queue_of(stream)
     queue.submit(Work(_finder(src, dst), lambda _: ctypes.memmove(dst, source, size)))
+    if not sides[0] and size > 64 << 10:  # Only a small copy is sure not to wait for the stream.
+        simulation.count("wait")
     if not sides[1]:
         simulation.count("wait", "copy to host")
         queue.finish()
@@ -91,7 +93,7 @@ def _finder(*addresses: int):
 
 
 def _on_device(address: int, size: int) -> bool:
-    """Tells device memory from the host's. Refuses null, and a range that overruns its block."""
+    """Tells CUDA's memory from pageable memory. Refuses null, and an overrun of a block."""
     allocation = allocations.find(address)
     if not address or (allocation and not allocation.holds(address, size)):
         raise CUDARuntimeError(INVALID_VALUE)
