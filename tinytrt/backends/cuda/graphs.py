@@ -16,10 +16,15 @@ from ctypes import addressof, c_size_t, c_uint, c_void_p
 from typing import Any
 
 from tinytrt.backends.cuda.launches import KernelLaunch
+from tinytrt.ir import sizes
 from tinytrt.ir.errors import DeviceError
-from tinytrt.runtime import gpu
+from tinytrt.ir.function import Function
+from tinytrt.ir.sizes import Size
+from tinytrt.ops.bufferized import Temporary
+from tinytrt.runtime import buffers, gpu
 
 MOST_GRAPHS = 8
+_MOST_PINNED = 64 << 20  # bytes
 SIGNATURES = {
     "cuStreamGetCaptureInfo_v3": (c_void_p,) * 7,
     "cuGraphExecKernelNodeSetParams_v2": (c_void_p,) * 3,
@@ -35,6 +40,20 @@ class NodeParameters(ctypes.Structure):
         ("sharedMemBytes", c_uint),
         *((name, c_void_p) for name in ("kernelParams", "extra", "kern", "ctx")),
     ]
+
+
+def pin_temporaries(function: Function) -> None:
+    """Lays a small workspace out for the greatest sizes, so that a new size moves nothing in it."""
+    temporaries = [op for op in function.body.ops if isinstance(op, Temporary)]
+    slots: dict[Size, int] = {}
+    for op in temporaries:
+        nbytes = sizes.upper(op.of.nbytes)
+        slots[op.offset] = max(slots.get(op.offset, 0), nbytes + -nbytes % buffers.ALIGNMENT)
+    if not isinstance(function.workspace, int) and sum(slots.values()) <= _MOST_PINNED:
+        starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
+        function.workspace = sum(slots.values())
+        for op in temporaries:
+            op.offset = starts[op.offset]
 
 
 class Graphs:
@@ -60,9 +79,8 @@ class Graphs:
             return False
         self._known.move_to_end(key)
         launches = self._launches
-        self._gpu.cuda.runtime.setDevice(
-            self._gpu.index
-        )  # The driver needs a context in this thread.
+        # The driver needs a context in this thread.
+        self._gpu.cuda.runtime.setDevice(self._gpu.index)
         try:
             graph = self._known[key] = self._known[key] or _Graph(self._gpu, launches, frame)
             graph.update(frame)

@@ -9,32 +9,29 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.backends.cuda import cublaslt, faults
-from tinytrt.backends.cuda.graphs import Graphs
+from tinytrt.backends.cuda.graphs import Graphs, pin_temporaries
 from tinytrt.backends.cuda.launches import KernelLaunch
 from tinytrt.backends.cuda.nvrtc import compile_cubin
 from tinytrt.backends.cuda.target import CudaTarget
 from tinytrt.backends.program import Program, Sized
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, DeviceError
-from tinytrt.ir.function import Function, Module
-from tinytrt.ir.sizes import Size
-from tinytrt.ops.bufferized import CallOut, Launch, Temporary
+from tinytrt.ir.function import Module
+from tinytrt.ops.bufferized import CallOut, Launch
 from tinytrt.ops.custom import Callback
 from tinytrt.ops.indexing import Status
 from tinytrt.passes.shared_memory import ALIGNMENT
-from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, Stream
 from tinytrt.runtime.gpu import marked
 
 _FEWEST_IN_A_GRAPH = 3  # launches
 _SHARED_WITHOUT_ASKING = 48 << 10
-_MOST_PINNED = 64 << 20  # bytes
 
 
 class CudaProgram(Program):
     def __init__(self, module: Module, target: CudaTarget, device: Device) -> None:
-        _pin_temporaries(module.main)
+        pin_temporaries(module.main)
         super().__init__(module, device)
         self._gpu, self._architecture = device._gpu, target.architecture
         with marked("print CUDA C++"):
@@ -195,17 +192,3 @@ class CudaProgram(Program):
 def _order(first: Any, then: Any) -> None:
     if first is not then:
         then.wait_event(first.record())
-
-
-def _pin_temporaries(function: Function) -> None:
-    """Lays a small workspace out for the greatest sizes, so that a new size moves nothing in it."""
-    temporaries = [op for op in function.body.ops if isinstance(op, Temporary)]
-    slots: dict[Size, int] = {}
-    for op in temporaries:
-        nbytes = sizes.upper(op.of.nbytes)
-        slots[op.offset] = max(slots.get(op.offset, 0), nbytes + -nbytes % buffers.ALIGNMENT)
-    if not isinstance(function.workspace, int) and sum(slots.values()) <= _MOST_PINNED:
-        starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
-        function.workspace = sum(slots.values())
-        for op in temporaries:
-            op.offset = starts[op.offset]

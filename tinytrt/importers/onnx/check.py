@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from tinytrt.frontend.graph import MOST_OPS
 from tinytrt.importers.onnx import protos
 from tinytrt.importers.onnx.graph import Graph, Model, ModelError, Node, UnsupportedError
 from tinytrt.importers.onnx.ops import BY_BODY, NATIVE
 from tinytrt.importers.onnx.ops.registry import parameters
 from tinytrt.ir.core import postorder
+from tinytrt.ir.scanner import DEEPEST_NESTING, MOST_OPS
 
 OLDEST_DEFINITIONS = 11  # the opset; an older one will do for ops that have not changed since
 NEWEST_OPSET = 29
-DEEPEST = 100
 _NAMES_SHOWN = 5
 
 
@@ -68,8 +67,8 @@ def _called_graphs(model: Model) -> list[Graph]:
         depths[name] = 1 + max((depths[each] for each in callees(name)), default=0)
         if counts[name] > MOST_OPS:
             raise ModelError(f"With its calls inlined, the model has more than {MOST_OPS:,} nodes.")
-        if depths[name] > DEEPEST:
-            raise ModelError(f"The model's functions nest more than {DEEPEST} levels deep.")
+        if depths[name] > DEEPEST_NESTING:
+            raise ModelError(f"The model's functions nest more than {DEEPEST_NESTING} levels deep.")
     return [graphs[name] for name in reversed(counts)]
 
 
