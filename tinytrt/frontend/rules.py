@@ -16,13 +16,12 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, ShapeError, TinyTRTError
 from tinytrt.ir.function import Condition
 from tinytrt.ir.location import caller
+from tinytrt.ir.scanner import MOST_DIMENSIONS
 from tinytrt.ir.sizes import Expr, Size
 from tinytrt.ir.types import Shape
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.views import Assume, may_equal
-
-MOST_DIMENSIONS = 32
 
 
 def operand_notes(ops: Sequence[TensorOp]) -> list[str]:

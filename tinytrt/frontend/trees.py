@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tinytrt.ir.errors import ArgumentError
+from tinytrt.ir.scanner import DEEPEST_NESTING
 
-DEEPEST = 100
 Path = tuple[Any, ...]
 
 
@@ -19,8 +19,9 @@ def children(tree: Any) -> list[tuple[Any, Any]] | None:
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if len(path) > DEEPEST:
-        raise ArgumentError(f"Containers are nested more than {DEEPEST} deep, or hold themselves.")
+    if len(path) > DEEPEST_NESTING:
+        message = f"Containers are nested more than {DEEPEST_NESTING} deep, or hold themselves."
+        raise ArgumentError(message)
     if (members := children(tree)) is None:
         yield path, tree
     for key, member in members or ():
