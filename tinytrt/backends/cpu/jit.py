@@ -3,31 +3,55 @@
 from __future__ import annotations
 
 import functools
+import threading
 from typing import Any
-
-import llvmlite.binding as llvm
 
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.ir.locks import fork_safe
 from tinytrt.runtime.cache import cached
 
-fork_safe(llvm.ffi.lib._lock)  # llvmlite holds it for each call into LLVM
+
+class _Locks(list[Any]):
+    """One for loading llvmlite, and after that the one that it holds for each call into LLVM."""
+
+    def __enter__(self) -> None:
+        for lock in self:
+            lock.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for lock in self:
+            lock.__exit__(*error)
+
+
+_locks = fork_safe(_Locks([threading.Lock()]))
 
 
 @functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _llvm() -> Any:
+    """Loaded on first use: it would be a quarter of the time that importing tinytrt takes."""
+    with _locks[0]:
+        import llvmlite.binding as llvm
+
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        _locks.append(llvm.ffi.lib._lock)
+    return llvm
+
+
+def host_machine() -> Machine:
+    llvm = _llvm()
+    features = llvm.get_host_cpu_features().flatten()
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def _generator(machine: Machine, optimize: bool) -> Any:
-    _initialize()
-    target = llvm.Target.from_triple(machine.triple)
+    target = _llvm().Target.from_triple(machine.triple)
     return target.create_target_machine(machine.name, machine.features, opt=2 * optimize, jit=True)
 
 
 def compile_object(source: str, machine: Machine, optimize: bool = True) -> bytes:
     """Unoptimized code comes three times sooner, and shares few of LLVM's own faults."""
+    llvm = _llvm()
     generator, context = _generator(machine, optimize), llvm.create_context()
     with llvm.parse_assembly(source, context) as module:
         module.verify()
@@ -44,6 +68,7 @@ class Library:
     """The code lives for as long as this object does."""
 
     def __init__(self, source: str, machine: Machine, optimize: bool = True) -> None:
+        llvm = _llvm()
         key = (source, repr((machine, optimize)), repr(llvm.llvm_version_info))
         code = cached(key, lambda: compile_object(source, machine, optimize))
         self._engine = llvm.create_mcjit_compiler(
