@@ -15,7 +15,7 @@ from tinytrt.backends.cpu.jit import Library
 from tinytrt.backends.cpu.target import host
 from tinytrt.ir.errors import DeviceError
 
-_POOL_BYTES = 512
+_POOL_BYTES, _LINE = 512, 64
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _lock = threading.Lock()
 
@@ -50,8 +50,8 @@ def _start() -> Callable[[bytes, bytes], None]:
     calloc = ctypes.CFUNCTYPE(pointer, ctypes.c_size_t, ctypes.c_size_t)(
         ("calloc", ctypes.CDLL(None))
     )
-    pool = calloc(2, _POOL_BYTES)
-    pool += -pool % 64
+    pool = calloc(1, _POOL_BYTES + _LINE * (threads + 1))  # a line for each thread, and to align
+    pool += -pool % _LINE
     start(pool, threads)
     return functools.partial(run, pool)
 
