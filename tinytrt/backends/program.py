@@ -23,7 +23,7 @@ from tinytrt.ops import weights
 from tinytrt.ops.bufferized import CallOut, Global, Input, Launch, StatusWord, Temporary
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.weights import Weight
-from tinytrt.runtime import buffers
+from tinytrt.runtime import buffers, progress
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device, Stream
 
@@ -74,7 +74,8 @@ class Program(ABC):
         """Folds and packs again what derives from the changed weights: all of it, or none."""
         new = [op.weight for op in self._globals]
         new = weights.rederive(new, changes) if changes else new
-        self.constants = weights.load(new, self.device)
+        with progress.task("preparing weights"):
+            self.constants = weights.load(new, self.device)
         for op, weight in zip(self._globals, new, strict=True):
             op.weight = weight
 

@@ -11,6 +11,7 @@ from tinytrt.backends.cuda.target import CudaTarget
 from tinytrt.backends.program import Program
 from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.function import Module
+from tinytrt.runtime import progress
 from tinytrt.runtime.devices import CPU, Device
 
 AnyTarget = CpuTarget | CudaTarget
@@ -29,6 +30,7 @@ def target_named(name: object) -> AnyTarget:
 
 
 def load(module: Module, target: AnyTarget, device: Device, optimize: bool = True) -> Program:
-    if isinstance(target, CpuTarget):
-        return CpuProgram(module, target, optimize)
-    return CudaProgram(module, target, device)
+    with progress.task("generating code"):
+        if isinstance(target, CpuTarget):
+            return CpuProgram(module, target, optimize)
+        return CudaProgram(module, target, device)

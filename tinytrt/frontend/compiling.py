@@ -11,6 +11,7 @@ from tinytrt.frontend.executable import Executable
 from tinytrt.frontend.lowered import Lowered
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.runtime import progress
 from tinytrt.runtime.devices import Device, default_device
 
 
@@ -37,7 +38,8 @@ def compile(
     """
     optimize = _optimizes(optimization_level)
     device = default_device() if device is None else Device(device)
-    return Executable(trace(func, args, kwargs), optimize, device)
+    with progress.task("Compiling"):
+        return Executable(trace(func, args, kwargs), optimize, device)
 
 
 @entry_point
@@ -56,7 +58,8 @@ def lower(
     True
     """
     optimize, chosen = _optimizes(optimization_level), select.target_named(target)
-    return Lowered(trace(func, args, kwargs).module, chosen, optimize)
+    with progress.task("Lowering"):
+        return Lowered(trace(func, args, kwargs).module, chosen, optimize)
 
 
 def _optimizes(level: Any) -> bool:

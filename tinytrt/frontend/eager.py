@@ -21,7 +21,7 @@ from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.views import Slice
-from tinytrt.runtime import buffers
+from tinytrt.runtime import buffers, progress
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device, default_device
 
@@ -142,7 +142,8 @@ def evaluate(root: Any) -> Buffer:
 
 def _compile(module: Module, graph: _Graph) -> _Entry:
     target = select.target_for(graph.device)
-    program = select.load(pipeline.lower(module, target, optimize=True), target, graph.device)
+    with progress.task("Compiling"):
+        program = select.load(pipeline.lower(module, target, optimize=True), target, graph.device)
     blame = [int(status.subject) for status in program.statuses]
     entry = _Entry(program, blame, None if graph.starts else program.sized({}))
     with _lock:

@@ -26,7 +26,7 @@ from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.pointwise import Compare
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.weights import Weight
-from tinytrt.runtime import dlpack
+from tinytrt.runtime import dlpack, progress
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
 
@@ -91,6 +91,9 @@ class Executable:
 
     def __repr__(self) -> str:
         return f"Executable{self.__signature__} on {self._device}"
+
+    def _repr_html_(self) -> str:
+        return self._lowered._html(repr(self), repr(self), self._labels)
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -198,7 +201,8 @@ class Executable:
     def load(path: str | os.PathLike[str], device: Device | str | None = None) -> Executable:
         """Checks a saved file, and compiles it for a device. Nothing in the file is run."""
         chosen = default_device() if device is None else Device(device)
-        return Executable(*saving.unpack(saving.read(path), os.fspath(path)), chosen)
+        with progress.task("Loading"):
+            return Executable(*saving.unpack(saving.read(path), os.fspath(path)), chosen)
 
     def __reduce__(self) -> tuple[Any, ...]:
         on_cpu = self._device is CPU

@@ -197,7 +197,9 @@ class Tensor:
     def __repr__(self) -> str:
         if isinstance(self._op, Unset):
             return f"unset parameter {self._op.type.describe()}"
-        array = self.numpy().astype(self.dtype.computed.numpy, copy=False)
+        array = self.numpy()
+        if array.dtype.isbuiltin != 1:  # NumPy would not align or round another library's type.
+            array = array.astype(self.dtype.computed.numpy)
         values = np.array2string(array, separator=", ", prefix="tensor(")
         return f"tensor({values}, dtype={self.dtype}, device={self.device}, shape={self.shape})"
 

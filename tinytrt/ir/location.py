@@ -19,7 +19,7 @@ class Location(NamedTuple):
     instruction: int
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.code.co_filename)}:{self._span()[0]}"
+        return f"{_short_name(self.code.co_filename)}:{self._span()[0]}"
 
     def underlined(self) -> str:
         """The source line, with carets under the expression."""
@@ -37,6 +37,14 @@ class Location(NamedTuple):
 
     def _span(self) -> tuple[int | None, int | None, int | None, int | None]:
         return next(itertools.islice(self.code.co_positions(), self.instruction // 2, None))
+
+
+def _short_name(path: str) -> str:
+    """A notebook's cell goes by its prompt, rather than by the name of a temporary file."""
+    shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
+    describe = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    cell = describe and describe(path)
+    return cell[1] if cell else os.path.basename(path)
 
 
 def caller() -> Location | None:

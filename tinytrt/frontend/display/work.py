@@ -30,7 +30,7 @@ _LOOPS = {
     "keys": ("batch", "key", "depth"),
     "score": ("batch", "row", "key"),
     "values": ("batch", "key", "column"),
-    "epilogue": ("batch", "row", "column"),
+    "epilogue": ("part", "batch", "row", "column"),
 }
 _SOFTMAX = 4  # operations for each score: the maximum, a subtraction, exp and the sum
 
@@ -89,7 +89,8 @@ def _ops_in(op: Op, loops: tuple[Axis, ...] = ()) -> Iterator[tuple[Any, tuple[A
     """Every op of a kernel, with the loops around it. Regions nest only a few levels deep."""
     for name, region in zip(op.attr_names, op.attrs, strict=True):
         if isinstance(region, Block):
-            own = [getattr(op, each) for each in _LOOPS.get(name, ())] or op.defined_axes
+            named = [getattr(op, each) for each in _LOOPS.get(name, ()) if each in op.axis_names]
+            own = named or op.defined_axes
             for inner in (*region.args, *region.ops):
                 yield inner, (*loops, *own)
                 yield from _ops_in(inner, (*loops, *own))
