@@ -1,4 +1,9 @@
-"""Read IR or StableHLO, run a pipeline of passes on it, and print the result."""
+"""Read IR or StableHLO, run a pipeline of passes on it, and print the result.
+
+examples:
+  tinytrt opt model.mlir -p 'builtin.module(canonicalize,cse)' -o simpler.mlir
+  tinytrt inspect model.ttrt --stage stablehlo | tinytrt opt -p 'any(default-pipeline{to=fused})'
+"""
 
 from __future__ import annotations
 
@@ -44,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.timing:
         manager.enable_timing()
     name = arguments.file
-    module = read_module(_read(name), "<stdin>" if name == "-" else name)
+    module = read_module(read_text(name), "<stdin>" if name == "-" else name)
     manager.run(module)
     if arguments.output == "-":
         sys.stdout.write(str(module))
@@ -52,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
         Path(arguments.output).write_text(str(module), "utf-8")
 
 
-def _read(name: str) -> str:
+def read_text(name: str) -> str:
     """A byte that is not UTF-8 does no harm in a comment, and is a syntax error elsewhere."""
     with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
         data = file.read(LONGEST_TEXT + 1)

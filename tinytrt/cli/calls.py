@@ -1,0 +1,38 @@
+"""A file has flat names, where a compiled function may take and return containers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tinytrt.frontend import trees
+from tinytrt.frontend.inputs import InputInfo
+from tinytrt.frontend.signature import Signature
+from tinytrt.frontend.tensor import Tensor
+from tinytrt.ir.errors import ShapeError
+from tinytrt.runtime.devices import Device
+
+
+def arguments(signature: Signature, arrays: Mapping[str, np.ndarray], device: Device) -> list[Any]:
+    """Copies on the device, so that each list can be donated."""
+    labels = iter(signature.labels)
+
+    def leaf(info: Any) -> Any:
+        if info is None:
+            return None
+        array = arrays[label := next(labels)]
+        if isinstance(info, InputInfo):
+            return Tensor(array).copy(device)
+        if array.ndim:
+            raise ShapeError(f"{label} is a size, but got an array of the shape {array.shape}.")
+        return int(array)
+
+    return [trees.map_leaves(leaf, tree) for tree in signature.parameters.values()]
+
+
+def named(results: Any) -> dict[str, Any]:
+    """A dict's members keep their keys. Others are `output`, or `output[0]` and so on."""
+    leaves = {trees.label("output", results, path): leaf for path, leaf in trees.leaves(results)}
+    return {label.removeprefix("output."): leaf for label, leaf in leaves.items()}
