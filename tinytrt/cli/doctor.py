@@ -34,7 +34,7 @@ _CORE = ("numpy", "llvmlite", "ml-dtypes", "safetensors")
 _EXTRAS = {
     "cuda": ("cupy-cuda13x", "nvidia-cuda-nvrtc"),
     "onnx": ("onnx",),
-    "display": ("jinja2", "matplotlib", "pygments", "pygraphviz", "tqdm"),
+    "display": ("jinja2", "matplotlib", "pygments", "pygraphviz"),
     "ray": ("ray", "pyarrow"),
 }
 
