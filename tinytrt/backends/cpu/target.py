@@ -6,9 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
-import llvmlite.binding as llvm
-
-from tinytrt.backends.cpu import attention, llvm_ir, matmul, nests, sort
+from tinytrt.backends.cpu import attention, jit, llvm_ir, matmul, nests, sort
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
@@ -53,5 +51,4 @@ class CpuTarget:
 
 @functools.cache
 def host() -> CpuTarget:
-    features = llvm.get_host_cpu_features().flatten()
-    return CpuTarget(Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features))
+    return CpuTarget(jit.host_machine())
