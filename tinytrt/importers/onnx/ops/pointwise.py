@@ -70,9 +70,7 @@ def cast_to(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
     if dtype is dtypes.float8 and saturate:
         x = fn.clip(x if x.dtype is dtypes.float64 else x.cast(dtypes.float32), *dtype.limits)
     elif dtype is dtypes.int4 and x.dtype.is_float:
-        # ONNX leaves a value out of range undefined, and its reference gives 0.
-        whole = x.cast(dtypes.int32)
-        x = fn.where(whole == fn.clip(whole, *dtype.limits), whole, 0)
+        x = x.cast(dtypes.int32)  # ONNX leaves a value out of range undefined. ONNX Runtime wraps.
     return converted(x, dtype)
 
 
