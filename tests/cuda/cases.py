@@ -192,6 +192,12 @@ CASES = {
         layer_norm_by_hand, layer_norm, [(F16, 5, 768), (F16, 5, 768), (F16, 768)], "rows"
     ),
     "columns": softmax_case(F32, Dim("m", 4096, 301), 77, axis=0, instructions="__syncthreads"),
+    "long columns": Case(
+        lambda x: tp.mean(x, (0, 2)),
+        lambda x: x.mean((0, 2)),
+        [(F16, 2, 3, Dim("m", 1 << 16, 1100), 5)],
+        "rows rows",
+    ),
     "whole tensor": Case(tp.sum, np.sum, [(tp.int32, Dim("n", 1 << 22, 70001))], "rows rows"),
     "running sum": Case(lambda x: tp.cumsum(x, 1), lambda x: x.cumsum(1), [(F32, 3, 50)], "rows"),
     "large tiles": matmul_case(F16, MANY, 328, 136, "NT", CORES),

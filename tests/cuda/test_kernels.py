@@ -196,6 +196,12 @@ def test_decoding_spreads_over_the_gpu(heads, keys, blocks):
     assert len(found.kernels) == (1 if blocks == heads else 2)
 
 
+@pytest.mark.parametrize("shape", [(1 << 20, 3), (1 << 16, 64), (8192, 768), (512, 4096)])
+def test_a_sum_down_columns_has_a_block_for_each_processor(shape):
+    found = tp.lower(tp.sum, args=[tp.InputInfo(shape, F16), 0], target="cuda:sm_90")
+    assert found._module.body.ops[1].grid[0].extent >= machine.PROCESSORS
+
+
 # The simulator notices what a wrong generator would do.
 
 

@@ -162,7 +162,3 @@ class SoftmaxDot(Dot, name="tinytrt.softmax_dot"):
         weights = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
         weights = weights / weights.sum(-1, keepdims=True)
         return super().reference(np.nan_to_num(weights) if self.zeroes_nan else weights, y)
-
-    @staticmethod
-    def samples(new: Samples) -> Iterator[TensorOp]:
-        yield from ()  # It exists only between two passes.

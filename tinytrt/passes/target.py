@@ -22,4 +22,7 @@ class Target(Protocol):
     def schedule(self, body: Block) -> Kernel:
         """Maps a fused kernel's axes to lanes, threads and loops."""
 
+    def column_chunk(self, columns: int, length: int) -> int | None:
+        """How many rows to reduce at a time, if so few columns would leave most cores idle."""
+
     def source(self, kernels: list[Kernel]) -> str: ...

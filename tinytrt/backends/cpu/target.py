@@ -38,6 +38,9 @@ class CpuTarget:
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder, self.machine)
 
+    def column_chunk(self, columns: int, length: int) -> int | None:
+        return None
+
     def source(self, kernels: list[Kernel]) -> str:
         text = llvm_ir.module(kernels, self.machine)
         if (

@@ -18,6 +18,7 @@ _MANY = PROCESSORS * THREADS  # elements. With fewer, more threads help more tha
 _IN_REGISTERS = 32  # the most elements of a row that a thread keeps
 _LONGEST_UNROLLED = 2048  # ops
 _MOST_TRANSPOSED = 4  # tiles
+_CHUNK = 1024  # rows of a long column that one group reduces
 
 
 def schedule(nest: Nest, builder: Builder) -> Kernel:
@@ -76,6 +77,12 @@ def column_group(builder: Builder, columns: int, length: int) -> Group:
     """Splits each column among as many threads as it takes to fill the GPU."""
     size = power_of_two(min(8 * _MANY // max(columns, 1), length // 16), 1, 64)
     return Group(builder, max(THREADS, size * 8), size, interleaved=True)
+
+
+def column_chunk(columns: int, length: int) -> int | None:
+    """A block takes 8 columns at least, so with fewer than 8 for each processor, some are idle."""
+    idle = 1 < columns < 8 * PROCESSORS
+    return _CHUNK if idle and length >= 8 * _CHUNK and columns * length >= 16 * _MANY else None
 
 
 def _transposed_loads(nest: Nest, across: Axis) -> list[Load]:

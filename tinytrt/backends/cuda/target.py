@@ -48,5 +48,8 @@ class CudaTarget:
         )
         return next(each for each in kernels if merged_bytes(each) <= machine.shared_bytes)
 
+    def column_chunk(self, columns: int, length: int) -> int | None:
+        return nests.column_chunk(columns, length)
+
     def source(self, kernels: list[Kernel]) -> str:
         return cpp.program(kernels)
