@@ -8,13 +8,12 @@ from typing import Any
 from tinytrt.ir.core import Block, Op, postorder
 from tinytrt.ir.errors import TinyTRTError, TraceError
 from tinytrt.ir.function import Condition, Function, Module, Return
+from tinytrt.ir.scanner import MOST_OPS
 from tinytrt.ir.sizes import Symbol
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.views import Assume
 from tinytrt.runtime.buffers import Buffer
-
-MOST_OPS = 2_000_000
 
 
 class Data(TensorOp):

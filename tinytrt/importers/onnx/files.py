@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tinytrt.importers.onnx.graph import ModelError
-from tinytrt.ir.errors import ArgumentError, TinyTRTError
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.runtime import extras
 
 if TYPE_CHECKING:
@@ -19,12 +19,10 @@ _POINTER_BYTES = 1024  # at most, by the Git LFS specification
 
 def open_model(source: Any) -> tuple[ModelProto, Path | None]:
     """The message, without its external data, and the file that it came from."""
-    try:
-        import onnx
-        from google.protobuf.message import DecodeError
-    except ImportError:
-        hint = extras.install_command("onnx")
-        raise TinyTRTError("from_onnx needs the onnx package.", hint=hint) from None
+    extras.require("onnx", "onnx", "from_onnx")
+    import onnx
+    from google.protobuf.message import DecodeError
+
     if not isinstance(source, onnx.ModelProto | str | os.PathLike | bytes):
         kind = type(source).__name__
         raise ArgumentError(f"from_onnx takes a path, bytes or a ModelProto, but got a {kind}.")
