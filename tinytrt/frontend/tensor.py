@@ -56,7 +56,7 @@ def _arithmetic(symbol: str, kind: Kind, on_bools: Kind | None = None) -> tuple[
     return _binary(symbol, build, dtypes.ALL if on_bools else kind.types)
 
 
-def _comparison(symbol: str, direction: str) -> Any:
+def _comparison(symbol: str, direction: str) -> Method:
     compare = _binary(symbol, lambda x, y: pointwise.Compare(x, y, direction), dtypes.ALL)[0]
     if direction not in ("EQ", "NE"):
         return compare
@@ -254,7 +254,7 @@ class Tensor:
     __and__, __rand__ = _arithmetic("&", pointwise.And)
     __or__, __ror__ = _arithmetic("|", pointwise.Or)
     __xor__, __rxor__ = _arithmetic("^", pointwise.Xor)
-    __eq__, __ne__ = _comparison("==", "EQ"), _comparison("!=", "NE")
+    __eq__, __ne__ = _comparison("==", "EQ"), _comparison("!=", "NE")  # type: ignore[assignment]
     __lt__, __le__ = _comparison("<", "LT"), _comparison("<=", "LE")
     __gt__, __ge__ = _comparison(">", "GT"), _comparison(">=", "GE")
     __neg__ = _unary("-", pointwise.Negate)
