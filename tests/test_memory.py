@@ -1,34 +1,92 @@
-"""The allocator that plans workspaces."""
+"""Where weights and results live: recycled memory, huge pages and mapped files."""
 
+import gc
 import itertools
-import random
+import mmap
+import resource
+import tempfile
 
+import numpy as np
 import pytest
 
-from tinytrt.ir import sizes
-from tinytrt.passes.memory import Life, pack
+import tinytrt as tp
+from benchmarks.timing import resident
+from tests.support import assert_close, f32, normal
+from tinytrt.runtime import buffers
+from tinytrt.runtime.devices import CPU
+
+SIZE = 1 << 19  # elements of a large result
 
 
-def test_a_step_allocates_before_it_frees():
-    offsets, total = pack({"a": Life(512, 0, 1), "b": Life(512, 1, 2), "c": Life(100, 2, 3)}, 64)
-    assert (offsets, total) == ({"a": 0, "b": 512, "c": 0}, 1024)
+@pytest.mark.parametrize("keep", [lambda y: y, lambda y: y.numpy()[5:], np.from_dlpack, abs])
+def test_a_large_result_is_not_recycled_while_anything_can_read_it(keep):
+    exe = tp.compile(lambda x: x + 1, args=[f32(SIZE)])
+    kept = [keep(exe(np.full(SIZE, k, np.float32))) for k in range(4)]
+    assert [set(np.unique(each)) for each in kept] == [{1}, {2}, {3}, {4}]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_buffers_that_live_together_never_overlap_at_any_size(seed):
-    pick, n = random.Random(seed), sizes.symbol("n", 0, 4, 50)
-    lives = {}
-    for key in range(15):
-        first = pick.randrange(12)
-        lives[key] = Life(
-            pick.choice([n, n * n, 200, 3]) * pick.randint(1, 9), first, first + pick.randrange(4)
-        )
-    offsets, total = pack(lives, 64)
-    for value in (0, 1, 7, 50):
-        starts = {key: sizes.evaluate(offsets[key], {n: value}) for key in lives}
-        ends = {key: starts[key] + sizes.evaluate(lives[key].nbytes, {n: value}) for key in lives}
-        assert all(start % 64 == 0 for start in starts.values())
-        assert max(ends.values()) <= sizes.evaluate(total, {n: value})
-        for a, b in itertools.combinations(lives, 2):
-            if lives[a].first <= lives[b].last and lives[b].first <= lives[a].last:
-                assert max(starts[a], starts[b]) >= min(ends[a], ends[b])
+def test_a_result_that_was_donated_on_is_not_recycled():
+    make = tp.compile(lambda x: x + 1, args=[f32(SIZE)])
+    double = tp.compile(lambda x: x * 2, args=[tp.InputInfo((SIZE,), tp.float32, donate=True)])
+    kept = double(make(np.ones(SIZE, np.float32)))
+    make(np.zeros(SIZE, np.float32))
+    assert set(np.unique(kept)) == {4}
+
+
+def test_a_steady_call_faults_no_page():
+    exe = tp.compile(lambda x: tp.softmax(x @ x[:64].transpose(0, 1), 0), args=[f32(150_000, 4)])
+    x, faults = tp.Tensor(normal(150_000, 4)), []
+    for _ in range(12):
+        y = exe(x)  # It is too large for malloc to keep.
+        faults.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
+    assert np.median(np.diff(faults[3:])) == 0
+    np.testing.assert_allclose(y.numpy().sum(0, np.float64), 1, 1e-4)
+
+
+def test_overlapping_buffers_are_found_in_any_order():
+    spans = [(start, nbytes) for start in (0, 2, 4) for nbytes in (0, 2, 6)]
+    for chosen in itertools.product(spans, repeat=3):
+        given = [buffers.Buffer(CPU, *span, None) for span in chosen]
+        held = [set(range(start, start + nbytes)) for start, nbytes in chosen]
+        pairs = itertools.permutations(range(3), 2)
+        assert buffers.overlapping(given) == {a for a, b in pairs if held[a] & held[b]}
+
+
+def test_weights_that_share_pages_go_one_by_one(monkeypatch):
+    monkeypatch.setenv("TINYTRT_NUM_THREADS", "3")
+    model = tp.Sequential(*(tp.Linear(1000, 1000, bias=False) for _ in range(3)))
+    weights = {f"{n}.weight": normal(1000, 1000) / (30 + n) for n in range(3)}
+    model.load_state_dict(weights)
+    exe, x = tp.compile(model, args=[f32(2, 1000)]), normal(2, 1000)
+    for name in ("1.weight", "0.weight"):
+        weights[name] = weights[name].T
+        exe.update_weights({name: weights[name]})
+        gc.collect()
+        assert_close(exe(x).numpy(), x @ np.linalg.multi_dot([w.T for w in weights.values()]))
+
+
+def mapped(file, array):
+    file.write(array.tobytes())
+    file.flush()
+    data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return tp.Tensor(np.frombuffer(data, array.dtype).reshape(array.shape))
+
+
+def test_a_weight_in_a_file_that_others_can_write_is_copied(tmp_path):
+    with open(tmp_path / "weight", "w+b") as file:
+        weight = mapped(file, np.ones(SIZE, np.float32))
+        exe = tp.compile(lambda x: x + weight, args=[f32(SIZE)])
+    (tmp_path / "weight").write_bytes(bytes(4 * SIZE))
+    assert set(np.unique(exe(np.ones(SIZE, np.float32)))) == {2}
+
+
+def test_a_mapped_original_leaves_memory_once_it_is_packed():
+    array, x = normal(4096, 2048), normal(2, 4096)
+    tp.compile(lambda x: x @ tp.Tensor(array), args=[f32(2, 4096)])  # It loads LLVM.
+    with tempfile.TemporaryFile() as file:
+        weight = mapped(file, array)
+    before = resident("RssFile") + resident("RssShmem")
+    exe = tp.compile(lambda x: x @ weight, args=[f32(2, 4096)])
+    assert resident("RssFile") + resident("RssShmem") - before < array.nbytes / 2
+    np.testing.assert_allclose(exe(x), x @ array, atol=1e-3)
+    np.testing.assert_array_equal(weight, array)

@@ -7,6 +7,7 @@ expression. Every argument of every kernel is the sum of two of its entries.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,14 +39,15 @@ class Sized(NamedTuple):
     results: list[TensorType]
     result_bytes: list[int]
     workspace_bytes: int
+    packed: bytes  # `numbers`, as they end a frame
 
     def type_of(self, of: TensorType) -> TensorType:
         return TensorType(tuple(sizes.evaluate(size, self.values) for size in of.shape), of.dtype)
 
 
 class Program(ABC):
-    def __init__(self, module: Module, device: Device) -> None:
-        self.device = device
+    def __init__(self, module: Module, device: Device, threads: int = 1) -> None:
+        self.device, self._threads = device, threads
         self.function = function = module.main
         self.kernels: dict[str, Kernel] = {each.symbol: each for each in module.body.ops[1:]}
         ops, inputs = function.body.ops, function.body.args
@@ -75,7 +77,7 @@ class Program(ABC):
         new = [op.weight for op in self._globals]
         new = weights.rederive(new, changes) if changes else new
         with progress.task("preparing weights"):
-            self.constants = weights.load(new, self.device)
+            self.constants = weights.load(new, self.device, self._threads)
         for op, weight in zip(self._globals, new, strict=True):
             op.weight = weight
 
@@ -92,7 +94,8 @@ class Program(ABC):
         for condition in self.function.conditions:
             check_condition(condition, values)
         numbers = [sizes.evaluate(size, values) for size in self._numbers]
-        sized = Sized(values, numbers, [], [], sizes.evaluate(self.function.workspace, values))
+        workspace = sizes.evaluate(self.function.workspace, values)
+        sized = Sized(values, numbers, [], [], workspace, array("q", numbers).tobytes())
         sized.results.extend(map(sized.type_of, self.function.results))
         sized.result_bytes.extend(sizes.upper(result.nbytes) for result in sized.results)
         return sized
@@ -135,7 +138,7 @@ class Program(ABC):
         assert step.callback.cpu is not None
         given: Any = step.callback.cpu(*(buffer.array(of) for buffer, of in inputs))
         arrays = list(map(np.asarray, given if isinstance(given, tuple | list) else [given]))
-        got = [(array.shape, array.dtype) for array in arrays]
+        got = [(each.shape, each.dtype) for each in arrays]
         wanted = [(of.shape, of.dtype.numpy) for _, of in outputs]
         if got != wanted:
             same_shapes = [shape for shape, _ in got] == [shape for shape, _ in wanted]
@@ -143,8 +146,8 @@ class Program(ABC):
                 f"The custom op {step.callback.name!r} returned {got}, but declared {wanted}.",
                 location=step.location,
             )
-        for array, (buffer, _) in zip(arrays, outputs, strict=True):
-            buffer.copy_from(buffers.from_array(array))
+        for each, (buffer, _) in zip(arrays, outputs, strict=True):
+            buffer.copy_from(buffers.from_array(each))
 
 
 def raise_faults(words: Buffer, statuses: Sequence[Status]) -> None:

@@ -29,8 +29,10 @@ def target_named(name: object) -> AnyTarget:
     raise ArgumentError(f"A target is 'cpu' or like 'cuda:sm_90', but got {name!r}.")
 
 
-def load(module: Module, target: AnyTarget, device: Device, optimize: bool = True) -> Program:
+def load(
+    module: Module, target: AnyTarget, device: Device, optimize: bool = True, source: str = ""
+) -> Program:
     with progress.task("generating code"):
         if isinstance(target, CpuTarget):
-            return CpuProgram(module, target, optimize)
+            return CpuProgram(module, target, optimize, source)
         return CudaProgram(module, target, device)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tinytrt.backends import select
 from tinytrt.backends.program import Sized
@@ -18,7 +21,9 @@ from tinytrt.frontend.modules.base import fitting
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.frontend.tracing import Trace
 from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import FROM_NUMPY
 from tinytrt.ir.errors import ArgumentError, DeviceError, DTypeError, ShapeError, entry_point
+from tinytrt.ir.location import Location, caller
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import weights
 from tinytrt.ops.base import TensorOp
@@ -27,7 +32,7 @@ from tinytrt.ops.pointwise import Compare
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.weights import Weight
 from tinytrt.runtime import dlpack, progress
-from tinytrt.runtime.buffers import Buffer, allocate
+from tinytrt.runtime.buffers import Buffer, Recycler, from_array, overlapping
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
 
 _REMEMBERED_SIZES = 256
@@ -51,7 +56,10 @@ class Executable:
         self._signature, self._results, self._fixed = traced.signature, traced.results, traced.fixed
         self._weights, self._device, self._stream = traced.weights, device, default_stream(device)
         self._lowered = lowered = Lowered(traced.module, select.target_for(device), optimize)
-        self._program = select.load(lowered._module, lowered._target, device, optimize)
+        source = lowered.source if device is CPU else ""
+        self._program = select.load(lowered._module, lowered._target, device, optimize, source)
+        self._memory = [Recycler(device) for _ in self._program.takes_over]
+        self._gives_sizes = any(is_size for _, is_size in trees.leaves(self._results))
         self._sized: dict[tuple[Any, ...], Sized] = {}
         infos = self._signature.infos
         self._is_tensor = [isinstance(info, InputInfo) for info in infos]
@@ -99,18 +107,19 @@ class Executable:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         sized, given = self._bind(args, kwargs)
         outputs = self._run(sized, given, None)
-        tensors = [wrap(Data(*each, True)) for each in zip(outputs, sized.results, strict=True)]
+        location = caller(2)
         if self._results is False:
-            return tensors[0]
-        each = zip(tensors, self._lowered._traced.main.returned, strict=True)
-
-        def result(is_size: bool) -> Tensor:
-            tensor, op = next(each)
-            if is_size and isinstance(op, SizeValue):  # Reading the Tensor would wait for a GPU.
-                return DimensionSize(sizes.evaluate(op.value, sized.values))
-            return DimensionSize(tensor) if is_size else tensor
-
-        return trees.map_leaves(result, self._results)
+            return _result(outputs[0], sized.results[0], location)
+        tensors: Iterator[Tensor] = map(_result, outputs, sized.results, itertools.repeat(location))
+        if self._gives_sizes:
+            returned, leaves = self._lowered._traced.main.returned, trees.leaves(self._results)
+            tensors = iter(
+                [
+                    _as_size(tensor, op, sized) if is_size else tensor
+                    for tensor, op, (_, is_size) in zip(tensors, returned, leaves, strict=True)
+                ]
+            )
+        return trees.map_leaves(functools.partial(next, tensors), self._results)
 
     @entry_point
     def run_into(self, outputs: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -220,22 +229,16 @@ class Executable:
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sized, list[Buffer]]:
         """Checks the arguments, and only then evaluates those that are lazy."""
         key: list[Any] = []
-        ops = []
-        values = self._signature.flatten(args, kwargs)
-        for value, is_tensor, label in zip(
-            values, self._is_tensor, self._signature.labels, strict=True
-        ):
-            if not is_tensor:
-                key.append(rules.as_int(value, label))
+        ops: list[Any] = []
+        for at, value in enumerate(self._signature.flatten(args, kwargs)):
+            if not self._is_tensor[at]:
+                key.append(rules.as_int(value, self._signature.labels[at]))
                 continue
-            if isinstance(value, Tensor):
-                ops.append(value._op)
-            elif data.is_array(value):
-                ops.append(data.from_array(value))
-            else:
-                message = f"{label} must be a Tensor or an array, but got a {type(value).__name__}."
-                raise ArgumentError(message, hint="wrap it in tp.Tensor")
-            key.append(ops[-1].type)
+            op = (
+                value._op if isinstance(value, Tensor) else _leaf(value, self._signature.labels[at])
+            )
+            ops.append(op)
+            key.append(op.type)
         if (sized := self._sized.get(types := tuple(key))) is None:
             for op in ops:
                 if not op.type.is_static:
@@ -244,7 +247,7 @@ class Executable:
             if len(self._sized) >= _REMEMBERED_SIZES:
                 self._sized.clear()
             self._sized[types] = sized
-        return sized, [eager.evaluate(op) for op in ops]
+        return sized, list(map(eager.evaluate, ops))
 
     def _run(
         self,
@@ -254,13 +257,17 @@ class Executable:
         seconds: list[float] | None = None,
     ) -> list[Buffer]:
         program, device = self._program, self._device
-        inputs = [each if each.device is device else each.copy(device) for each in given]
-        for position in self._donated:
-            inputs[position] = _claim(inputs, position)
+        inputs = given
+        for each in given:
+            if each.device is not device:
+                inputs = [each.on(device) for each in given]
+                break
+        if self._donated:
+            inputs = _claimed(inputs, self._donated)
         outputs = []
         for position, taken in enumerate(program.takes_over):
             ready = inputs[taken] if taken is not None else destinations and destinations[position]
-            outputs.append(ready or allocate(device, sized.result_bytes[position]))
+            outputs.append(ready or self._memory[position].allocate(sized.result_bytes[position]))
         for position in self._donated:  # From here on its contents may change, fault or no fault.
             given[position].spent = True
         program.run(sized, inputs, outputs, program.statuses, self._stream, seconds)
@@ -297,11 +304,43 @@ def _same(a: TensorOp, b: TensorOp) -> bool:
     return a is b or wrap(Reduce(Compare(a, b, "EQ"), "min", tuple(range(a.rank)))).item()
 
 
-def _claim(inputs: list[Buffer], position: int) -> Buffer:
-    """A donated input's memory under a new owner; or a copy, if writing it would show elsewhere."""
-    buffer = inputs[position]
-    shared = any(buffer.overlaps(other) for at, other in enumerate(inputs) if at != position)
-    return buffer.copy(buffer.device) if shared or not buffer.writable else buffer.successor()
+def _leaf(value: Any, label: str) -> Data:
+    if type(value) is np.ndarray and (dtype := FROM_NUMPY.get(value.dtype)):
+        return _data(from_array(value), TensorType(value.shape, dtype), None)
+    if not data.is_array(value):
+        message = f"{label} must be a Tensor or an array, but got a {type(value).__name__}."
+        raise ArgumentError(message, hint="wrap it in tp.Tensor")
+    return data.from_array(value)
+
+
+def _data(buffer: Buffer, of: TensorType, location: Location | None) -> Data:
+    """`Data(buffer, of)`, without the general constructor, which a small call would feel."""
+    op = object.__new__(Data)
+    op.operands, op.attrs, op.type, op.location = (), (buffer, of, True), of, location
+    return op
+
+
+def _result(buffer: Buffer, of: TensorType, location: Location | None) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._op = _data(buffer, of, location)
+    return tensor
+
+
+def _as_size(result: Tensor, op: TensorOp, sized: Sized) -> DimensionSize:
+    """Reading the Tensor would wait for a GPU."""
+    return DimensionSize(
+        sizes.evaluate(op.value, sized.values) if isinstance(op, SizeValue) else result
+    )
+
+
+def _claimed(inputs: list[Buffer], donated: list[int]) -> list[Buffer]:
+    """Donated memory gets a new owner; or it is copied, if writing it would show elsewhere."""
+    shared, claimed = overlapping(inputs), inputs.copy()
+    for position in donated:
+        buffer = inputs[position]
+        alone = buffer.writable and position not in shared
+        claimed[position] = buffer.successor() if alone else buffer.copy(buffer.device)
+    return claimed
 
 
 def _renewed(output: Any, buffer: Buffer) -> Buffer:

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tinytrt import pipeline
+from tinytrt.backends.cpu.target import CpuTarget
 from tinytrt.backends.select import AnyTarget
-from tinytrt.frontend import display
+from tinytrt.frontend import display, plans
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.function import Module
@@ -39,7 +40,10 @@ class Lowered:
     def __init__(self, traced: Module, target: AnyTarget, optimize: bool) -> None:
         self._traced, self._target, self._optimize = traced, target, optimize
         with progress.task("optimizing"):
-            self._module = self._at(self.stages[-1])
+            if isinstance(target, CpuTarget):  # Its kernels come without their bodies.
+                self._module, self.source = plans.plan(traced, target, optimize)
+            else:
+                self._module = self._at(self.stages[-1])
 
     @entry_point
     def ir(self, stage: str) -> str:
@@ -94,8 +98,7 @@ class Lowered:
 
     def _html(self, title: str, plain: str, inputs: Sequence[str]) -> str:
         def fields() -> dict[str, Any]:
-            stages = {stage: self._at(stage) for stage in self.stages[:-1]}
-            stages[self.stages[-1]] = self._module
+            stages = {stage: self._at(stage) for stage in self.stages}
             architecture = getattr(self._target, "architecture", None)
             target, language = (f"cuda:{architecture}", "cuda") if architecture else ("cpu", "llvm")
             names = [kernel.name for kernel in self.kernels]

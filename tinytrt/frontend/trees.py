@@ -10,12 +10,13 @@ from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.scanner import DEEPEST_NESTING
 
 Path = tuple[Any, ...]
+_CONTAINERS, _SEQUENCES = (list, tuple, dict), (list, tuple)
 
 
 def children(tree: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(tree, dict):
         return list(tree.items())
-    return list(enumerate(tree)) if isinstance(tree, list | tuple) else None
+    return list(enumerate(tree)) if isinstance(tree, _SEQUENCES) else None
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -30,8 +31,11 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def map_leaves(change: Callable[[Any], Any], tree: Any, *, share: bool = False) -> Any:
     """With `share`, a container in which nothing changes is not copied."""
-    if (members := children(tree)) is None:
+    if not isinstance(tree, _CONTAINERS):
         return change(tree)
+    if type(tree) is list and not share:  # A decoder's cache comes this way with every token.
+        return [map_leaves(change, member) for member in tree]
+    members = children(tree) or []
     new = [map_leaves(change, member, share=share) for _, member in members]
     if share and all(now is before for now, (_, before) in zip(new, members, strict=True)):
         return tree
@@ -66,14 +70,17 @@ def pick(pattern: Any, given: Any, name: str, found: list[Any]) -> None:
                     raise ArgumentError(f"{name} lacks the key {key!r}.")
                 pick(member, given[key], f"{name}.{key}", found)
     elif pattern is not None:
-        if not isinstance(given, list | tuple):
+        if not isinstance(given, _SEQUENCES):
             raise ArgumentError(
                 f"{name} must be a list or tuple, but got a {type(given).__name__}."
             )
-        if len(given) > len(pattern) or any(pattern[len(given) :]):
+        if len(given) != len(pattern) and (len(given) > len(pattern) or any(pattern[len(given) :])):
             raise ArgumentError(f"{name} must have {len(pattern)} members, but has {len(given)}.")
         for position, member in enumerate(given):
-            pick(pattern[position], member, f"{name}[{position}]", found)
+            if pattern[position] is True:  # Spelling its name would take longer than all the rest.
+                found.append(member)
+            else:
+                pick(pattern[position], member, f"{name}[{position}]", found)
 
 
 def pattern_of(tree: Any, wanted: Callable[[Any], bool]) -> Any:

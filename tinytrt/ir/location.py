@@ -47,12 +47,15 @@ def _short_name(path: str) -> str:
     return cell[1] if cell else os.path.basename(path)
 
 
-def caller() -> Location | None:
-    """The innermost frame that is not tinytrt's own."""
-    frame: FrameType | None = sys._getframe(1)
+def caller(own: int = 0) -> Location | None:
+    """The innermost frame that is not tinytrt's own. So many are known to be, and are skipped."""
+    try:
+        frame: FrameType | None = sys._getframe(1 + own)
+    except ValueError:  # Nothing but C called us.
+        return None
     while frame is not None:
         code = frame.f_code
         if not code.co_filename.startswith(PACKAGE):
-            return Location(code, frame.f_lasti)
+            return tuple.__new__(Location, (code, frame.f_lasti))  # twice as quick as Location()
         frame = frame.f_back
     return None

@@ -8,20 +8,25 @@ no lasting memory, and they can be derived again from new originals.
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import threading
 import weakref
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from tinytrt.ir import sizes
 from tinytrt.ir.core import postorder
 from tinytrt.ir.locks import fork_safe
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp
-from tinytrt.runtime import buffers
+from tinytrt.runtime import buffers, pages
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device
+
+_WORTH_A_THREAD = 4 << 20  # bytes
 
 
 class Weight:
@@ -45,9 +50,20 @@ def original(buffer: Buffer, of: TensorType) -> Weight:
         if known and (frozen or _same_bits(known.buffers[CPU].array(of), buffer.array(of))):
             return known
         weight = Weight(of)
-        weight.buffers[CPU] = buffer if frozen else buffer.copy(CPU)
+        # Reading a small one from its file would keep much of the file around it in memory.
+        if not frozen or (buffer.nbytes < pages.LARGE and pages.mapping_of(buffer.owner)):
+            weight.buffers[CPU] = buffer.copy(CPU)
+            pages.evict(buffer.owner)
+        else:
+            weight.buffers[CPU] = buffer
         _originals[buffer] = weakref.ref(weight)
         return weight
+
+
+@functools.lru_cache(maxsize=256)
+def table(data: bytes, of: TensorType) -> Weight:
+    """A few numbers that a pass needs: the same weight each time, so what derives is shared too."""
+    return original(buffers.copy_of(np.frombuffer(data, np.uint8)), of)
 
 
 def distinct(buffer: Buffer, of: TensorType, others: Container[Weight | None]) -> Weight:
@@ -85,23 +101,92 @@ def rederive(weights: list[Weight], changes: Mapping[Weight, Weight]) -> list[We
     return [new.get(weight, weight) for weight in weights]
 
 
-def load(weights: list[Weight], device: Device) -> list[Buffer]:
+def load(weights: list[Weight], device: Device, threads: int = 1) -> list[Buffer]:
     """The weights' memory on a device."""
     with _lock:
-        wanted = dict.fromkeys(weight for weight in weights if device not in weight.buffers)
-        order = postorder(wanted, lambda each: () if CPU in each.buffers else each.inputs)
-        uses = collections.Counter(each for weight in order for each in weight.inputs)
-        arrays: dict[Weight, np.ndarray] = {}
-        for weight in order:
-            if CPU in weight.buffers or weight.op is None:
-                array = weight.buffers[CPU].array(weight.type)
-            else:
-                array = weight.op.evaluate(*(arrays[each] for each in weight.inputs))
-                uses.subtract(weight.inputs)
-                for done in {each for each in weight.inputs if not uses[each]}:
-                    del arrays[done]
-            if uses[weight]:
-                arrays[weight] = array
-            if weight in wanted:
-                weight.buffers[device] = buffers.copy_of(array).on(device)
+        wanted = list(dict.fromkeys(each for each in weights if device not in each.buffers))
+        places: dict[Weight, Buffer] = {}
+        if device is CPU:
+            nbytes = [sizes.upper(each.type.nbytes) for each in wanted]
+            places = dict(zip(wanted, buffers.allocate_together(nbytes), strict=True))
+            threads = min(threads, 1 + sum(nbytes) // _WORTH_A_THREAD)
+
+        def store(weight: Weight, array: np.ndarray) -> None:
+            place = places.get(weight) or buffers.allocate(CPU, array.nbytes)
+            place.array(weight.type)[...] = array
+            weight.buffers[device] = place.on(device)
+
+        # The largest come first, so that their temporaries are gone before memory fills up.
+        recipes = sorted(_recipes(wanted), key=_largest, reverse=True)
+        targets = set(wanted)
+        _share_out([functools.partial(_follow, each, targets, store) for each in recipes], threads)
+        if recipes and _largest(recipes[0]) > pages.HUGE:
+            pages.trim()
         return [weight.buffers[device] for weight in weights]
+
+
+def _recipes(wanted: list[Weight]) -> list[list[Weight]]:
+    """The steps to the weights, in lists that share nothing that is yet to be computed."""
+    order = postorder(wanted, lambda each: () if CPU in each.buffers else each.inputs)
+    linked: dict[Weight, list[Weight]] = {weight: [] for weight in order}
+    for weight in order:
+        for each in () if CPU in weight.buffers else weight.inputs:
+            if CPU not in each.buffers:
+                linked[weight].append(each)
+                linked[each].append(weight)
+    recipes: dict[Weight, list[Weight]] = {}
+    first: dict[Weight, Weight] = {}
+    for weight in order:
+        if weight not in first:
+            first |= dict.fromkeys(postorder([weight], linked.__getitem__), weight)
+        recipes.setdefault(first[weight], []).append(weight)
+    targets = set(wanted)
+    return [steps for steps in recipes.values() if not targets.isdisjoint(steps)]
+
+
+def _largest(steps: list[Weight]) -> int:
+    return max(sizes.upper(weight.type.nbytes) for weight in steps)
+
+
+def _follow(
+    steps: list[Weight], wanted: set[Weight], store: Callable[[Weight, np.ndarray], None]
+) -> None:
+    """Each array goes after its last use, and the pages of mapped originals at the end."""
+    ready = {x for weight in steps for x in (weight, *weight.inputs) if CPU in x.buffers}
+    arrays = {weight: weight.buffers[CPU].array(weight.type) for weight in ready}
+    uses = collections.Counter(x for weight in steps if weight not in ready for x in weight.inputs)
+    for weight in steps:
+        if weight not in ready and weight.op is not None:
+            arrays[weight] = weight.op.evaluate(*(arrays[each] for each in weight.inputs))
+            uses.subtract(weight.inputs)
+        if weight in wanted:
+            store(weight, arrays[weight])
+        for done in (weight, *weight.inputs):
+            if not uses[done]:
+                arrays.pop(done, None)
+    for weight in ready:
+        pages.evict(weight.buffers[CPU].owner)
+
+
+def _share_out(jobs: list[Callable[[], None]], threads: int) -> None:
+    """NumPy lets go of the GIL. An executor's own lock at a fork could deadlock with ours."""
+    queue, errors = iter(jobs), []
+
+    def work() -> None:
+        try:
+            for job in queue:
+                job()
+        except BaseException as error:
+            errors.append(error)
+            collections.deque(queue, maxlen=0)  # The others stop too.
+
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # No more threads can be started.
+        for _ in range(min(threads, len(jobs)) - 1):
+            (helper := threading.Thread(target=work)).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]

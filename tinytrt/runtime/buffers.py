@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import ctypes
 import os
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.types import TensorType
-from tinytrt.runtime import guarded
+from tinytrt.runtime import guarded, pages
 from tinytrt.runtime.devices import CPU, Device
 
 ALIGNMENT = 64
 CHECKED = os.environ.get("TINYTRT_CHECKED") == "1"
 _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_HALF_HUGE = pages.HUGE // 2
+_BYTE = np.dtype(np.uint8)
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 class Buffer:
@@ -39,7 +45,8 @@ class Buffer:
     def successor(self) -> Buffer:
         """The same memory, for when this buffer is spent."""
         heir = Buffer(self.device, self.address, self.nbytes, self.owner)
-        heir.foreign, heir.lender, heir.pending = self.foreign, self.lender, self.pending
+        if self.foreign or self.pending:
+            heir.foreign, heir.lender, heir.pending = self.foreign, self.lender, self.pending
         return heir
 
     def check(self) -> None:
@@ -85,6 +92,7 @@ def allocate(device: Device, nbytes: int) -> Buffer:
     if device is not CPU:
         memory = device._gpu.allocate(nbytes or ALIGNMENT)
         return Buffer(device, memory.ptr, nbytes, memory)
+    alignment = ALIGNMENT if nbytes < _HALF_HUGE else pages.HUGE
     try:
         # Linux may grant more than it has, and then kill the process that touches it.
         if nbytes > _HOST_MEMORY:
@@ -92,13 +100,67 @@ def allocate(device: Device, nbytes: int) -> Buffer:
         if CHECKED:
             owner = guarded.allocate(nbytes or ALIGNMENT)
             return Buffer(CPU, owner.ctypes.data, nbytes, owner)
-        owner = np.empty((nbytes or ALIGNMENT) + ALIGNMENT, np.uint8)
+        owner = np.empty(nbytes + 2 * alignment, _BYTE)
     except MemoryError:
         raise DeviceError(
             f"The CPU is out of memory: {nbytes:,} bytes are needed, and it has {_HOST_MEMORY:,}."
         ) from None
-    start = ctypes.addressof(ctypes.c_char.from_buffer(owner.data))
-    return Buffer(CPU, start + -start % ALIGNMENT, nbytes, owner)
+    start = ctypes.addressof(_first_byte(owner))  # a third of the time of `owner.ctypes.data`
+    start += -start % alignment
+    if alignment != ALIGNMENT:
+        pages.prefer_huge(start, nbytes)
+    return Buffer(CPU, start, nbytes, owner)
+
+
+def allocate_together(sizes: Sequence[int]) -> list[Buffer]:
+    """Host buffers that last. The large ones share huge pages, so that little is wasted."""
+    large = [size for size in sizes if size >= pages.LARGE]
+    pieces: Iterator[np.ndarray] = iter(())
+    if not CHECKED and _HALF_HUGE <= sum(large) <= _HOST_MEMORY:
+        with contextlib.suppress(OSError):  # Then `allocate` says what is wrong.
+            pieces = iter(pages.carve(large))
+    found = []
+    for size in sizes:
+        piece = next(pieces, None) if size >= pages.LARGE else None
+        found.append(
+            allocate(CPU, size) if piece is None else Buffer(CPU, piece.ctypes.data, size, piece)
+        )
+    return found
+
+
+class Recycler:
+    """Memory for one result of a function. Once nothing reads a large one, a later call gets it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._spare: collections.deque[Buffer] = collections.deque(maxlen=2)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        if nbytes < pages.LARGE or self._device is not CPU or CHECKED:
+            return allocate(self._device, nbytes)
+        try:
+            block = self._spare.pop()
+        except IndexError:
+            block = allocate(CPU, nbytes)
+        if not nbytes <= block.nbytes <= 2 * nbytes:
+            block = allocate(CPU, nbytes)
+        # Every view keeps this array alive, rather than the block's own.
+        loan = np.frombuffer(block.owner.data, _BYTE)
+        weakref.finalize(loan, self._spare.append, block).atexit = False
+        return Buffer(CPU, block.address, nbytes, loan)
+
+
+def overlapping(buffers: Sequence[Buffer]) -> set[int]:
+    """The positions of those that share memory with another. All are on one device."""
+    found: set[int] = set()
+    reach = farthest = 0
+    spans = [(each.address, each.nbytes, at) for at, each in enumerate(buffers) if each.nbytes]
+    for start, nbytes, position in sorted(spans):
+        if start < reach:
+            found.update((position, farthest))
+        if start + nbytes > reach:
+            reach, farthest = start + nbytes, position
+    return found
 
 
 def from_array(array: np.ndarray) -> Buffer:
@@ -106,7 +168,9 @@ def from_array(array: np.ndarray) -> Buffer:
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned and array.dtype.isnative and array.size):
         return copy_of(array)
-    buffer = Buffer(CPU, array.ctypes.data, array.nbytes, array)
+    quick = flags.writeable and array.dtype.isbuiltin == 1
+    address = ctypes.addressof(_first_byte(array)) if quick else array.ctypes.data
+    buffer = Buffer(CPU, address, array.nbytes, array)
     buffer.writable, buffer.foreign = flags.writeable, True
     return buffer
 
@@ -123,7 +187,9 @@ def is_frozen(buffer: Buffer) -> bool:
     changes = (
         each.flags.writeable or isinstance(each, np.memmap) for each in _lineage(buffer.owner)
     )
-    return buffer.device is CPU and not any(changes)
+    if buffer.device is not CPU or any(changes):
+        return False
+    return (mapping := pages.mapping_of(buffer.owner)) is None or pages.is_nameless(mapping)
 
 
 def _lineage(array: Any) -> Iterator[np.ndarray]:

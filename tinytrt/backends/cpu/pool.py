@@ -18,6 +18,7 @@ from tinytrt.ir.errors import DeviceError
 _POOL_BYTES, _LINE = 512, 64
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _lock = threading.Lock()
+_started: list[Callable[[bytes, bytes], None]] = []
 
 
 def _allowed_cpus() -> int:
@@ -38,7 +39,6 @@ def thread_count() -> int:
     return int(setting)
 
 
-@functools.cache
 def _start() -> Callable[[bytes, bytes], None]:
     threads = thread_count()
     library = Library(resources.files(__package__).joinpath("pool.ll").read_text(), host().machine)
@@ -58,15 +58,18 @@ def _start() -> Callable[[bytes, bytes], None]:
 
 def runner() -> Callable[[bytes, bytes], None]:
     """A native function that runs a table of launches with a frame, and releases the GIL."""
+    if _started:
+        return _started[0]
     with _lock:
-        return _start()
+        _started[:] = _started or [_start()]
+        return _started[0]
 
 
 def _forget() -> None:
     """A forked child has none of the workers, so it starts its own."""
     global _lock
     _lock = threading.Lock()
-    _start.cache_clear()
+    _started.clear()
 
 
 os.register_at_fork(after_in_child=_forget)

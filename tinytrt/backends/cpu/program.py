@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import struct
 import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tinytrt.backends.cpu import pool
 from tinytrt.backends.cpu.jit import Library
@@ -15,23 +16,35 @@ from tinytrt.backends.program import Program, Sized, raise_faults
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
-from tinytrt.ops.bufferized import CallOut
+from tinytrt.ops.bufferized import CallOut, Global
 from tinytrt.ops.indexing import Status
-from tinytrt.runtime import buffers
+from tinytrt.ops.weights import Weight
+from tinytrt.runtime import buffers, pages
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import CPU, Stream
 
 _GRAIN = 8192  # instructions: the least work that is worth handing to another thread
+_MUCH = 16 << 20  # bytes of weights
+_word = struct.Struct("q").pack
+
+
+def _addresses(memory: Sequence[Buffer]) -> bytes:
+    return array("q", [buffer.address for buffer in memory]).tobytes()
 
 
 class CpuProgram(Program):
-    def __init__(self, module: Module, target: CpuTarget, optimize: bool) -> None:
-        super().__init__(module, CPU)
-        source = target.source(list(self.kernels.values()))
+    def __init__(self, module: Module, target: CpuTarget, optimize: bool, source: str) -> None:
+        """Given their source, it needs only the kernels' heads."""
+        source = source or target.source(module.body.ops[1:])
         self._library = Library(source, target.machine, optimize)
-        self._spare: list[
-            tuple[Buffer, Buffer]
-        ] = []  # a workspace and status words for each caller
+        pool.runner()
+        constants = (op.of.nbytes for op in module.main.body.ops if isinstance(op, Global))
+        if sum(map(sizes.upper, constants)) > _MUCH:  # LLVM is done, and makes room for them.
+            pages.evict_library("libllvmlite.so")
+            pages.trim()
+        super().__init__(module, CPU, pool.thread_count())
+        # For each caller: a workspace, status words, and their addresses, which start a frame.
+        self._spare: list[tuple[Buffer, Buffer, bytes]] = []
         self._parts: list[tuple[bytes, CallOut | None]] = []
         self._alone: list[tuple[bytes, CallOut | None]] = []  # a part for each step, to time it
         table = array("q")
@@ -51,7 +64,11 @@ class CpuProgram(Program):
             table.extend((self.number(kernel.grid[0].extent), self.number(grain)))
             table.extend(itertools.chain(*arguments))
             self._alone.append((table[start:].tobytes() + bytes(8), None))
-        pool.runner()
+
+    def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
+        super().replace_weights(changes)
+        # Together, so that a call holds on to the very memory that its frame points to.
+        self._placed = self.constants, _addresses(self.constants)
 
     def run(
         self,
@@ -69,31 +86,35 @@ class CpuProgram(Program):
                 each.copy(CPU) if each.foreign and each not in outputs else each for each in inputs
             ]
         try:
-            workspace, words = self._spare.pop()
+            workspace, words, frame = spare = self._spare.pop()
         except IndexError:
-            workspace, words = (
-                allocate(CPU, sized.workspace_bytes),
-                allocate(CPU, 8 * len(statuses)),
-            )
+            workspace, words, frame = spare = self._reserve(sized)
         if workspace.nbytes < sized.workspace_bytes:
-            workspace = allocate(CPU, sized.workspace_bytes)
-        if statuses:
-            ctypes.memset(words.address, 0, words.nbytes)
-        memory = [workspace, words, *inputs, *outputs, *self.constants]
-        frame = array("q", [buffer.address for buffer in memory] + sized.numbers).tobytes()
-        run = pool.runner()
+            workspace, words, frame = spare = self._reserve(sized)
+        constants, addresses = self._placed
+        pieces = [frame]
+        for buffer in inputs + outputs:
+            pieces.append(_word(buffer.address))
+        pieces += addresses, sized.packed
+        frame, run = b"".join(pieces), pool.runner()
         for table, call_out in self._parts if seconds is None else self._alone:
-            start = time.perf_counter()
-            run(table, frame)
-            end = time.perf_counter()
-            if statuses:
-                raise_faults(words, statuses)
-            if call_out:
-                self.call_numpy(call_out, sized, memory)
-                end = time.perf_counter()
             if seconds is not None:
-                seconds.append(end - start)
-        self._spare.append((workspace, words))
+                start = time.perf_counter()
+            run(table, frame)
+            if call_out:
+                raise_faults(words, statuses)
+                self.call_numpy(call_out, sized, [workspace, words, *inputs, *outputs, *constants])
+            if seconds is not None:
+                seconds.append(time.perf_counter() - start)
+        if statuses and any(ctypes.string_at(words.address, words.nbytes)):
+            raise_faults(words, statuses)
+        self._spare.append(spare)
+
+    def _reserve(self, sized: Sized) -> tuple[Buffer, Buffer, bytes]:
+        """The status words stay 0, because a call that ends in a fault does not put them back."""
+        memory = allocate(CPU, sized.workspace_bytes), allocate(CPU, 8 * len(self.statuses))
+        ctypes.memset(memory[1].address, 0, memory[1].nbytes)
+        return *memory, _addresses(memory)
 
     def release(self) -> None:
         self._spare.clear()

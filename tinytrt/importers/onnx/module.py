@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import keyword
 import re
@@ -15,8 +16,9 @@ from tinytrt.frontend.inputs import InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module
 from tinytrt.frontend.rules import Needs, respelled
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
-from tinytrt.importers.onnx import files, known, protos
+from tinytrt.importers.onnx import known, protos
 from tinytrt.importers.onnx.check import check
+from tinytrt.importers.onnx.files import Files
 from tinytrt.importers.onnx.graph import Graph, Input, Model, ModelError
 from tinytrt.importers.onnx.run import Scope, run
 from tinytrt.ir.core import postorder
@@ -42,9 +44,9 @@ def from_onnx(path_or_model: Any) -> OnnxModule:
     >>> fast(x=tp.Tensor([1.0, 2.0])).tolist()
     [2.0, 3.0]
     """
-    proto, path = files.open_model(path_or_model)
-    reader = protos.Reader(path)
-    model = reader.model(proto)
+    with contextlib.closing(Files()) as files:
+        proto, reader = files.model(path_or_model), protos.Reader(files)
+        model = reader.model(proto)
     check(model, reader.lacking)
     return OnnxModule(model)
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinytrt.importers.onnx import files
+from tinytrt.importers.onnx.files import Files
 from tinytrt.importers.onnx.graph import (
     ELEMENT_TYPES,
     Graph,
@@ -31,10 +30,10 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 class Reader:
     """It reads on past a type that tinytrt lacks, so that all can be reported at once."""
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, files: Files | None = None) -> None:
         import onnx
 
-        self.onnx, self.path = onnx, path
+        self.onnx, self.files = onnx, files or Files()
         self.lacking: dict[str, list[str]] = {}  # for each such type, where it occurs
 
     def model(self, proto: onnx.ModelProto) -> Model:
@@ -105,13 +104,15 @@ class Reader:
 
     def _array(self, proto: onnx.TensorProto) -> np.ndarray:
         """Read-only, so that compiling shares it."""
-        if not self._dtype(proto.data_type, repr(proto.name)):
+        if not (dtype := self._dtype(proto.data_type, repr(proto.name))):
             return np.zeros(())
         try:
             if proto.data_location == proto.EXTERNAL:
-                data = files.external_bytes(proto, self.path)
+                data = self.files.external_bytes(proto)
+                if dtype.bits >= 8:
+                    return np.frombuffer(data, dtype.numpy).reshape(tuple(proto.dims))
                 fields: Any = {"name": proto.name, "dims": proto.dims, "data_type": proto.data_type}
-                proto = self.onnx.TensorProto(**fields, raw_data=data)
+                proto = self.onnx.TensorProto(**fields, raw_data=bytes(data))
             array = self.onnx.numpy_helper.to_array(proto)
         except ModelError:
             raise
