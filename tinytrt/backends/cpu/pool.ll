@@ -1,61 +1,86 @@
 ; The thread pool, and the loop that launches a program's kernels on it.
 ;
-; One caller at a time owns the pool. It describes a job and then sets `remaining`; every thread,
-; the owner too, takes tasks by lowering that count. A job cannot change while a thread holds some
-; of its tasks, so a thread reads the description only after it has taken them.
+; One caller at a time owns the pool. It describes a job, and then deals each thread a run of its
+; tasks. A thread takes tasks by lowering the count of a run: first its own, so that it finds in its
+; caches what it wrote in the kernel before, and then the others'. A job cannot change while a
+; thread holds some of its tasks, so a thread reads the description only after it has taken them.
+
+%Run = type { i64, i64, ptr, i64, [4 x i64] }  ; 0 remaining, 1 end, 2 the pool, 3 its thread
 
 %Pool = type {
-  i64, [7 x i64],                       ; 0 remaining: tasks that nobody has taken
+  i64, [7 x i64],                       ; 0 threads
   i64, [7 x i64],                       ; 2 unfinished
-  ptr, ptr, i64, i64, i64, [3 x i64],   ; 4 kernel, 5 arguments, 6 tasks, 7 grain, 8 threads
-  i64, i64, [6 x i64],                  ; 10 owned, 11 sleepers
-  [16 x i64], [16 x i64]                ; 13 mutex, 14 condition
+  ptr, ptr, i64, i64, [4 x i64],        ; 4 kernel, 5 arguments, 6 runs in use, 7 grain
+  i64, i64, [6 x i64],                  ; 9 owned, 10 sleepers
+  [16 x i64], [16 x i64],               ; 12 mutex, 13 condition
+  [0 x %Run]                            ; 14 one for each thread
 }
 
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
-declare i32 @sched_yield()
+; With `nonlazybind` they go through the offset table, for which the loader leaves room nearby.
+declare i32 @pthread_create(ptr, ptr, ptr, ptr) nonlazybind
+declare i32 @pthread_mutex_init(ptr, ptr) nonlazybind
+declare i32 @pthread_mutex_lock(ptr) nonlazybind
+declare i32 @pthread_mutex_unlock(ptr) nonlazybind
+declare i32 @pthread_cond_init(ptr, ptr) nonlazybind
+declare i32 @pthread_cond_wait(ptr, ptr) nonlazybind
+declare i32 @pthread_cond_broadcast(ptr) nonlazybind
+declare i32 @sched_yield() nonlazybind
 
-; Takes and runs tasks until none is left: large shares first, so that the threads end together.
-define internal void @work(ptr %pool) {
+; Takes and runs the tasks of one run, in shrinking shares, and gives their count.
+define internal i64 @drain(ptr %pool, i64 %thread) {
 entry:
-  %unfinished = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %run = getelementptr %Pool, ptr %pool, i64 0, i32 14, i64 %thread
+  %end.at = getelementptr %Run, ptr %run, i64 0, i32 1
   %kernel.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
   %arguments.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
-  %tasks.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   %grain.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
-  %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 8
   br label %look
 look:
-  %remaining = load atomic i64, ptr %pool acquire, align 8
+  %total = phi i64 [0, %entry], [%total, %take], [%more, %call]
+  %remaining = load atomic i64, ptr %run acquire, align 8
   %none = icmp eq i64 %remaining, 0
   br i1 %none, label %done, label %take
 take:
-  %threads = load atomic i64, ptr %threads.at monotonic, align 8
   %grain = load atomic i64, ptr %grain.at monotonic, align 8
-  %shares = shl i64 %threads, 1
-  %fair = udiv i64 %remaining, %shares
+  %fair = udiv i64 %remaining, 3
   %wanted = call i64 @llvm.umax(i64 %fair, i64 %grain)
   %count = call i64 @llvm.umin(i64 %wanted, i64 %remaining)
   %left = sub i64 %remaining, %count
-  %attempt = cmpxchg ptr %pool, i64 %remaining, i64 %left acq_rel acquire
+  %attempt = cmpxchg ptr %run, i64 %remaining, i64 %left acq_rel acquire
   %taken = extractvalue { i64, i1 } %attempt, 1
-  br i1 %taken, label %run, label %look
-run:
+  br i1 %taken, label %call, label %look
+call:
   %kernel = load ptr, ptr %kernel.at
   %arguments = load ptr, ptr %arguments.at
-  %tasks = load i64, ptr %tasks.at
-  %first = sub i64 %tasks, %remaining
-  %end = sub i64 %tasks, %left
-  call void %kernel(ptr %arguments, i64 %first, i64 %end)
-  atomicrmw sub ptr %unfinished, i64 %count release
+  %end = load i64, ptr %end.at
+  %first = sub i64 %end, %remaining
+  %past = sub i64 %end, %left
+  call void %kernel(ptr %arguments, i64 %first, i64 %past)
+  %more = add i64 %total, %count
   br label %look
 done:
+  ret i64 %total
+}
+
+; Drains every run, from this thread's own on, and reports the tasks as finished.
+define internal void @work(ptr %pool, i64 %thread) {
+entry:
+  %unfinished = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %runs.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %runs = load atomic i64, ptr %runs.at monotonic, align 8
+  br label %visit
+visit:
+  %step = phi i64 [0, %entry], [%next, %visit]
+  %total = phi i64 [0, %entry], [%more, %visit]
+  %further = add i64 %thread, %step
+  %owner = urem i64 %further, %runs
+  %count = call i64 @drain(ptr %pool, i64 %owner)
+  %more = add i64 %total, %count
+  %next = add i64 %step, 1
+  %all = icmp eq i64 %next, %runs
+  br i1 %all, label %done, label %visit
+done:
+  atomicrmw sub ptr %unfinished, i64 %more release
   ret void
 }
 
@@ -72,18 +97,22 @@ done:
 }
 
 ; Spins for a fraction of a millisecond after each job, and then sleeps.
-define internal ptr @worker(ptr %pool) {
+define internal ptr @worker(ptr %run) {
 entry:
-  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 11
-  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 13
-  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 14
-  br label %busy
+  %pool.at = getelementptr %Run, ptr %run, i64 0, i32 2
+  %thread.at = getelementptr %Run, ptr %run, i64 0, i32 3
+  %pool = load ptr, ptr %pool.at
+  %thread = load i64, ptr %thread.at
+  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 10
+  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
+  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 13
+  br label %spin
 busy:
-  call void @work(ptr %pool)
+  call void @work(ptr %pool, i64 %thread)
   br label %spin
 spin:
-  %turn = phi i64 [0, %busy], [%next, %idle]
-  %remaining = load atomic i64, ptr %pool monotonic, align 8
+  %turn = phi i64 [0, %entry], [0, %busy], [0, %wake], [%next, %idle]
+  %remaining = load atomic i64, ptr %run acquire, align 8
   %some = icmp ne i64 %remaining, 0
   br i1 %some, label %busy, label %idle
 idle:
@@ -94,7 +123,7 @@ idle:
 doze:
   call i32 @pthread_mutex_lock(ptr %mutex)
   atomicrmw add ptr %sleepers, i64 1 seq_cst
-  %last.look = load atomic i64, ptr %pool seq_cst, align 8
+  %last.look = load atomic i64, ptr %run seq_cst, align 8
   %quiet = icmp eq i64 %last.look, 0
   br i1 %quiet, label %sleep, label %wake
 sleep:
@@ -103,17 +132,16 @@ sleep:
 wake:
   atomicrmw sub ptr %sleepers, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr %mutex)
-  br label %busy
+  br label %spin
 }
 
 ; Sets up zeroed memory as a pool. If a thread fails to start, the others do its share.
 define void @start(ptr %pool, i64 %threads) {
 entry:
   %handle = alloca i64
-  %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 8
-  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 13
-  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 14
-  store i64 %threads, ptr %threads.at
+  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
+  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 13
+  store i64 %threads, ptr %pool
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
   br label %test
@@ -122,7 +150,12 @@ test:
   %enough = icmp sge i64 %started, %threads
   br i1 %enough, label %done, label %spawn
 spawn:
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %pool)
+  %run = getelementptr %Pool, ptr %pool, i64 0, i32 14, i64 %started
+  %pool.at = getelementptr %Run, ptr %run, i64 0, i32 2
+  %thread.at = getelementptr %Run, ptr %run, i64 0, i32 3
+  store ptr %pool, ptr %pool.at
+  store i64 %started, ptr %thread.at
+  call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %run)
   %next = add i64 %started, 1
   br label %test
 done:
@@ -133,9 +166,11 @@ done:
 define internal void @launch(ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain) {
 entry:
   %unfinished = getelementptr %Pool, ptr %pool, i64 0, i32 2
-  %owned = getelementptr %Pool, ptr %pool, i64 0, i32 10
-  %worthwhile = shl i64 %grain, 1
-  %small = icmp slt i64 %tasks, %worthwhile
+  %owned = getelementptr %Pool, ptr %pool, i64 0, i32 9
+  %threads = load i64, ptr %pool
+  %worthwhile = sdiv i64 %tasks, %grain
+  %runs = call i64 @llvm.smin(i64 %worthwhile, i64 %threads)
+  %small = icmp slt i64 %runs, 2
   br i1 %small, label %alone, label %claim
 claim:
   %was.owned = atomicrmw xchg ptr %owned, i64 1 acquire
@@ -147,27 +182,41 @@ alone:
 post:
   %kernel.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
   %arguments.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
-  %tasks.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %runs.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   %grain.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
-  %sleepers.at = getelementptr %Pool, ptr %pool, i64 0, i32 11
+  %sleepers.at = getelementptr %Pool, ptr %pool, i64 0, i32 10
   store ptr %kernel, ptr %kernel.at
   store ptr %arguments, ptr %arguments.at
-  store i64 %tasks, ptr %tasks.at
+  store atomic i64 %runs, ptr %runs.at monotonic, align 8
   store atomic i64 %grain, ptr %grain.at monotonic, align 8
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
-  store atomic i64 %tasks, ptr %pool seq_cst, align 8
-  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  br label %deal
+deal:
+  %empty = phi i64 [%runs, %post], [%thread, %deal]
+  %end = phi i64 [%tasks, %post], [%first, %deal]
+  %thread = sub i64 %empty, 1
+  %share = udiv i64 %end, %empty
+  %first = sub i64 %end, %share
+  %run = getelementptr %Pool, ptr %pool, i64 0, i32 14, i64 %thread
+  %end.at = getelementptr %Run, ptr %run, i64 0, i32 1
+  store i64 %end, ptr %end.at
+  store atomic i64 %share, ptr %run release, align 8
+  %dealt = icmp eq i64 %thread, 0
+  br i1 %dealt, label %check, label %deal
+check:
+  fence seq_cst
+  %sleepers = load atomic i64, ptr %sleepers.at monotonic, align 8
   %awake = icmp eq i64 %sleepers, 0
   br i1 %awake, label %join, label %rouse
 rouse:
-  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 13
-  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 14
+  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
+  %condition = getelementptr %Pool, ptr %pool, i64 0, i32 13
   call i32 @pthread_mutex_lock(ptr %mutex)
   call i32 @pthread_cond_broadcast(ptr %condition)
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %join
 join:
-  call void @work(ptr %pool)
+  call void @work(ptr %pool, i64 0)
   br label %wait
 wait:
   %turn = phi i64 [0, %join], [%next, %wait]
