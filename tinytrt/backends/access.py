@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block
-from tinytrt.ir.sizes import Axis
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.sizes import Axis, Symbol
 from tinytrt.kernel.fused import Each, Nest
 from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.point import lane
@@ -32,3 +34,15 @@ def runs_along_rows(nest: Nest) -> bool:
     along = sum(strided(loop.body, loop.axes[-1]) for loop in loops)
     across = sum(strided(loop.body, nest.axes[-1]) for loop in loops)
     return along <= across or sizes.typical(nest.axes[-1].extent) < _SHORT // 2
+
+
+def varying(ops: Sequence[Op], axis: Axis, *arguments: Op) -> dict[Op, None]:
+    """The ops that must stay inside the loop over `axis`, in order. The arguments vary."""
+    found: dict[Op, None] = {}
+    moving: set[Symbol] = {axis}
+    for op in ops:
+        follows = any(each in found or each in arguments for each in op.operands)
+        if op.regions or not op.pure or moving & op.used_symbols() or follows:
+            found[op] = None
+            moving.update(op.defined_axes)
+    return found

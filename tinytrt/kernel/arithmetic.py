@@ -89,6 +89,9 @@ def convert(x: ScalarOp, dtype: DType) -> ScalarOp:
 
 def _saturate(x: ScalarOp, dtype: DType) -> ScalarOp:
     least, greatest = dtype.limits
+    if dtype.bits <= 16:  # Any float type holds the bounds exactly.
+        clamped = apply("max", apply("min", x, greatest), least)
+        return select(x.ne(x), 0, clamped).to(dtype.computed)
     # Both bounds are 0 or a power of two, so any float type holds them exactly.
     below, above = x < float(least), x >= float(greatest + 1)
     inside = select(below | above | x.ne(x), 0, x).to(dtype.computed)

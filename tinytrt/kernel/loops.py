@@ -148,6 +148,7 @@ class Prefetch(Statement, name="kernel.prefetch"):
 
     buffer: BufferOp
     offset: Size
+    writes: bool = False
 
 
 class LaneNumbers(ScalarOp, name="kernel.lanes"):
@@ -166,6 +167,16 @@ class Permute(ScalarOp, name="kernel.permute"):
 
     def infer(self) -> ScalarType:
         return ScalarType(self.x.dtype, len(self.picks))
+
+
+class Lookup(ScalarOp, name="kernel.lookup"):
+    """The entries that the low bits of `index` name, in a table with one for each lane."""
+
+    index: ScalarOp
+    table: tuple[float, ...]
+
+    def infer(self) -> ScalarType:
+        return ScalarType(dtypes.float32, self.index.lanes)
 
 
 class Shuffle(ScalarOp, name="kernel.shuffle"):

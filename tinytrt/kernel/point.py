@@ -119,6 +119,9 @@ class Point:
                 return self._load(inputs[0], self.place(op.offset), op.guards)
             case Store():
                 self._store(inputs[0], inputs[1], self.place(op.offset))
+            case loops.Prefetch():
+                first, _ = self._split(self.place(op.offset))
+                builder.emit(loops.Prefetch(inputs[0], first, op.writes))
             case Bind() if inputs[0].lanes == 1:
                 self.axes = {**self.axes, op.axis: builder.bind(inputs[0], op.axis.extent)}
             case Bind():

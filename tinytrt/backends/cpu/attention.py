@@ -1,28 +1,33 @@
 """Attention with an online softmax. A task is one head and one tile's width of queries.
 
 Each lane holds a query, so everything is transposed: scores are keys × queries, and the result is
-columns × queries. Softmax then needs no sums across lanes, and keys and values are read in place.
+columns × queries. Softmax then needs no sums across lanes, and keys and values need no packing.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 
-from tinytrt.backends.cpu import tiles
-from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.access import varying
+from tinytrt.backends.cpu import tiles, vector_math
+from tinytrt.backends.cpu.machine import Machine, Tile
 from tinytrt.backends.cpu.tiles import Span
-from tinytrt.backends.cpu.vectors import Vectors
+from tinytrt.backends.cpu.vectors import Vectors, unrolled
 from tinytrt.backends.masks import keys_in_reach
 from tinytrt.ir import sizes
+from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.sizes import Size
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.fused import Attention
+from tinytrt.kernel.calls import Address
+from tinytrt.kernel.fused import Attention, sole_load
 from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import BufferOp
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma, select
 
-_KEYS = 96  # in a block, before rounding up to whole tiles
+_KEYS = 144  # in a block, before rounding up to whole tiles
+_COPIES = 2  # of the running maximum, so that no step waits for the one before
 
 
 def schedule(op: Attention, builder: Builder, machine: Machine) -> Kernel:
@@ -32,7 +37,8 @@ def schedule(op: Attention, builder: Builder, machine: Machine) -> Kernel:
 class _Task:
     def __init__(self, op: Attention, builder: Builder, machine: Machine) -> None:
         self.op, self.builder = op, builder
-        self.tile = machine.tile(op.row.extent, float32)
+        widest = min(sizes.typical(op.row.extent), 4 * machine.lanes)
+        self.tile, self.narrow = machine.tile(widest, float32), machine.tile(1, float32)
         self.lanes, self.width = self.tile.lanes, self.tile.width
         extents = [op.batch.extent, sizes.ceil_div(op.row.extent, self.width)]
         self.task = sizes.axis("task", sizes.product(extents))
@@ -47,8 +53,8 @@ class _Task:
 
         self.scores = builder.scratch(self.key_step * self.width, float32)
         self.result = self._zeros(self.columns.room(self.lanes))
-        # For each query: the greatest score so far, the sum of weights, and how much they shrank.
-        self.peak, self.total, self.shrink = self._zeros(1), self._zeros(1), self._zeros(1)
+        # For each query: the greatest score so far, and the sum of weights.
+        self.peak, self.total = self._zeros(1), self._zeros(1)
         for column in range(0, self.width, self.lanes):
             builder.write(self.peak, column, const(-math.inf, float32), self.lanes)
 
@@ -64,65 +70,75 @@ class _Task:
     def run(self) -> Kernel:
         op, builder = self.op, self.builder
         depth = Span.of(op.depth, 0, max(sizes.upper(op.depth.extent), 1))
-        queries = tiles.stage(self.point, op.queries, depth, self.queries, self.width)
+        queries = tiles.stage(self.point, op.queries, depth, self.queries, self.width, float32)
+        vectors = sizes.ceil_div(self.queries.length, self.lanes)
         for keys in tiles.blocks(builder, op.key, self.key_step, self.reach):
-            tiles.multiply(
-                builder,
-                self.tile,
-                keys,
-                op.depth.extent,
-                tiles.scalars(self.point, op.keys, keys, depth),
-                lambda k, column: self._read(queries, k, column),
-                lambda key, column: const(0, float32),
-                self.scores,
-            )
-            for vector in builder.range(sizes.ceil_div(self.queries.length, self.lanes)):
+            self._multiply(op.keys, keys, depth, queries, self.scores, resumes=0)
+            for vector in builder.range(vectors):
                 self._soften(keys, vector * self.lanes)
-            tiles.multiply(
-                builder,
-                self.tile,
-                self.columns,
-                keys.length,
-                tiles.scalars(self.point, op.values, self.columns, keys),
-                lambda key, column: self._read(self.scores, key, column),
-                lambda row, column: (
-                    self._read(self.result, row, column) * self._read(self.shrink, 0, column)
-                ),
-                self.result,
-            )
-        for vector in builder.range(sizes.ceil_div(self.queries.length, self.lanes)):
+            self._multiply(op.values, self.columns, keys, self.scores, self.result, resumes=1)
+        for vector in builder.range(vectors):
             self._finish(vector * self.lanes)
         cost = op.key.extent * (op.depth.extent + op.column.extent + 32) * self.tile.vectors
         return builder.finish("attention", (self.task,), cost)
 
+    def _multiply(
+        self, region: Block, rows: Span, depth: Span, right: BufferOp, sums: BufferOp, resumes: int
+    ) -> None:
+        """Keys or values, times a block that has a column for each query."""
+        builder, load = self.builder, sole_load(region)
+        # Rows that lie far apart would evict each other from the first-level cache.
+        if load and sizes.stride(load.offset, depth.axis) not in (1, rows.axis.extent):
+            load = None
+        left = tiles.in_place(self.point, load, rows, depth, float32) or tiles.staged(
+            self.point, region, rows, depth, float32
+        )
+
+        def cover(tile: Tile, column: Size) -> None:
+            for part in tiles.each_tile(builder, tile, rows):
+                at = Address(right, column), Address(sums, part.start * self.width + column)
+                tiles.multiply(
+                    builder, tile, rows, part, depth, left, *at, resumes, pitch=self.width
+                )
+
+        # The last queries may need fewer vectors. They take one at a time.
+        vectors, whole = sizes.ceil_div(self.queries.length, self.lanes), self.tile.vectors
+        ragged = sizes.ceil_div(self.op.row.extent, self.lanes) % whole != 0 and whole > 1
+        with builder.when((vectors - whole,) if ragged else ()):
+            cover(self.tile, 0)
+        for vector in builder.range(vectors % whole if ragged else 0):
+            cover(self.narrow, vector * self.lanes)
+
     def _soften(self, keys: Span, column: Size) -> None:
         """Turns a block of dot products into weights, for one vector of queries."""
-        builder, exp = self.builder, lambda x: self.point.schedule.apply("exp", [builder.value(x)])
+        builder, lanes = self.builder, self.lanes
         point = self.point.across(self.op.row, self.queries.start + column)
+        (dotted,) = self.op.score.args
+        inner = varying(self.op.score.ops, keys.axis, dotted)
+        point.run(op for op in self.op.score.ops if op not in inner)
         before = builder.value(self._read(self.peak, 0, column))
-        peak = builder.variable(before, float32, self.lanes)
-        for key in builder.range(keys.length):
+        peaks = [builder.variable(before, float32, lanes) for _ in range(_COPIES)]
+        for copy, key in unrolled(builder, keys.length, _COPIES):
             at = point.at([(keys.axis, keys.start + key)])
-            score = at.call(self.op.score, self._read(self.scores, key, column))
-            self._write(self.scores, key, column, score)
-            builder.set(peak, apply("max", builder.get(peak), score))  # A NaN shows in the sum.
-        after = builder.get(peak)
+            at.values[dotted] = self._read(self.scores, key, column)
+            self._write(self.scores, key, column, score := at.run(inner))
+            # A NaN shows in the sum.
+            builder.set(peaks[copy], apply("max", builder.get(peaks[copy]), score))
+        after = functools.reduce(functools.partial(apply, "max"), map(builder.get, peaks))
         # While every score is -inf, subtracting the peak would make NaN of them.
         shift = builder.value(select(after.eq(-math.inf), 0, after))
-        total = builder.variable(0, float32, self.lanes)
+        total = builder.variable(0, float32, lanes)
         for key in builder.range(keys.length):
-            weight = builder.value(exp(self._read(self.scores, key, column) - shift))
+            weight = vector_math.weight(self._read(self.scores, key, column) - shift, lanes == 16)
             self._write(self.scores, key, column, weight)
             builder.set(total, builder.get(total) + weight)
-        shrink = builder.value(exp(before - shift))
-        self._write(
-            self.total,
-            0,
-            column,
-            fma(self._read(self.total, 0, column), shrink, builder.get(total)),
-        )
-        self._write(self.shrink, 0, column, shrink)
+        shrink = builder.value(vector_math.weight(before - shift, lanes == 16))
+        earlier = self._read(self.total, 0, column)
+        self._write(self.total, 0, column, fma(earlier, shrink, builder.get(total)))
         self._write(self.peak, 0, column, after)
+        with builder.when((keys.start - 1,)):
+            for _, row in unrolled(builder, self.op.column.extent, 4):
+                self._write(self.result, row, column, self._read(self.result, row, column) * shrink)
 
     def _finish(self, column: Size) -> None:
         """Normalizes one vector of queries, and runs the epilogue with lanes along the columns."""

@@ -46,7 +46,10 @@ def host_machine() -> Machine:
 
 def _generator(machine: Machine, optimize: bool) -> Any:
     target = _llvm().Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.name, machine.features, opt=2 * optimize, jit=True)
+    # In a JIT's usual code model, each constant's address would take up a general register.
+    return target.create_target_machine(
+        machine.name, machine.features, 2 * optimize, reloc="pic", codemodel="small", jit=True
+    )
 
 
 def compile_object(source: str, machine: Machine, optimize: bool = True) -> bytes:
@@ -71,8 +74,9 @@ class Library:
         llvm = _llvm()
         key = (source, repr((machine, optimize)), repr(llvm.llvm_version_info))
         code = cached(key, lambda: compile_object(source, machine, optimize))
+        # llvmlite's own memory manager keeps the sections together, as the small code model needs.
         self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly(""), _generator(machine, optimize)
+            llvm.parse_assembly(""), _generator(machine, optimize), use_lmm=True
         )
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

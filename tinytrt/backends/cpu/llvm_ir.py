@@ -8,11 +8,13 @@ from typing import Any
 
 from tinytrt.backends.cpu.llvm_scopes import Scopes
 from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.microkernel import Form, TileProduct
 from tinytrt.ir import dtypes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.types import ScalarType
 from tinytrt.kernel import loops, scalar
+from tinytrt.kernel.calls import Address
 from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import Bind
 from tinytrt.kernel.storage import stored
@@ -37,20 +39,32 @@ _INSTRUCTIONS = {
 _INTRINSICS = {"round": "roundeven", "abs": "fabs"}
 # The lane numbers are a variable so that no mask is a constant. LLVM 22 turns a store of one known
 # lane into a scalar store, and if it was also narrowing, that store is too wide.
+# Calls to the C library go through the offset table, for which the loader leaves room nearby.
 _PRELUDE = f"""\
-@lane_numbers = global <16 x i32> <{", ".join(f"i32 {i}" for i in range(16))}>
+@lane_numbers = dso_local global <16 x i32> <{", ".join(f"i32 {i}" for i in range(16))}>
 @nothing = private constant i64 0
-declare double @erf(double)
+declare double @erf(double) nonlazybind
 declare <16 x float> @llvm.x86.avx512.mask.scalef.ps.512(<16 x float>, <16 x float>, <16 x float>, i16, i32)
+!llvm.module.flags = !{{!0}}
+!0 = !{{i32 7, !"RtLibUseGOT", i32 1}}
 """  # noqa: E501
 
 
 def module(kernels: list[Kernel], machine: Machine) -> str:
     width = machine.lanes * 32
     hints = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
-    functions = (_Function(kernel).text for kernel in kernels)
+    forms = (op.form for kernel in kernels for op in kernel.walk() if isinstance(op, TileProduct))
+    functions = [
+        *map(_microkernel, dict.fromkeys(forms)),
+        *(_Function().kernel(k) for k in kernels),
+    ]
     head = f'target triple = "{machine.triple}"\n{_PRELUDE}'
     return "\n".join([head, *functions, f"attributes #0 = {{ nounwind {hints} }}\n"])
+
+
+@functools.cache
+def _microkernel(form: Form) -> str:
+    return _Function().subroutine(form.kernel())
 
 
 def _type(dtype: DType, lanes: int = 1) -> str:
@@ -66,20 +80,34 @@ def _constant(number: Number, lanes: int) -> str:
     return text if lanes == 1 else f"splat ({_type(number.dtype)} {text})"
 
 
+def _parameters(kernel: Kernel) -> list[tuple[Any, str]]:
+    return [(each, "ptr") for each in kernel.body.args] + [(each, "i64") for each in kernel.sizes]
+
+
 class _Function(Scopes):
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.allocas = ["%discard = alloca i64"]
-        for position, argument in enumerate((*kernel.body.args, *kernel.sizes)):
+
+    def kernel(self, kernel: Kernel) -> str:
+        for position, (argument, kind) in enumerate(_parameters(kernel)):
             slot = self.emit(f"getelementptr i64, ptr %arguments, i64 {position}")
-            kind = "ptr" if isinstance(argument, Op) else "i64"
             self.define(argument, self.emit(f"load {kind}, ptr {slot}"))
         with self.loop(kernel.grid[0], "%first", "%end"):
             self.block(kernel.body)
+        return self.text(f"void @{kernel.symbol}(ptr %arguments, i64 %first, i64 %end)")
+
+    def subroutine(self, kernel: Kernel) -> str:
+        for argument, _ in _parameters(kernel):
+            self.define(argument, self.fresh())
+        self.block(kernel.body)
+        given = ", ".join(f"{kind} {self.names[each]}" for each, kind in _parameters(kernel))
+        return self.text(f"internal fastcc void @{kernel.symbol}({given})")
+
+    def text(self, signature: str) -> str:
         lines = [*self.allocas, *self.lines, "ret void"]
         body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
-        signature = f"void @{kernel.symbol}(ptr %arguments, i64 %first, i64 %end)"
-        self.text = f"define {signature} #0 {{\n{body}\n}}\n"
+        return f"define {signature} #0 {{\n{body}\n}}\n"
 
     def block(self, block: Block) -> None:
         for op in block.ops:
@@ -126,8 +154,14 @@ class _Function(Scopes):
             case loops.Write() | loops.WriteLanes():
                 self.write(op)
             case loops.Prefetch():
-                address = self.start(op)
-                self.lines.append(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 2, i32 1)")
+                how = f"i32 {int(op.writes)}, i32 2, i32 1"  # into the second-level cache
+                self.lines.append(f"call void @llvm.prefetch(ptr {self.start(op)}, {how})")
+            case Address():
+                return self.start(op)
+            case TileProduct():
+                given = [f"ptr {self.names[each]}" for each in op.pointers]
+                given += [f"i64 {self.index(each)}" for each in op.numbers]
+                self.lines.append(f"call fastcc void @{op.form.symbol}({', '.join(given)})")
             case scalar.Cast():
                 return self.emit(
                     f"{_cast(op.x.dtype, op.dtype)} {self.typed(op.x)} to {_type(*op.type)}"
@@ -149,6 +183,13 @@ class _Function(Scopes):
             case loops.Permute():
                 picks = f"<{op.lanes} x i32> <{', '.join(f'i32 {i}' for i in op.picks)}>"
                 return self.emit(f"shufflevector {self.typed(op.x)}, {self.typed(op.y)}, {picks}")
+            case loops.Lookup():
+                entries = (_constant(Number.of(each, op.dtype), 1) for each in op.table)
+                kind, table = _type(*op.type), ", ".join(f"float {each}" for each in entries)
+                intrinsic = "@llvm.x86.avx512.permvar.sf.512"
+                return self.emit(
+                    f"call {kind} {intrinsic}({kind} <{table}>, {self.typed(op.index)})"
+                )
             case Bind():
                 self.define(op.axis, self.names[op.value])
             case loops.For():
@@ -195,9 +236,24 @@ class _Function(Scopes):
             case "scale", _:
                 intrinsic = "@llvm.x86.avx512.mask.scalef.ps.512"
                 return self.emit(f"call {kind} {intrinsic}({typed}, {kind} poison, i16 -1, i32 4)")
+            case "dot", _:
+                return self.dot(op)
             case "erf", _:  # LLVM has no intrinsic for it.
                 return self.each_lane(op.type, values[0], "call double @erf")
         return self.emit(f"call {kind} @llvm.{_INTRINSICS.get(function, function)}({typed})")
+
+    def dot(self, op: scalar.Apply) -> str:
+        """`fma`, where a lane of each factor holds two bfloat16, or else four bytes."""
+        x, y, total = (self.typed(each, op.lanes) for each in op.inputs)
+        name, count, part = (
+            ("avx512bf16.dpbf16ps", 2, "bfloat")
+            if op.dtype.is_float
+            else ("avx512.vpdpbusd", 4, "i8")
+        )
+        parts = f"<{count * op.lanes} x {part}>"
+        x, y = (f"{parts} {self.emit(f'bitcast {each} to {parts}')}" for each in (x, y))
+        intrinsic = f"@llvm.x86.{name}.{32 * op.lanes}"
+        return self.emit(f"call {_type(*op.type)} {intrinsic}({total}, {x}, {y})")
 
     def each_lane(self, of: ScalarType, x: str, call: str) -> str:
         kind, one, result = _type(*of), _type(of.dtype), "poison"

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tinytrt.ir import sizes
+from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Size
+
+_TALLEST = 8  # Each row of a tile keeps its address in a general register.
 
 
 class Tile(NamedTuple):
@@ -47,4 +49,10 @@ class Machine:
         choices = (4, 3, 2, 1) if self.registers == 32 else (2, 1)
         # Narrow tiles load more for each multiply; wide ones compute more padding.
         vectors = min(choices, key=lambda v: (needed + -needed % v) * (1 + 0.5 / v**2))
-        return Tile(min(self.registers * 3 // 4 // vectors, 12), vectors, lanes)
+        return Tile(min(self.registers * 3 // 4 // vectors, _TALLEST), vectors, lanes)
+
+    def group(self, weights: DType) -> int:
+        """How many products with factors of this type one instruction adds to each lane."""
+        if weights is dtypes.int8 and (self.has("avx512vnni") or self.has("avxvnni")):
+            return 4
+        return 2 if weights is dtypes.bfloat16 and self.has("avx512bf16") else 1

@@ -2,109 +2,234 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from tinytrt.backends.access import strided, varying
 from tinytrt.backends.cpu import tiles
-from tinytrt.backends.cpu.machine import Machine, Tile
-from tinytrt.backends.cpu.tiles import Span
+from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.microkernel import LINE
+from tinytrt.backends.cpu.tiles import Left, Span, Stream
 from tinytrt.backends.cpu.vectors import Vectors
-from tinytrt.ir import sizes
-from tinytrt.ir.sizes import Size
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.core import Block
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.sizes import Call, Size
+from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.calls import Address
 from tinytrt.kernel.fused import Matmul, sole_load
 from tinytrt.kernel.loops import Kernel, Prefetch
-from tinytrt.kernel.memory import BufferOp
-from tinytrt.kernel.point import Point
+from tinytrt.kernel.memory import BufferOp, Load
+from tinytrt.kernel.scalar import Cast
 
 _LOWEST, _TALLEST = 64, 256  # rows in a block
-_ENOUGH_TASKS = 16
+_ENOUGH_TASKS = 24
 _PANEL_BYTES = 32 << 10  # of one block of depth, which should stay in the first-level cache
+_FAR = 1 << 20  # bytes of the left operand that do not stay in the second-level cache
+_SHORTEST_RUN = 12  # of depth, that is worth a call to the microkernel
+_AHEAD = 4 << 10  # bytes: how far ahead of its use a weight that is used once is fetched
 
 
 def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
-    tile = machine.tile(op.column.extent, op.dtype)
-    lanes, width = tile.lanes, tile.width
-    height = _block_height(op, tile)
-    extents = [
-        op.batch.extent,
-        *map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, width)),
-    ]
-    task = sizes.axis("task", sizes.product(extents))
-    batch, block, panel = sizes.delinearize(task, extents)
-    rows, columns = Span.of(op.row, block, height), Span.of(op.column, panel, width)
-    point = Vectors(builder, machine, lanes).point([(op.batch, batch)])
-
-    sums = tiles.zeroed(builder, rows.room(1) * width, op.dtype, lanes)
-    for depth in tiles.blocks(builder, op.depth, _depth_step(op, tile), op.depth.extent):
-        left = tiles.scalars(point, op.lhs, rows, depth)
-        packed = _packed_panel(op, point, depth, columns)
-        right, first = packed or (tiles.stage(point, op.rhs, depth, columns, width), 0)
-        tiles.multiply(
-            builder,
-            tile,
-            rows,
-            depth.length,
-            left,
-            lambda k, column: builder.read(right, first + k * width + column, lanes),  # noqa: B023
-            lambda row, column: builder.read(sums, row * width + column, lanes),
-            sums,
-            _prefetcher(builder, tile, rows, depth, *packed) if packed else None,
-        )
-    for row, vector in builder.nest([rows.length, sizes.ceil_div(columns.length, lanes)]):
-        at = point.at([(op.row, rows.start + row)]).across(
-            op.column, columns.start + vector * lanes
-        )
-        at.call(op.epilogue, builder.read(sums, row * width + vector * lanes, lanes))
-    cost = sizes.minimum(op.row.extent + 4, height) * (op.depth.extent + 4) * tile.vectors
-    return builder.finish("matmul", (task,), cost)
+    return _Task(op, builder, machine).run()
 
 
-def _block_height(op: Matmul, tile: Tile) -> int:
-    """Each block reads or stages the whole panel, so they are as tall as leaves enough tasks."""
-    rows = sizes.typical(op.row.extent)
-    panels = sizes.typical(op.batch.extent * sizes.ceil_div(op.column.extent, tile.width))
-    blocks = max(-(-rows // _TALLEST), min(-(-_ENOUGH_TASKS // max(panels, 1)), rows // _LOWEST), 1)
-    height = -(-rows // blocks)
-    if not isinstance(op.row.extent, int):
-        height = max(height, _LOWEST)
-    return max(height + -height % tile.rows, tile.rows)
+class _Task:
+    def __init__(self, op: Matmul, builder: Builder, machine: Machine) -> None:
+        self.op, self.builder = op, builder
+        self.tile = tile = machine.tile(op.column.extent, op.dtype)
+        # The types in which the microkernel reads the operands, and how many fill one lane.
+        self.types, self.group = (op.dtype, op.dtype), 1
+        load, narrow = _source(op.rhs), _narrow_types(op)
+        if narrow and (group := machine.group(narrow[1])) > 1 and self._is_packed(load, group):
+            self.types, self.group = narrow, group
+        as_is = load and load.buffer.dtype is self.types[1] and self._is_packed(load, self.group)
+        self.panels = load if as_is else None
 
+        height = self._block_height()
+        counts = [*map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, tile.width))]
+        # Neighbouring tasks share a part of the larger operand, which is thus read only once.
+        order = 1 if sizes.typical(op.row.extent) > sizes.typical(op.column.extent) else -1
+        self.task = sizes.axis("task", op.batch.extent * sizes.product(counts))
+        batch, *place = sizes.delinearize(self.task, [op.batch.extent, *counts[::order]])
+        block, panel = place[::order]
+        self.rows = Span.of(op.row, block, height)
+        self.columns = Span.of(op.column, panel, tile.width)
+        self.point = Vectors(builder, machine, tile.lanes).point([(op.batch, batch)])
 
-def _depth_step(op: Matmul, tile: Tile) -> int:
-    """Blocks of about equal length, in whole vectors."""
-    depth, most = op.depth.extent, _PANEL_BYTES // (tile.width * op.dtype.numpy.itemsize)
-    if not isinstance(depth, int) or not depth:
-        return most
-    even = -(-depth // -(-depth // most))
-    return even + -even % tile.lanes
+    def run(self) -> Kernel:
+        op, tile = self.op, self.tile
+        few = sizes.upper(op.row.extent) <= tile.rows // 2 and self.group == 1
+        if few and not strided(op.rhs, op.column) and not strided(op.lhs, op.depth):
+            self._decode_in_registers()
+        else:
+            self._multiply_blocks()
+        cost = sizes.minimum(op.row.extent + 4, self.rows.step) * (op.depth.extent + 4)
+        return self.builder.finish("matmul", (self.task,), cost * tile.vectors)
 
+    def _multiply_blocks(self) -> None:
+        op, builder, tile, rows = self.op, self.builder, self.tile, self.rows
+        step = self._depth_step()
+        count = sizes.maximum(sizes.ceil_div(op.depth.extent, step), 1)
+        sums = builder.scratch((tile.rows if count == 1 else rows.room(1)) * tile.width, op.dtype)
+        for number in builder.range(count):
+            depth = Span.of(op.depth, number, step)
+            left, right = self._left(depth), self._right(depth)
+            stream = self._stream(depth)
+            if stream:
+                stream = stream._replace(start=stream.start + depth.length * stream.pitch)
+            for part in tiles.each_tile(builder, tile, rows):
+                first = 0 if count == 1 else part.start * tile.width
+                own = part._replace(start=rows.start + part.start, end=op.row.extent)
+                into = Address(sums, first)
+                tiles.multiply(builder, tile, rows, part, depth, left, right, into, number, stream)
+                with builder.when((number + 1 - count,)):
+                    self._finish(own, sums, first)
 
-def _packed_panel(
-    op: Matmul, point: Point, depth: Span, columns: Span
-) -> tuple[BufferOp, Size] | None:
-    """Where this block of the right operand starts, if memory already holds it as a whole panel."""
-    if not (load := sole_load(op.rhs)) or not sizes.at_most(1, op.depth.extent):
+    def _decode_in_registers(self) -> None:
+        """With so few rows, a weight goes from memory straight to its multiply."""
+        op, builder, lanes, width = self.op, self.builder, self.tile.lanes, self.tile.width
+        most = self.rows.room(1)
+        sums = tiles.zeroed(builder, most * width, op.dtype, lanes)
+        places = [(row, column) for row in range(most) for column in range(0, width, lanes)]
+        totals = {place: builder.variable(0, op.dtype, lanes) for place in places}
+        for depth in tiles.blocks(builder, op.depth, 1024, op.depth.extent):
+            left, stream = self._left(depth), self._stream(depth)
+            for k in builder.range(depth.length, "k"):
+                if stream:
+                    size = stream.buffer.dtype.numpy.itemsize
+                    for line in range(0, width, LINE // size):
+                        ahead = stream.start + k * width + line + _AHEAD // size
+                        builder.emit(Prefetch(stream.buffer, ahead))
+                at = self.point.at([(op.depth, depth.start + k)])
+                weights = {
+                    column: at.across(op.column, self._inside(column)).call(op.rhs)
+                    for column in range(0, width, lanes)
+                }
+                for (row, column), total in totals.items():
+                    start = left.row(sizes.minimum(row, op.row.extent - 1))
+                    factor = builder.read(left.buffer, start + k * left.step)
+                    added = arithmetic.multiply_add(factor, weights[column], builder.get(total))
+                    builder.set(total, added)
+        for (row, column), total in totals.items():
+            builder.write(sums, row * width + column, builder.get(total), lanes)
+        self._finish(self.rows, sums, 0)
+
+    def _inside(self, column: int) -> Size:
+        """Where a vector of the panel starts, or its first one if that is past the last column."""
+        lanes, extent = self.tile.lanes, self.op.column.extent
+        if extent % self.tile.width == 0:
+            return self.columns.start + column
+        last = sizes.ceil_div(self.columns.length, lanes) - 1
+        return self.columns.start + sizes.clamp(last, 0, column // lanes) * lanes
+
+    def _finish(self, rows: Span, sums: BufferOp, first: Size) -> None:
+        """Runs the epilogue on some rows of the panel."""
+        op, builder, lanes = self.op, self.builder, self.tile.lanes
+        (dotted,) = op.epilogue.args
+        inner = varying(op.epilogue.ops, op.row, dotted)
+        for vector in builder.range(sizes.ceil_div(self.columns.length, lanes)):
+            point = self.point.across(op.column, self.columns.start + vector * lanes)
+            point.run(each for each in op.epilogue.ops if each not in inner)
+            for row in builder.range(rows.length):
+                at = point.at([(op.row, rows.start + row)])
+                offset = first + row * self.tile.width + vector * lanes
+                at.values[dotted] = builder.read(sums, offset, lanes)
+                at.run(inner)
+
+    # The operands
+
+    def _left(self, depth: Span) -> Left:
+        op, dtype = self.op, self.types[0]
+        found = tiles.in_place(self.point, _source(op.lhs), self.rows, depth, dtype)
+        if found and (self.group == 1 or found.step == 1):
+            return found
+        stage = tiles.staged if self.group == 1 else tiles.by_row
+        return stage(self.point, op.lhs, self.rows, depth, dtype)
+
+    def _right(self, depth: Span) -> Address:
+        op, width = self.op, self.tile.width
+        if self.panels:
+            return Address(self.point.values[self.panels.buffer], self._corner(self.panels, depth))
+        return Address(tiles.stage(self.point, op.rhs, depth, self.columns, width, op.dtype))
+
+    def _stream(self, depth: Span) -> Stream | None:
+        """Where this block's weights start, if they lie in panels, decoded or not."""
+        for load in self.op.rhs.ops:
+            if isinstance(load, Load) and self._is_packed(load, self.group):
+                buffer = self.point.values[load.buffer]
+                return Stream(buffer, self._corner(load, depth), self.tile.width)
         return None
-    column = sizes.axis("within", columns.step)
-    panels = sizes.axis("panel", sizes.ceil_div(op.column.extent, columns.step))
-    offset = sizes.substitute(load.offset, {op.column: panels * columns.step + column})
-    if (sizes.stride(offset, op.depth), sizes.stride(offset, column)) != (columns.step, 1):
-        return None
-    if not sizes.at_most(offset + 1, load.buffer.size):  # The last panel is read past its columns.
-        return None
-    corner = point.at([(op.depth, depth.start), (op.column, columns.start)])
-    return point.values[load.buffer], corner.place(load.offset)
+
+    def _corner(self, load: Load, depth: Span) -> Size:
+        corner = [(self.op.depth, depth.start), (self.op.column, self.columns.start)]
+        return self.point.at(corner).place(load.offset)
+
+    def _is_packed(self, load: Load | None, group: int) -> bool:
+        """Whether memory holds whole panels, in which each column has a group of depth together."""
+        op, width = self.op, self.tile.width
+        if not load or not sizes.at_most(1, op.depth.extent) or op.depth.extent % group != 0:
+            return False
+        if any(each.defined_axes for each in op.rhs.ops):
+            return False
+        panel = sizes.axis("panel", sizes.ceil_div(op.column.extent, width))
+        step, column = sizes.axis("step", op.depth.extent // group), sizes.axis("within", width)
+        member = sizes.axis("member", group) if group > 1 else 0
+        index = {op.column: panel * width + column, op.depth: step * group + member}
+        offset = sizes.substitute(load.offset, index)
+        rest = offset - (step * width + column) * group - member
+        # The last panel is read past its columns.
+        inside = sizes.at_most(offset + 1, load.buffer.size)
+        return inside and sizes.symbols(rest).isdisjoint((step, column, member))
+
+    # Sizes of blocks
+
+    def _block_height(self) -> int:
+        """Each block reads or stages the whole panel, so they are as tall as tasks allow."""
+        op, tile = self.op, self.tile
+        rows = sizes.typical(op.row.extent)
+        panels = sizes.typical(op.batch.extent * sizes.ceil_div(op.column.extent, tile.width))
+        tallest = _TALLEST if self.panels else 2 * _TALLEST
+        wanted = min(-(-_ENOUGH_TASKS // max(panels, 1)), rows // _LOWEST)
+        height = -(-rows // max(-(-rows // tallest), wanted, 1))
+        if not isinstance(op.row.extent, int):
+            height = max(height, _LOWEST)
+        return max(height + -height % tile.rows, tile.rows)
+
+    def _depth_step(self) -> int:
+        """Blocks of about equal length, none of which crosses a jump in the left operand."""
+        op, lanes = self.op, self.tile.lanes
+        most = _PANEL_BYTES // (self.tile.width * self.types[1].numpy.itemsize)
+        depth, load = op.depth.extent, _source(op.lhs)
+        height = min(self.rows.step, sizes.typical(op.row.extent))
+        if load and height * sizes.typical(depth) * self.types[0].numpy.itemsize > _FAR:
+            most *= 3  # Such rows come from far away, and long reads get them sooner.
+        if not isinstance(depth, int) or not depth:
+            return most
+        calls = (atom for atom in sizes.atoms(load.offset if load else 0) if isinstance(atom, Call))
+        runs = [each.right for each in calls if op.depth in each.symbols]
+        if load and self.group == 1 and runs and isinstance(run := runs[0], int):
+            step = max(n for n in range(1, most * 3 // 2 + 1) if run % n == 0)
+            if step >= _SHORTEST_RUN and tiles.step_within(load.offset, Span.of(op.depth, 0, step)):
+                return step
+        even = -(-depth // -(-depth // most))
+        return even + -even % lanes
 
 
-def _prefetcher(
-    builder: Builder, tile: Tile, rows: Span, depth: Span, weights: BufferOp, first: Size
-) -> Callable[[Size, Size], None]:
-    """Weights come from far away. While the tiles reuse one block, they fetch the next one."""
-    count = max(min(sizes.typical(rows.axis.extent), rows.step) // tile.rows, 1)
-    pace = -(-tile.width // count)
+def _source(region: Block) -> Load | None:
+    """The load, if the region only yields it, or a wider integer of the same value."""
+    match region.ops:
+        case [Load(guards=()) as load, Cast(dtype=dtypes.int32), _] if load.dtype.bits == 8:
+            return load
+    return sole_load(region)
 
-    def prefetch(number: Size, k: Size) -> None:
-        ahead = depth.length * tile.width + (number * depth.length + k) * pace
-        builder.emit(Prefetch(weights, first + ahead))
 
-    return prefetch
+def _narrow_types(op: Matmul) -> tuple[DType, DType] | None:
+    """Types that hold the operands' values, and that some processors multiply as they are."""
+    left, right = op.lhs.ops[-1].value, _source(op.rhs)
+    if right and op.factors is right.buffer.dtype is dtypes.bfloat16:
+        return dtypes.bfloat16, dtypes.bfloat16
+    unsigned = isinstance(left, Cast) and (left.x.dtype, left.dtype) == (dtypes.uint8, dtypes.int32)
+    return (
+        (dtypes.uint8, dtypes.int8)
+        if right and unsigned and right.buffer.dtype is dtypes.int8
+        else None
+    )

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from tinytrt.backends.access import strided
 from tinytrt.backends.cpu.machine import Tile
+from tinytrt.backends.cpu.microkernel import LINE, UNROLLED, Form, TileProduct
 from tinytrt.backends.cpu.vectors import transpose
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
-from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.fused import sole_load
-from tinytrt.kernel.memory import BufferOp
-from tinytrt.kernel.point import Point, Schedule
-from tinytrt.kernel.scalar import ScalarOp, const
-
-Element = Callable[[Size, Size], ScalarOp]
+from tinytrt.kernel.calls import Address
+from tinytrt.kernel.memory import BufferOp, Load
+from tinytrt.kernel.point import Point
+from tinytrt.kernel.scalar import const
 
 
 class Span(NamedTuple):
@@ -38,7 +35,7 @@ class Span(NamedTuple):
     @property
     def length(self) -> Size:
         if self.end % self.step == 0:
-            return self.step
+            return sizes.minimum(self.end, self.step)
         return sizes.minimum(self.end - self.start, self.step)
 
     def room(self, lanes: int) -> int:
@@ -54,14 +51,16 @@ def blocks(builder: Builder, axis: Axis, step: int, end: Size) -> Iterator[Span]
 def zeroed(builder: Builder, count: int, dtype: DType, lanes: int) -> BufferOp:
     buffer = builder.scratch(count, dtype)
     for i in builder.range(count // lanes):
-        builder.write(buffer, i * lanes, const(0, dtype), lanes)
+        builder.write(buffer, i * lanes, const(0, dtype.computed), lanes)
     return buffer
 
 
-def stage(point: Point, region: Block, outer: Span, inner: Span, pitch: int) -> BufferOp:
+def stage(
+    point: Point, region: Block, outer: Span, inner: Span, pitch: int, dtype: DType
+) -> BufferOp:
     """Computes a block of an operand into scratch memory, with `inner` contiguous."""
     builder, lanes = point.schedule.builder, point.schedule.width
-    dtype, count = region.ops[-1].value.dtype, outer.room(lanes) * pitch
+    count = outer.room(lanes) * pitch
     # Lanes that nobody needs are multiplied too, and stale bits may be slow subnormals.
     whole = inner.end % pitch == 0
     staged = builder.scratch(count, dtype) if whole else zeroed(builder, count, dtype, lanes)
@@ -74,7 +73,7 @@ def stage(point: Point, region: Block, outer: Span, inner: Span, pitch: int) -> 
             at = point.at([(outer.axis, outer.start + o)]).across(
                 inner.axis, inner.start + i * lanes
             )
-            builder.write(staged, o * pitch + i * lanes, at.call(region), lanes)
+            builder.write(staged, o * pitch + i * lanes, at.call(region).to(dtype.computed), lanes)
         return staged
     square = zeroed(builder, lanes * lanes, dtype, lanes)
     for i, o in builder.nest([vectors, sizes.ceil_div(outer.length, lanes)]):
@@ -83,7 +82,7 @@ def stage(point: Point, region: Block, outer: Span, inner: Span, pitch: int) -> 
             builder.write(
                 square,
                 j * lanes,
-                at.across(outer.axis, outer.start + o * lanes).call(region),
+                at.across(outer.axis, outer.start + o * lanes).call(region).to(dtype.computed),
                 lanes,
             )
         copy_transposed(
@@ -101,75 +100,106 @@ def copy_transposed(
         builder.write(to[0], to[1] + i * to[2], row, lanes)
 
 
-def scalars(point: Point, region: Block, rows: Span, depth: Span) -> Element:
-    """The left operand's block, one element at a time: in place if it is plain memory."""
-    builder, lanes = point.schedule.builder, point.schedule.width
-    load = sole_load(region)
-    if load and load.buffer.dtype is load.dtype:
-        steps = [sizes.stride(load.offset, span.axis) for span in (rows, depth)]
-        if None not in steps:
-            single = replace(point, schedule=Schedule(builder))
-            return lambda row, k: single.at(
-                [(rows.axis, rows.start + row), (depth.axis, depth.start + k)]
-            ).call(region)
+class Left(NamedTuple):
+    """A block of the operand that is read one element at a time."""
+
+    buffer: BufferOp
+    row: Callable[[Size], Size]  # where each row starts
+    step: Size  # along the depth
+
+
+class Stream(NamedTuple):
+    """Memory to fetch while a block is multiplied: this many elements for each step of depth."""
+
+    buffer: BufferOp
+    start: Size
+    pitch: int
+
+
+def in_place(point: Point, load: Load | None, rows: Span, depth: Span, dtype: DType) -> Left | None:
+    """The block as it lies in memory, if its rows take even steps there."""
+    if not load or load.buffer.dtype is not dtype:
+        return None
+    if (step := step_within(load.offset, depth)) is None or rows.axis in sizes.symbols(step):
+        return None
+
+    def row(number: Size) -> Size:
+        corner = [(rows.axis, rows.start + number), (depth.axis, depth.start)]
+        return point.at(corner).place(load.offset)
+
+    return Left(point.values[load.buffer], row, point.place(step))
+
+
+def step_within(offset: Size, span: Span) -> Size | None:
+    """How much an offset grows with each step inside any one block, or None if that varies."""
+    block = sizes.axis("block", sizes.ceil_div(span.axis.extent, span.step))
+    within = sizes.axis("within", span.step)
+    step = sizes.stride(sizes.substitute(offset, {span.axis: block * span.step + within}), within)
+    return None if step is None or block in sizes.symbols(step) else step
+
+
+def staged(point: Point, region: Block, rows: Span, depth: Span, dtype: DType) -> Left:
+    """The block in scratch memory, the way round in which it is cheaper to compute."""
+    lanes = point.schedule.width
     if strided(region, depth.axis) <= strided(region, rows.axis):
-        pitch = depth.room(lanes)
-        by_row = stage(point, region, rows, depth, pitch)
-        return lambda row, k: builder.read(by_row, row * pitch + k)
+        return by_row(point, region, rows, depth, dtype)
     pitch = rows.room(lanes)
-    by_depth = stage(point, region, depth, rows, pitch)
-    return lambda row, k: builder.read(by_depth, k * pitch + row)
+    return Left(stage(point, region, depth, rows, pitch, dtype), lambda row: row, pitch)
+
+
+def by_row(point: Point, region: Block, rows: Span, depth: Span, dtype: DType) -> Left:
+    pitch = depth.room(point.schedule.width)
+    return Left(stage(point, region, rows, depth, pitch, dtype), lambda row: row * pitch, 1)
+
+
+def each_tile(builder: Builder, tile: Tile, rows: Span) -> Iterator[Span]:
+    """The rows of each tile, counted from the start of their block."""
+    for number in builder.range(sizes.ceil_div(rows.length, tile.rows)):
+        yield Span(rows.axis, number * tile.rows, tile.rows, rows.length)
 
 
 def multiply(
     builder: Builder,
     tile: Tile,
     rows: Span,
-    depth: Size,
-    left: Element,
-    right: Element,
-    start: Element,
-    into: BufferOp,
-    each_step: Callable[[Size, Size], None] | None = None,
+    part: Span,
+    depth: Span,
+    left: Left,
+    right: Address,
+    sums: Address,
+    resumes: Size,
+    stream: Stream | None = None,
+    pitch: int | None = None,
 ) -> None:
-    """`into[row, column] = start(row, column) + sum over k of left(row, k) * right(k, column)`.
+    """`sums[row, column] = sum over k of left[row, k] * right[k, column]`, for one tile's rows.
 
-    Columns count in elements, and come a vector at a time. `each_step` gets the tile and `k`.
+    It adds to what `sums` holds, unless `resumes` is 0. `right` and `sums` have rows of `pitch`.
     """
-    columns = range(0, tile.width, tile.lanes)
-    done: Size = 0
-    rest = rows.length
+    group = sums.dtype.bits // left.buffer.dtype.bits
+    steps = depth.length // group
+    ahead = right
+    pace: Size = 0
+    if stream:  # Each tile of the block fetches an equal share.
+        size, count = stream.buffer.dtype.numpy.itemsize, sizes.ceil_div(rows.length, tile.rows)
+        share = sizes.ceil_div(UNROLLED * group * stream.pitch, count)
+        before = part.start // tile.rows * (steps // UNROLLED) * share
+        ahead, pace = Address(stream.buffer, stream.start + before), share * size
+    step = left.step if isinstance(left.step, int) else 0
     for height in _heights(tile.rows, rows):
-        for number in builder.range(rest // height):
-            first = done + number * height
-            sums = {
-                (row, column): builder.variable(start(first + row, column), into.dtype, tile.lanes)
-                for row in range(height)
-                for column in columns
-            }
-            for k in builder.range(depth, "k"):
-                if each_step and height == tile.rows:
-                    each_step(number, k)
-                vectors = {column: builder.value(right(k, column)) for column in columns}
-                for row in range(height):
-                    factor = left(first + row, k)
-                    for column, vector in vectors.items():
-                        total = sums[row, column]
-                        builder.set(
-                            total, arithmetic.multiply_add(factor, vector, builder.get(total))
-                        )
-            for (row, column), total in sums.items():
-                builder.write(
-                    into, (first + row) * tile.width + column, builder.get(total), tile.lanes
-                )
-        done, rest = done + rest // height * height, rest % height
+        unrolled = height == tile.rows or isinstance(rows.end, int)
+        form = Form(
+            height, tile.vectors, tile.lanes, pitch or tile.width, step, sums.dtype, group > 1,
+            unrolled,
+        )  # fmt: skip
+        starts = [Address(left.buffer, left.row(part.start + row)) for row in range(height)]
+        numbers = (steps, left.step, resumes, sizes.ceil_div(pace, LINE), pace)
+        with builder.when((part.length - height, height - part.length)):
+            builder.emit(TileProduct((*starts, right, sums, ahead), numbers, form))
 
 
 def _heights(tallest: int, rows: Span) -> list[int]:
-    """Tiles of falling height, which between them fit any count of rows that may come."""
-    extent = rows.end
-    if isinstance(extent, int):
-        counts = {extent % rows.step, rows.step if extent >= rows.step else 0}
-        if len(leftovers := {count % tallest for count in counts} - {0}) <= 1:
-            return [tallest, *leftovers]
-    return [tallest, *(height for height in (8, 4, 2, 1) if height < tallest)]
+    """Those that a tile of these rows may have."""
+    if not isinstance(rows.end, int):
+        return list(range(1, min(tallest, sizes.upper(rows.end)) + 1))
+    blocks = {rows.end % rows.step, rows.step if rows.end >= rows.step else 0}
+    return sorted({n for each in blocks for n in (min(each, tallest), each % tallest)} - {0})

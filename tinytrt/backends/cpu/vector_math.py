@@ -5,10 +5,14 @@ Coefficients go from the lowest power up: weighted minimax fits in float32, seri
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tinytrt.ir.dtypes import float32, float64, int32, int64, uint32
+from tinytrt.kernel.loops import Lookup
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma, select
 
 _EXP = (1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368672, 0.0013820967)  # |r| <= ln(2)/2
@@ -34,6 +38,7 @@ _ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, which lands in the low
 _WIDE_ROUNDER = 1.5 * 2**52
 _LN2_HIGH = 0.693145751953125  # has few enough bits that its multiples are exact
 _PI_LOW = 1.2246467991473532e-16  # pi - math.pi
+_PIECE = 17 / 64  # Sixteen of them reach to where erf rounds to 1.
 SINE_LIMIT = 2.0**40
 
 
@@ -65,6 +70,18 @@ def exp(x: ScalarOp, has_scale: bool) -> ScalarOp:
     return select(vanishes, 0, near_one * first * second)
 
 
+def weight(x: ScalarOp, has_scale: bool) -> ScalarOp:
+    """`exp` for attention: `x` is at most 0, and a tiny result is inexact or 0."""
+    vanishes = x < -86
+    x = select(vanishes, 0, x)
+    rounded = fma(x, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    near_one = _polynomial(fma(n, -math.log(2), x), _EXP)
+    if has_scale:
+        return select(vanishes, 0, apply("scale", near_one, n))
+    return select(vanishes, 0, near_one * (rounded.view(int32) + 127 << 23).view(float32))
+
+
 def log(x: ScalarOp) -> ScalarOp:
     subnormal = x < 2.0**-126
     bits = select(subnormal, x * 2.0**23, x).view(int32)
@@ -91,6 +108,24 @@ def erf(x: ScalarOp) -> ScalarOp:
     fraction = _polynomial(power - (rounded - _ROUNDER), _EXP2)
     large = 1 - (fraction.view(int32) + (rounded.view(int32) << 23)).view(float32)
     return select(size >= 1, _with_sign_of(x, large), small)
+
+
+def erf_by_table(x: ScalarOp) -> ScalarOp:
+    """Half the work, where one instruction picks from 16 entries: a polynomial for each piece."""
+    size = apply("min", abs(x), 15.49 * _PIECE)
+    rounded = fma(size, 1 / _PIECE, _ROUNDER)
+    offset = fma(rounded - _ROUNDER, -_PIECE, size)
+    terms: list[ScalarOp] = [Lookup(rounded.view(int32), each) for each in _erf_pieces()]
+    return _with_sign_of(x, functools.reduce(lambda y, c: fma(y, offset, c), terms))
+
+
+@functools.cache
+def _erf_pieces() -> list[tuple[float, ...]]:
+    """A table for each power, from the fifth down. The first piece gives exactly 0 at 0."""
+    nodes = np.polynomial.chebyshev.chebpts1(40) * _PIECE / 2
+    first, *others = (np.array([math.erf(n * _PIECE + r) for r in nodes]) for n in range(16))
+    fits = [[*np.polyfit(nodes, first / nodes, 4), 0], *(np.polyfit(nodes, y, 5) for y in others)]
+    return [tuple(each) for each in np.array(fits, np.float32).T.tolist()]
 
 
 def sine(x: ScalarOp, cosine: bool) -> ScalarOp:

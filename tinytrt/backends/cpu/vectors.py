@@ -32,26 +32,22 @@ class Vectors(Schedule):
             yield from super().sweep(outer, axes, 1)
             return
         *leading, last = axes
-        whole = last.extent // copies
         for _, point in super().sweep(outer, leading, 1):
-            for i in self.builder.range(whole):
-                for copy in range(copies):
-                    yield copy, point.at([(last, i * copies + copy)])
-            for i in self.builder.range(last.extent % copies):
-                yield 0, point.at([(last, whole * copies + i)])
+            for copy, i in unrolled(self.builder, last.extent, copies):
+                yield copy, point.at([(last, i)])
 
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
         x, plain = inputs[0], Apply(tuple(inputs), function)
-        has_scale = x.lanes == self.machine.lanes == 16
+        avx512 = x.lanes == self.machine.lanes == 16
         match function if x.dtype is float32 else None:
             case "exp":
-                return vector_math.exp(x, has_scale)
+                return vector_math.exp(x, avx512)
             case "tanh":
-                return vector_math.tanh(x, has_scale)
+                return vector_math.tanh(x, avx512)
             case "log":
                 return vector_math.log(x)
             case "erf":
-                return vector_math.erf(x)
+                return vector_math.erf_by_table(x) if avx512 else vector_math.erf(x)
             case "pow":
                 return vector_math.power(*inputs)
             case "sin" | "cos":
@@ -73,6 +69,16 @@ class Rows(Vectors):
 
     def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
         return fold_lanes(function, partial)
+
+
+def unrolled(builder: Builder, extent: Size, copies: int) -> Iterator[tuple[int, Size]]:
+    """A loop with several copies of its body, and then one for the rest. Gives copy and index."""
+    whole = extent // copies
+    for i in builder.range(whole):
+        for copy in range(copies):
+            yield copy, i * copies + copy
+    for i in builder.range(extent % copies):
+        yield 0, whole * copies + i
 
 
 def in_vectors(

@@ -1,0 +1,91 @@
+"""The innermost loop of matmul and attention: one tile of sums, in registers.
+
+It is a subroutine that all the kernels of a program share, so it can be unrolled at no great cost
+in compile time.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.sizes import Size
+from tinytrt.ir.types import TensorType
+from tinytrt.kernel import arithmetic
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.loops import Kernel, Prefetch, Statement
+from tinytrt.kernel.memory import BufferOp, Pointer
+from tinytrt.kernel.scalar import apply
+
+LINE = 64  # bytes
+UNROLLED = 4  # steps of depth in a turn of the loop
+_ANY = 1 << 40
+
+
+class Form(NamedTuple):
+    """What tells one microkernel from another."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    pitch: int  # of the right operand and of the sums
+    step: int  # of the left operand along the depth, or 0 if each call gives it
+    dtype: DType  # of the sums
+    grouped: bool  # several narrow factors take the place of one
+    unrolled: bool
+
+    @property
+    def symbol(self) -> str:
+        return "tile_" + "_".join(map(str, self))
+
+    def kernel(self) -> Kernel:
+        dtype, lanes = self.dtype, self.lanes
+        types = [*[dtype] * (self.rows + 2), dtypes.uint8]
+        builder = Builder([Pointer(TensorType((_ANY,), each), written=True) for each in types])
+        *left, right, sums, ahead = builder.pointers.values()
+        names = ("depth", "step", "resumes", "lines", "pace")
+        depth, step, resumes, lines, pace = numbers = [sizes.symbol(n, 0, 1, _ANY) for n in names]
+        stride = self.step or step
+        columns = range(0, self.vectors * lanes, lanes)
+        totals = {
+            (row, column): builder.variable(0, dtype, lanes)
+            for row in range(self.rows)
+            for column in columns
+        }
+
+        def add(k: Size) -> None:
+            vectors = {at: builder.read(right, k * self.pitch + at, lanes) for at in columns}
+            for row in range(self.rows):
+                factor = builder.read(left[row], k * stride)
+                for column, vector in vectors.items():
+                    terms = factor, vector, builder.get(totals[row, column])
+                    total = (
+                        apply("dot", *terms) if self.grouped else arithmetic.multiply_add(*terms)
+                    )
+                    builder.set(totals[row, column], total)
+
+        with builder.when((resumes - 1,)):
+            for (row, column), total in totals.items():
+                builder.set(total, builder.read(sums, row * self.pitch + column, lanes))
+        turns = depth // UNROLLED if self.unrolled else 0
+        for turn in builder.range(turns):
+            for line in builder.range(lines):
+                builder.emit(Prefetch(ahead, turn * pace + line * LINE))
+            for k in range(UNROLLED):
+                add(turn * UNROLLED + k)
+        for rest in builder.range(depth - turns * UNROLLED):
+            add(turns * UNROLLED + rest)
+        for (row, column), total in totals.items():
+            builder.write(sums, row * self.pitch + column, builder.get(total), lanes)
+        kernel = builder.finish(self.symbol, ())
+        kernel.sizes = tuple(numbers)
+        return kernel
+
+
+class TileProduct(Statement, name="cpu.tile_product"):
+    """Calls a microkernel. Each turn fetches `lines` from `ahead`, which moves on by `pace`."""
+
+    pointers: tuple[BufferOp, ...]  # each row of the left operand, the right one, the sums, ahead
+    numbers: tuple[Size, ...]  # depth, the left operand's step, whether it resumes, lines, pace
+    form: Form
