@@ -13,11 +13,13 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.passes import Entry, Pass, Runner, keywords, options_of, registry
 from tinytrt.passes.attention import match_attention
 from tinytrt.passes.bufferize import bufferize
+from tinytrt.passes.convolution import lay_out_convolutions
 from tinytrt.passes.decompose import decompose
 from tinytrt.passes.fold import fold_weights
 from tinytrt.passes.fusion.sweep import fuse
 from tinytrt.passes.layout import lay_out_matmuls
 from tinytrt.passes.memory import plan_memory
+from tinytrt.passes.quantized import multiply_quantized
 from tinytrt.passes.schedule import schedule
 from tinytrt.passes.shared_memory import merge_shared_memory, prune_shared_memory
 from tinytrt.passes.simplify import canonicalize, cse
@@ -29,8 +31,8 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
 # Pipelines know each pass by its function's name, with hyphens. Its parameters are its options.
 ON_FUNCTIONS = (
-    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_matmuls, fuse, split_keys,
-    bufferize, plan_memory,
+    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_convolutions,
+    multiply_quantized, lay_out_matmuls, fuse, split_keys, bufferize, plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -43,6 +45,8 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         step(match_attention),
         step(decompose),
         *simplify,
+        step(lay_out_convolutions),
+        step(multiply_quantized),
         step(lay_out_matmuls),
         step(decompose),
         step(fuse),

@@ -23,6 +23,7 @@ from tinytrt.ir.types import TensorType
 TYPES = [tp.float32] * 6 + [tp.float16, tp.bfloat16, tp.float64, tp.int32, tp.int32]
 TYPES += [tp.int64, tp.int8, tp.uint8, tp.bool]
 SIZES = [1, 2, 3, 4, 5, 8, 16, 17, 33, 70, "n", "n", "n", "m", "m"]
+PRODUCTS = ["linear", "convolution"]
 LARGEST, WORST_ERROR = 40_000, 0.05
 
 
@@ -94,7 +95,7 @@ def _kind(dtype):
 
 
 def _try_step(rng, program):
-    name = rng.choice([*KINDS, *["cast", "add", "index", "permute", "sum", "linear"] * 2])
+    name = rng.choice([*KINDS, *["cast", "add", "index", "permute", "sum", *PRODUCTS] * 2])
     values = program.values
     first = len(values) - 1 if rng.random() < 0.7 else rng.randrange(len(values))
     if name == "cast":

@@ -126,10 +126,19 @@ def windows(x, size, stride, low, fill):
     return np.lib.stride_tricks.sliding_window_view(padded, size, -1)[..., ::stride, :]
 
 
-def convolve(x, channels, size, stride, low):
-    conv = tp.Conv(channels, 3, [size], [stride], [(low, 1)], bias=False, dtype=x.dtype)
+def convolve(x, channels, outputs, size, stride, low):
+    """With no count of outputs, each channel is convolved by itself."""
+    groups = 1 if outputs else channels
+    sliding = [size], [stride], [(low, 1)]
+    conv = tp.Conv(channels, outputs or channels, *sliding, None, groups, False, x.dtype)
     conv.weight = weights(x, conv.weight.shape, 0)
     return conv(x)
+
+
+def convolve_in_numpy(x, channels, outputs, size, stride, low):
+    kernel = weights(x, (outputs, channels, size) if outputs else (channels, 1, size), 0)
+    equation = "bcwk,ock->bow" if outputs else "bcwk,cok->bcw"
+    return np.einsum(equation, windows(x, size, stride, low, 0), kernel)
 
 
 def window(rng, x):
@@ -312,10 +321,8 @@ step(
     "convolution",
     [FLOAT],
     convolve,
-    lambda x, c, n, s, low: np.einsum(
-        "bcwk,ock->bow", windows(x, n, s, low, 0), weights(x, (3, c, n), 0)
-    ),
-    lambda rng, x: (*x.shape[1:2], *window(rng, x)),
+    convolve_in_numpy,
+    lambda rng, x: (*x.shape[1:2], rng.choice([None, 3, 8, 20]), *window(rng, x)),
     finite=True,
 )
 

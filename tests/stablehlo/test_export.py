@@ -9,6 +9,11 @@ import tinytrt as tp
 from tests.ir_tools.programs import of_samples
 from tests.stablehlo.xla import assert_same, run_on_xla
 from tests.test_ops import BOUNDS, KINDS, assert_agrees, expected
+from tinytrt.ops.reductions import Windows
+from tinytrt.ops.views import Stored
+
+# Only passes make these, and export comes before any pass.
+KINDS = [kind for kind in KINDS if kind not in (Stored, Windows)]
 
 
 def pytest_generate_tests(metafunc):

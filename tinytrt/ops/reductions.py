@@ -14,7 +14,7 @@ from tinytrt.kernel import arithmetic
 from tinytrt.kernel.fused import Running
 from tinytrt.kernel.scalar import Round, ScalarOp, const
 from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, without
-from tinytrt.ops.views import read_or
+from tinytrt.ops.views import View, read_or
 
 UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -126,6 +126,39 @@ class ReduceWindow(Reduction, name="stablehlo.reduce_window"):
     def samples(new: Samples) -> Iterator[TensorOp]:
         yield ReduceWindow(new(2, 5, new.n + 1), "max", (Window(2, 2, 1, 0), Window(3, 1, 1, 1)))
         yield ReduceWindow(new(2, new.n), "add", (Window(3, 2, 0, 2, dilation=2),))
+
+
+class Windows(View, name="tinytrt.windows"):
+    """From [batch, lengths..., rest...] to [batch, steps..., sizes..., rest...]. Padding is 0."""
+
+    x: TensorOp
+    windows: tuple[Window, ...]
+
+    def infer(self) -> TensorType:
+        batch, *lengths = self.x.shape
+        self.check(len(lengths) >= len(self.windows), "has more windows than dimensions")
+        counts = map(Window.steps, self.windows, lengths)
+        inside = (w.size for w in self.windows)
+        return self.x.like([batch, *counts, *inside, *lengths[len(self.windows) :]])
+
+    def element(self, at: Site) -> ScalarOp:
+        batch, *others = at.index
+        count = len(self.windows)
+        moved = map(Window.position, self.windows, others[:count], others[count:])
+        index = (batch, *moved, *others[2 * count :])
+        if any(w.low or w.high for w in self.windows):
+            return read_or(at, self.x, index, const(0, self.dtype.computed))
+        return at.read(self.x, index)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        rest = range(len(self.windows) + 1, x.ndim)
+        slid = slide(np.moveaxis(x, rest, range(1, len(rest) + 1)), self.windows, 0)
+        return np.moveaxis(slid, range(1, len(rest) + 1), range(-len(rest), 0))
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield Windows(new(2, 5, new.n + 1, 3), (Window(2, 2, 1, 0), Window(3, 1, 1, 1)))
+        yield Windows(new(1, new.n), (Window(3, 2, dilation=2),))
 
 
 class CumulativeSum(Writer, name="tinytrt.cumulative_sum"):

@@ -206,6 +206,25 @@ class Assume(View, name="tinytrt.assume"):
         yield Assume(new(new.n // 2 + (new.n + 1) // 2), (new.n,))
 
 
+class Stored(View, name="tinytrt.stored"):
+    """`x`, which fusion must put in memory as it is."""
+
+    x: TensorOp
+
+    def infer(self) -> TensorType:
+        return self.x.type
+
+    def element(self, at: Site) -> ScalarOp:
+        return at.read(self.x)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield Stored(Transpose(new(3, new.n), (1, 0)))
+
+
 def may_equal(a: Size, b: Size) -> bool:
     return a == b or not (sizes.at_most(a + 1, b) or sizes.at_most(b + 1, a))
 

@@ -9,9 +9,11 @@ from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ops import weights
 from tinytrt.ops.base import Composite, TensorOp
 from tinytrt.ops.creation import Constant
+from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.views import Broadcast
 
 ALWAYS_SMALL = 1 << 20  # bytes
+_SMALL_MATRIX = 1 << 14
 
 
 def fold_weights(module: Module) -> None:
@@ -31,12 +33,17 @@ def fold_weights(module: Module) -> None:
             made = max([nbytes, *(footprints[x][1] for x in op.operands)])
             if not read or isinstance(op, Broadcast):
                 footprints[op] = (read, made)
-            elif made <= max(read, ALWAYS_SMALL):
+            elif made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL):
                 return folded(op)
         return None
 
     rewrite(module.main.body, fold)
     remove_dead_ops(module.main.body)
+
+
+def _widens_matrix(op: TensorOp) -> bool:
+    """A matmul does that as it reads, and then has fewer bytes to wait for."""
+    return isinstance(op, Convert) and op.rank == 2 and op.x.dtype.bits < op.dtype.bits
 
 
 def _has_oracle(op: TensorOp) -> bool:

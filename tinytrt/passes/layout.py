@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tinytrt.ir import sizes
+import math
+
+from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
@@ -26,12 +28,13 @@ def lay_out_matmuls(module: Module, target: Target) -> None:
         if type(op) is not Dot or op in done:
             return None
         batch, rows, columns, depth = op.loops()
-        if not batch and len(columns) == len(depth) == 1 and columns != (1,) and _is_weight(op.y):
+        if len(columns) == len(depth) == 1 and columns != (1,) and _is_weight(op.y):
             width = target.panel_width(static(columns)[0], op.dtype.computed)
             if width and op.y.type.size != 0:
-                matrix = _packed(op.y, width, transposed=op.contracting_dims[1] == (1,))
-                dims = (op.contracting_dims[0], (0,))
-                done.add(packed := Dot(op.x, matrix, op.batching_dims, dims, op.of))
+                matrix = _packed(op.y, op.order(1), width, _group(op, target))
+                lead = tuple(range(len(batch)))
+                dims = (op.batching_dims[0], lead), (op.contracting_dims[0], (len(batch) + 1,))
+                done.add(packed := Dot(op.x, matrix, *dims, op.of))
                 return packed
         return _as_reduction(op) if 1 in (sizes.product(rows), sizes.product(columns)) else None
 
@@ -47,23 +50,37 @@ def _is_weight(x: TensorOp, steps: int = _LONGEST_DECODING) -> bool:
     )
 
 
-def _packed(x: TensorOp, width: int, transposed: bool, steps: int = _LONGEST_DECODING) -> TensorOp:
-    """`x` as depth × columns, read through views of weights that are stored as panels."""
+def _group(op: Dot, target: Target) -> int:
+    """Of the depth, if the operands have types that the target multiplies several at a time."""
+    x, y = op.x, op.y.x if isinstance(op.y, Transpose) else op.y
+    group = 1
+    if isinstance(y, Constant) and x.dtype is y.dtype is dtypes.bfloat16:
+        group = target.group(y.dtype)
+    elif isinstance(x, Convert) and isinstance(y, Convert) and op.dtype is dtypes.int32:
+        group = target.group(y.x.dtype) if x.x.dtype is dtypes.uint8 else 1
+    return group if op.loops().depth[0] % group == 0 else 1
+
+
+def _packed(
+    x: TensorOp, order: list[int], width: int, group: int, steps: int = _LONGEST_DECODING
+) -> TensorOp:
+    """`x` as [batch..., columns, depth], through views of weights that are stored as panels."""
     if steps and isinstance(x, Transpose):
-        return _packed(x.x, width, transposed != (x.dims == (1, 0)), steps - 1)
+        return _packed(x.x, [x.dims[dim] for dim in order], width, group, steps - 1)
     if not isinstance(x, Constant) and _is_weight(x, steps):
-        return x.rebuilt(
-            [_packed(each, width, transposed, steps - 1) for each in x.operands], x.attrs
-        )
-    matrix = Transpose(x, (1, 0)) if transposed else x
+        operands = [_packed(each, order, width, group, steps - 1) for each in x.operands]
+        return x.rebuilt(operands, x.attrs)
+    matrix = x if order == sorted(order) else Transpose(x, tuple(order))
     if not isinstance(x, Constant):
         return matrix
-    depth, columns = static(matrix.shape)
+    *batch, columns, depth = static(matrix.shape)
     panels = -(-columns // width)
     if spare := panels * width - columns:
-        matrix = Pad(matrix, a.literal(0, matrix.dtype), (0, 0), (0, spare))
-    packed = folded(Transpose(Reshape(matrix, (depth, panels, width)), (1, 0, 2)))
-    return a.narrow(Reshape(Transpose(packed, (1, 0, 2)), (depth, panels * width)), 1, 0, columns)
+        none = (0,) * matrix.rank
+        matrix = Pad(matrix, a.literal(0, x.dtype), none, (*none[2:], spare, 0))
+    split, swap = (math.prod(batch) * panels, width, depth // group, group), (0, 2, 1, 3)
+    packed = folded(Transpose(Reshape(matrix, split), swap))
+    return a.narrow(Reshape(Transpose(packed, swap), matrix.shape), len(batch), 0, columns)
 
 
 def _as_reduction(op: Dot) -> TensorOp:

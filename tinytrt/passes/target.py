@@ -12,9 +12,13 @@ from tinytrt.kernel.loops import Kernel
 
 class Target(Protocol):
     single_query_attention: ClassVar[bool]  # whether its attention kernel suits one query too
+    channels_last: ClassVar[bool]  # whether convolutions should have them there
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """How many columns of a constant matrix its matmul wants side by side, if it cares."""
+
+    def group(self, weights: DType) -> int:
+        """How many products with weights of this type it sums in one step, side by side."""
 
     def key_parts(self, op: Attention) -> int:
         """How many parts the keys should be split into, so that there is work for every core."""

@@ -20,9 +20,13 @@ from tinytrt.kernel.loops import Kernel
 class CpuTarget:
     machine: Machine
     single_query_attention: ClassVar[bool] = False  # The kernel spreads queries across lanes.
+    channels_last: ClassVar[bool] = True
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         return self.machine.tile(columns, dtype).width
+
+    def group(self, weights: DType) -> int:
+        return self.machine.group(weights)
 
     def key_parts(self, op: fused.Attention) -> int:
         return 1

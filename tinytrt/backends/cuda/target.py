@@ -19,9 +19,13 @@ from tinytrt.passes.shared_memory import merged_bytes
 class CudaTarget:
     architecture: str  # such as sm_90
     single_query_attention: ClassVar[bool] = True
+    channels_last: ClassVar[bool] = False
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """Each column by itself, so that a thread reads along the depth."""
+        return 1
+
+    def group(self, weights: DType) -> int:
         return 1
 
     def key_parts(self, op: fused.Attention) -> int:

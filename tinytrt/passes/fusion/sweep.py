@@ -24,7 +24,7 @@ from tinytrt.ops.creation import Literal, SizeValue
 from tinytrt.ops.fused import Fused
 from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.sorting import SortWords
-from tinytrt.ops.views import Concatenate, Reshape
+from tinytrt.ops.views import Concatenate, Reshape, Stored
 from tinytrt.passes.attention import gives_scores
 from tinytrt.passes.decompose import FEW_ROWS, LONG_ROW
 from tinytrt.passes.fusion.draft import Demands, Draft, Hole, Site, axes_in
@@ -72,6 +72,9 @@ class _Sweep:
             if not _computes(op):
                 self._need(op.operands, f"{op.name} takes it")
             elif op in self.stored or wanted:
+                self._need(
+                    op.operands if isinstance(op, Stored) else (), "its layout suits a kernel"
+                )
                 reason = self.stored.get(op) or self._refusal(op, [site for site, _ in wanted])
                 if reason is None:
                     for site, hole in wanted:
