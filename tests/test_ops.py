@@ -131,4 +131,4 @@ def test_every_op_that_computes_has_an_oracle_and_samples():
     computing = [kind for kind in ops if any(hasattr(kind, method) for method in methods)]
     assert len(computing) > 60
     assert [kind for kind in computing if not hasattr(kind, "reference")] == []
-    assert [kind for kind in computing if kind not in KINDS] == [SoftmaxDot]
+    assert {kind for kind in computing if kind not in KINDS} == {*BETWEEN_PASSES}
