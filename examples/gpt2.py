@@ -16,7 +16,7 @@ class Block(tp.Module):
     def __init__(self, checkpoint, prefix, storage, head_size):
         def matrix(name):  # GPT-2 stores its weights transposed.
             weight, bias = (checkpoint.take(f"{prefix}.{name}.{x}") for x in ("weight", "bias"))
-            return Matrix(weight.T.copy(), storage, frozen(bias))
+            return Matrix(weight.T, storage, frozen(bias))
 
         self.head_size = head_size
         self.attention_norm = layer_norm(checkpoint, f"{prefix}.ln_1")
