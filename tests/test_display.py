@@ -31,7 +31,7 @@ class Page(html.parser.HTMLParser):
 
     def handle_data(self, text):
         tag = self.tags[-1][0] if self.tags else ""
-        if tag == "label" and text.strip():
+        if tag == "label" and self.tags[-2][1].get("type") == "radio" and text.strip():
             self.tabs[text] = []
         elif tag not in ("style", "summary"):
             self.tabs[next(reversed(self.tabs))].append(text)
@@ -84,6 +84,15 @@ def test_twelve_layers_are_drawn_once():
     assert page.count("kernel") == 2 and "× 12: launches 0 to 23" in page.tabs["Graph"]
     assert page.count("life") == 2 and "× 12" in page.tabs["Workspace"]
     assert re.search(r"<summary>1[01] &#215; the \d+ ops above", page.source)
+
+
+def test_the_inputs_of_folded_layers_are_not_drawn():
+    def chain(x, weights):
+        for weight in weights:
+            x = tp.tanh(x @ weight)
+        return x
+
+    assert Page(tp.lower(chain, args=[MATRIX, [MATRIX] * 12])).count("end") == 3
 
 
 @pytest.mark.parametrize(
@@ -139,7 +148,7 @@ def test_pages_need_no_network_and_no_script():
 
 def test_two_pages_in_a_notebook_keep_their_tabs_apart():
     lowered = tp.lower(tp.relu, args=[MATRIX])
-    groups = [{each["name"] for tag, each in Page(lowered).tags if tag == "input"} for _ in "12"]
+    groups = [{each["name"] for _, each in Page(lowered).tags if "name" in each} for _ in "12"]
     assert len(groups[0]) == 1 and groups[0] != groups[1]
 
 
@@ -155,7 +164,8 @@ def test_the_users_names_stay_text(tmp_path):
     profile = fast.profile({MARKUP: tp.ones((4, 8)), "\x01\n😀": tp.ones((8, 8))})
     page, table = Page(fast), Page(profile)
     assert "x-y" not in {tag for tag, _ in page.tags + table.tags}
-    assert {f"{MARKUP}.py:2", f"float32[{MARKUP}, 8]"} <= set(page.tabs["Graph"])
+    assert f"{MARKUP}.py:2" in page.tabs["Graph"]
+    assert "".join(f"float32[{MARKUP}, 8]".split()) in "".join(page.text("Graph").split())
     assert MARKUP in page.text("Fusion") and f"{MARKUP} = 4" in page.text("Workspace")
     assert page.text("fused").split() == fast.lowered.ir("fused").split()
     assert f"{MARKUP}.py:2" in table.text()
@@ -180,7 +190,7 @@ def test_a_profile_is_a_table_and_a_roofline(device, tmp_path):
     page = Page(profile)
     for kernel in profile.kernels:
         assert kernel.name in page.tabs[""] and re.search(rf"{kernel.name}, [\d.]+%", page.text())
-    assert re.search(r"copy, [\d,.]+ GB/s", page.text()) and "FLOP per byte" in page.text()
+    assert re.search(r"memory, [\d,.]+ GB/s", page.text()) and "FLOP per byte" in page.text()
     profile.save_roofline(tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     for path, cause in [("plot", ".png, .svg or .pdf"), ("no/plot.svg", "Could not save")]:

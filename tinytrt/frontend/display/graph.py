@@ -21,9 +21,9 @@ from tinytrt.ops.custom import Member
 from tinytrt.runtime.extras import require
 
 MOST_KERNELS = 200  # after folding; the time of a layout grows faster than its graph
-_MOST_NODES = 12  # in one kernel
+_MOST_NODES = 10  # in one kernel
 _MOST_WORDS = 6  # in one node
-_LONGEST_LINE = 44  # characters
+_WRAP, _LONGEST_LINE = 30, 44  # characters
 _FONT = {"fontname": "Helvetica", "fontsize": 10}
 _DRAW = """import sys, pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
@@ -46,7 +46,9 @@ def svg(
 ) -> str:
     """`twins` gives, for each kernel in the rest of a repeat, its like in the first round."""
     graph = require("pygraphviz", "display", "Drawing a graph").AGraph(directed=True)
-    graph.graph_attr.update(_FONT, bgcolor="transparent", labeljust="l", ranksep=0.22, nodesep=0.2)
+    graph.graph_attr.update(
+        _FONT, bgcolor="transparent", labeljust="l", ranksep=0.22, nodesep=0.2, newrank=True
+    )
     graph.node_attr.update(_FONT, shape="box", style="rounded", height=0.2, margin="0.14,0.04")
     graph.edge_attr.update(arrowsize=0.55)
     names: dict[Any, str] = {}
@@ -59,8 +61,10 @@ def svg(
         style = {"class": kind, "style": "rounded", "margin": 7}
         return inside.add_subgraph(name=f"cluster_{kind}{number}", label=_label(title), **style)
 
+    read = {x for op in (*(each.op for each in shown), function.body.ops[-1]) for x in op.operands}
     for name, argument in zip(inputs, function.body.args, strict=True):
-        add(graph, argument, "end", name, argument.type.describe())
+        if argument in read:  # A decoder has inputs for every layer.
+            add(graph, argument, "end", name, argument.type.describe())
     homes: dict[int, Any] = {}
     for repeat in repeats:
         if any(kernel.number in repeat.first for kernel in shown):
@@ -76,7 +80,7 @@ def svg(
             edges += [(each, node) for each in node.reads]
         types = [op.type] if isinstance(op.type, TensorType) else op.type.members
         title = ", ".join(each.describe() for each in types)
-        add(home, op, "stored", title, *textwrap.wrap(reason, 40))
+        add(home, op, "stored", title, *textwrap.wrap(reason, _LONGEST_LINE))
         edges.append((nodes[-1], op))
     results = function.returned
     add(graph, function, "end", "result" if len(results) == 1 else f"{len(results)} results")
@@ -111,7 +115,8 @@ def _abridged(kernel: Op) -> list[dataflow.Node]:
 
 def _label(title: str, *notes: str) -> str:
     small = (f'<br/><font point-size="8" color="gray">{_text(note)}</font>' for note in notes)
-    return f"<{_text(title)}{''.join(small)}>"
+    lines = map(_text, textwrap.wrap(title, _WRAP, break_long_words=False) or [title])
+    return f"<{'<br/>'.join(lines)}{''.join(small)}>"
 
 
 def _text(line: str) -> str:

@@ -86,7 +86,7 @@ class Profile:
     def save_roofline(self, path: str | os.PathLike[str]) -> None:
         """Plots each kernel's rate against its arithmetic per byte, as PNG, SVG or PDF.
 
-        The roofs are measured once: they are what a large product and a large copy reach.
+        The roofs are measured once: they are what a large product and a large sum reach.
 
         >>> square = tp.compile(lambda x: x @ x, args=[tp.InputInfo((8, 8), tp.float32)])
         >>> square.profile(tp.ones((8, 8))).save_roofline("square.png")

@@ -12,6 +12,7 @@ import numpy as np
 
 from tinytrt import pipeline
 from tinytrt.backends import select
+from tinytrt.frontend.functions import reductions
 from tinytrt.frontend.inputs import InputInfo
 from tinytrt.frontend.tensor import Tensor
 from tinytrt.frontend.tracing import trace
@@ -22,7 +23,7 @@ from tinytrt.runtime.extras import require
 
 _WIDTH, _MOST_ROWS = 512, 1 << 17  # 256 MiB
 _LONG_ENOUGH = 0.015  # seconds: on a CPU, time to stream more than its caches hold
-_MOST_NAMED = 9
+_MOST_NAMED = 7  # Matplotlib's eighth colour is the gray of the rest.
 _INK = "#010101"  # A page replaces it with the colour of its text.
 
 
@@ -33,11 +34,13 @@ class Roofs(NamedTuple):
 
 @functools.cache
 def roofs(device: Device) -> Roofs:
-    """What a large float32 product and a large copy reach."""
+    """What a large float32 product and the sums of many rows reach."""
     weight = Tensor(np.ones((_WIDTH, _WIDTH), np.float32))
     product = max(_rates(lambda x: x @ weight, device))
-    *_, copy = _rates(lambda x: x, device)  # The smaller ones stay in a cache.
-    return Roofs(2 * _WIDTH * product / 1e9, 2 * float32.numpy.itemsize * copy / 1e9)
+    *_, reading = _rates(
+        lambda x: reductions.sum(x, 1), device
+    )  # The smaller ones stay in a cache.
+    return Roofs(2 * _WIDTH * product / 1e9, float32.numpy.itemsize * reading / 1e9)
 
 
 def _rates(function: Callable[[Tensor], Tensor], device: Device) -> Iterator[float]:
@@ -49,7 +52,7 @@ def _rates(function: Callable[[Tensor], Tensor], device: Device) -> Iterator[flo
     while True:
         sized = program.sized({module.main.sizes[0]: rows})
         x = buffers.from_array(np.ones((rows, _WIDTH), np.float32)).on(device)
-        result, seconds = buffers.allocate(device, x.nbytes), list[float]()
+        result, seconds = buffers.allocate(device, sized.result_bytes[0]), list[float]()
         for _ in range(3):
             program.run(sized, [x], [result], (), None, seconds)
         best = min(np.reshape(seconds, (3, -1)).sum(axis=1))
@@ -74,7 +77,7 @@ def figure(kernels: Sequence[Any], device: Device) -> Any:
         "--",
         color=_INK,
         linewidth=1,
-        label=f"copy, {memory:,.1f} GB/s",
+        label=f"reading memory, {memory:,.1f} GB/s",
     )
     axes.plot(
         [ridge, right],
