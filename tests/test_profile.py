@@ -106,3 +106,10 @@ def test_the_trace_has_the_launches_end_to_end(tmp_path):
     assert second["ts"] == first["dur"] == pytest.approx(1e6 * found.kernels[0].seconds, abs=1e-3)
     with pytest.raises(tp.TinyTRTError, match="Could not save"):
         found.save_trace(tmp_path / "missing" / "trace.json")
+
+
+def test_decoding_counts_alike_however_a_device_splits_it(device):
+    query, cache = ones(1, 2, 1, 64), ones(1, 2, 1024, 64)
+    kernels = profile(tp.scaled_dot_product_attention, query, cache, cache).kernels
+    assert sum(each.flops for each in kernels) == pytest.approx(4 * cache.size, rel=0.1)
+    assert sum(each.bytes for each in kernels) == pytest.approx(2 * cache.nbytes, rel=0.1)
