@@ -111,5 +111,6 @@ def test_the_trace_has_the_launches_end_to_end(tmp_path):
 def test_decoding_counts_alike_however_a_device_splits_it(device):
     query, cache = ones(1, 2, 1, 64), ones(1, 2, 1024, 64)
     kernels = profile(tp.scaled_dot_product_attention, query, cache, cache).kernels
-    assert sum(each.flops for each in kernels) == pytest.approx(4 * cache.size, rel=0.1)
+    # Four for each element of the cache, and a fifth if the division is inside the last sum.
+    assert 4 <= sum(each.flops for each in kernels) / cache.size < 5.2
     assert sum(each.bytes for each in kernels) == pytest.approx(2 * cache.nbytes, rel=0.1)
