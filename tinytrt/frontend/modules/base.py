@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from tinytrt.ir.errors import (
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp, static
 from tinytrt.ops.creation import Iota, SizeValue
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 _SMALL = 1 << 16  # bytes. Up to this size, ones or zeros are taken for a weight's first value.
 
@@ -53,6 +56,14 @@ def fitting(name: str, value: Any, wanted: TensorType) -> Tensor:
     return tensor
 
 
+class _Forwards(Protocol[P, R]):
+    """Lets a type checker see that calling a Module is calling its `forward`."""
+
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+
 class Module:
     """A function with weights: subclass it and write `forward`.
 
@@ -72,7 +83,7 @@ class Module:
         raise TinyTRTError(f"{type(self).__name__} has no `forward` method.")
 
     @entry_point
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: _Forwards[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         if unset := [name for name, x in self.state_dict().items() if isinstance(x._op, Unset)]:
             raise TinyTRTError(
                 f"{type(self).__name__} has parameters that are not set: {', '.join(unset)}.",
