@@ -1,12 +1,17 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint reference
+.PHONY: demo test test-core lint reference site
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m examples.demo
 
 test: .venv/installed
 	.venv/bin/python -m pytest -n auto $(ARGS)
+
+# For another Python: `make test-core PYTHON=python3.13`. Tests skip what is not installed.
+CORE := .venv-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
+test-core: $(CORE)/installed
+	$(CORE)/bin/python -m pytest -n auto --device cpu $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -16,9 +21,14 @@ lint: .venv/installed
 reference: .venv/installed
 	.venv/bin/python docs/reference.py
 
+site: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+
 # The demo gets CuPy only where there is a GPU for it.
 .venv-demo/installed: EXTRAS = examples$(if $(shell command -v nvidia-smi),$(COMMA)cuda)
 .venv/installed: EXTRAS = test
+.venv-docs/installed: EXTRAS = docs
+$(CORE)/installed: EXTRAS = test-core
 COMMA := ,
 
 %/installed: pyproject.toml

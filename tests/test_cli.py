@@ -162,6 +162,16 @@ def test_inspect_shows_what_is_known(shell):
     assert shell("inspect model.ttrt --stage bufferized") == lowered.ir("bufferized")
 
 
+def test_inspect_writes_a_page_or_names_the_extra(shell, monkeypatch):
+    line = "inspect model.onnx --shape ids=1x3 --html page.html"
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pygraphviz", None)
+        assert re.search(r"pip install .*\[display\]", shell(line, 1))
+    pytest.importorskip("pygraphviz")
+    shell(line)
+    assert "<svg" in Path("page.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [

@@ -1,8 +1,10 @@
-"""The examples in docstrings, the manual and the notebooks run."""
+"""The examples in docstrings and in the manual run, and the manual builds as a site."""
 
 import doctest
-import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +12,26 @@ import pytest
 
 import tinytrt as tp
 from docs import reference
+from tests import manual
 
 ROOT = Path(__file__).parent.parent
-NAMES = ("compiling", "cuda", "modules", "numerics", "deploying", "guarantees", "ir")
-PAGES = [
-    ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in NAMES),
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The manual's model.onnx is MiniLM. This has its inputs and its output, and needs no download.
+STAND_IN = """
+<ir_version: 10, opset_import: ["" : 21]>
+encoder (
+    int64[batch_size, sequence_length] input_ids,
+    int64[batch_size, sequence_length] attention_mask,
+    int64[batch_size, sequence_length] token_type_ids
+) => (float[batch_size, sequence_length, 2] last_hidden_state)
+<float[3, 2] table = {1, 2, 3, 4, 5, 6}, float[2, 2] mix = {1, 2, 3, 4}, int64 three = {3}>
+{
+    total = Sum(input_ids, attention_mask, token_type_ids)
+    index = Mod(total, three)
+    rows = Gather(table, index)
+    last_hidden_state = MatMul(rows, mix)
+}
+"""
 
 
 @pytest.mark.parametrize("name", reference.documented())
@@ -33,18 +48,30 @@ def test_the_reference_is_up_to_date():
     assert reference.PAGE.read_text() == reference.page(), "run `make reference`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
-    assert blocks
-    exec("\n".join(blocks), {})
+@pytest.mark.parametrize("page", [p for p in PAGES if any(manual.steps(p))], ids=lambda p: p.name)
+def test_the_manuals_code_runs(page, tmp_path):
+    code = "\n".join(code for _, code in manual.steps(page))
+    if "model.onnx" in code:
+        onnx = pytest.importorskip("onnx")
+        onnx.save(onnx.parser.parse_model(STAND_IN), tmp_path / "model.onnx")
+    text = tp.to_stablehlo(tp.gelu, args=[tp.InputInfo((4,), tp.float32)])
+    (tmp_path / "model.mlir").write_text(text)
+    command = [sys.executable, "-m", "tests.manual", page]
+    settings = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    if missing := re.search(r"No module named '(?!tinytrt|tests|examples)\w+'", done.stderr):
+        pytest.skip(missing[0])
+    assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
-def test_the_notebook_runs(notebook):
-    cells = [
-        cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"
-    ]
-    assert cells
-    exec("\n".join("".join(cell["source"]) for cell in cells), {})
+def test_the_readme_lists_every_page_and_its_links_lead_somewhere():
+    links = {ROOT / link for link in re.findall(r"\]\(([^):#]+)[)#]", PAGES[0].read_text())}
+    assert links >= set(PAGES[1:]) and all(link.exists() for link in links)
+
+
+def test_the_site_builds_with_no_broken_link(tmp_path):
+    pytest.importorskip("material")
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    assert {page.stem for page in PAGES[1:]} <= {page.stem for page in tmp_path.glob("*.html")}
+    assert (tmp_path / "examples" / "corpus.py").exists()

@@ -5,6 +5,7 @@ A model with dynamic axes shows only its inputs until they are given sizes.
 examples:
   tinytrt inspect model.onnx
   tinytrt inspect model.ttrt --stage fused
+  tinytrt inspect model.ttrt --html model.html
   tinytrt inspect model.onnx --shape input_ids=1x128 --target cuda:sm_90 --source
 """
 
@@ -12,12 +13,14 @@ from __future__ import annotations
 
 import argparse
 import collections
+from pathlib import Path
 
 from tinytrt import pipeline
 from tinytrt.backends import select
-from tinytrt.cli import facts, models, report, shapes
+from tinytrt.cli import doctor, facts, models, report, shapes
 from tinytrt.frontend.lowered import Lowered
 from tinytrt.ir.errors import ArgumentError
+from tinytrt.runtime import extras
 from tinytrt.runtime.devices import default_device
 
 
@@ -29,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--stage", choices=pipeline.STAGES, help="print a stage's IR instead")
     instead.add_argument("--source", action="store_true", help="print the generated code instead")
+    instead.add_argument("--html", type=Path, metavar="FILE", help="write a page with the graph")
     report.configure(instead)
 
 
@@ -41,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     try:
         traced = model.trace(model.infos(arguments, {}))
     except shapes.OpenShapeError:
-        if sized or arguments.stage or arguments.source:
+        if sized or arguments.stage or arguments.source or arguments.html:
             raise
         note = "give --shape or --axis to see the outputs and the kernels"
         report.show({"inputs": facts.of_inputs(model.inputs), "note": note}, arguments)
@@ -49,6 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
     lowered = Lowered(traced.module, target, model.optimize)
     if arguments.stage or arguments.source:
         print((lowered.source if arguments.source else lowered.ir(arguments.stage)).rstrip("\n"))
+        return
+    if arguments.html:
+        for package in doctor.EXTRAS["display"]:
+            extras.require(package, "display", "--html")
+        arguments.html.write_text(lowered._repr_html_())
         return
     counts = collections.Counter(kernel.name for kernel in lowered.kernels)
     kernels = [{"name": name, "launches": count} for name, count in counts.items()]
