@@ -34,14 +34,20 @@ encoder (
 """
 
 
+def skip_if_a_package_is_missing(errors):
+    """CI has them all, so there it is a mistake in the example."""
+    if (missing := re.search(r"No module named '\w+'", errors)) and not os.environ.get("CI"):
+        pytest.skip(missing[0])
+
+
 @pytest.mark.parametrize("name", reference.documented())
 def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for package in re.findall(r">>> import (\w+)", getattr(tp, name).__doc__):
-        pytest.importorskip(package)
     tests = doctest.DocTestFinder().find(getattr(tp, name), name, globs={"tp": tp, "np": np})
-    results = [doctest.DocTestRunner().run(test) for test in tests]
-    assert sum(each.attempted for each in results) and not any(each.failed for each in results)
+    failures = []
+    results = [doctest.DocTestRunner().run(test, out=failures.append) for test in tests]
+    skip_if_a_package_is_missing("".join(failures))
+    assert sum(each.attempted for each in results) and not failures, "".join(failures)
 
 
 def test_the_reference_is_up_to_date():
@@ -59,8 +65,7 @@ def test_the_manuals_code_runs(page, tmp_path):
     command = [sys.executable, "-m", "tests.manual", page]
     settings = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
-    if missing := re.search(r"No module named '(?!tinytrt|tests|examples)\w+'", done.stderr):
-        pytest.skip(missing[0])
+    skip_if_a_package_is_missing(done.stderr)
     assert done.returncode == 0, done.stderr
 
 
