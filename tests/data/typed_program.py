@@ -17,6 +17,7 @@ def use(shape: tp.types.ShapeLike) -> None:
     x, block = tp.ones(shape, tp.float16), Block(tp.float16)
     assert_type(block(x), tuple[tp.Tensor, tp.Tensor])
     assert_type(1 + -x @ x[0] ** 2, tp.Tensor)
+    assert_type((x < 1) & (x != 0), tp.Tensor)
     assert_type(x.dtype, tp.dtype)
     assert_type(block.state_dict(), dict[str, tp.Tensor])
     fast = assert_type(tp.compile(block, args=[tp.InputInfo(shape, tp.float16)]), tp.Executable)

@@ -22,6 +22,7 @@ from tinytrt.importers.stablehlo.program import from_stablehlo
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.types import TensorType
+from tinytrt.runtime import progress
 from tinytrt.runtime.devices import Device, default_device
 
 _FORMATS = "an .onnx file, StableHLO text in an .mlir file, or a saved executable"
@@ -67,13 +68,14 @@ class Model:
         self.optimize = True
         if not path.exists():
             raise ArgumentError(f"There is no file {path}.")
-        if path.suffix.lower() == ".onnx":
-            self._function, self.inputs = _onnx(path)
-        elif path.suffix.lower() in (".mlir", ".stablehlo"):
-            self._function, self.inputs = _stablehlo(path)
-        else:
-            self.saved, self.optimize = _saved(path)
-            self.inputs, self.bounds = signature_of(self.saved)
+        with progress.task("Reading"):
+            if path.suffix.lower() == ".onnx":
+                self._function, self.inputs = _onnx(path)
+            elif path.suffix.lower() in (".mlir", ".stablehlo"):
+                self._function, self.inputs = _stablehlo(path)
+            else:
+                self.saved, self.optimize = _saved(path)
+                self.inputs, self.bounds = signature_of(self.saved)
         if arguments.level is not None:
             self.optimize = arguments.level > 0
 
@@ -89,10 +91,12 @@ class Model:
         return shapes.resolve(self.inputs, given, dict(arguments.axis), self.bounds)
 
     def trace(self, infos: Mapping[str, InputInfo]) -> Trace:
-        return self.saved or trace(self._function, (), infos)
+        with progress.task("Tracing"):
+            return self.saved or trace(self._function, (), infos)
 
     def compile(self, traced: Trace, device: Device) -> Executable:
-        return Executable(traced, self.optimize, device)
+        with progress.task("Compiling"):
+            return Executable(traced, self.optimize, device)
 
 
 def signature_of(traced: Trace) -> tuple[dict[str, Declared], dict[str, Range]]:
