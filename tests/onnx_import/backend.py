@@ -38,11 +38,6 @@ DECIDING = {
 }
 
 
-# These spell out LogSoftmax with its old body, but expect the precision of its new one. They take
-# the Log of a sum that rounds to 1, and want no 0. test_nodes.py holds them to ONNX Runtime.
-FAULTY = re.compile(r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?")
-
-
 def nodes_of(graph):
     for node in graph.node:
         for attribute in node.attribute:
@@ -149,12 +144,11 @@ def table(passed):
 def main():
     passed, failed = set(), []
     for name in claimed():
-        if not FAULTY.fullmatch(name):
-            try:
-                run_node_test(name)
-                passed.add(name)
-            except (AssertionError, tp.TinyTRTError):
-                failed.append(name)
+        try:
+            run_node_test(name)
+            passed.add(name)
+        except (AssertionError, tp.TinyTRTError):
+            failed.append(name)
     before, start, rest = PAGE.read_text().partition("<!-- generated -->\n")
     PAGE.write_text(f"{before}{start}{table(passed)}\n{rest[rest.index('<!-- end -->') :]}")
     sys.exit(f"These failed: {', '.join(failed)}" if failed else None)

@@ -3,12 +3,15 @@
 `--all-ops` adds CUDA, and the twins that spell an op out with its function body.
 """
 
+import re
+
 import numpy as np
 import pytest
 
-pytest.importorskip("onnx")
+import tinytrt as tp
+from tests.support import assert_close, normal
 
-from onnx.reference import ReferenceEvaluator  # noqa: E402
+onnx = pytest.importorskip("onnx")
 
 from tests.onnx_import import backend  # noqa: E402
 
@@ -20,7 +23,7 @@ def test_every_claimed_case_passes(op, device, request):
         pytest.skip("needs --all-ops")
     for name, tested in backend.claimed().items():
         ours = tested == op if tested in backend.SUPPORTED else op not in backend.SUPPORTED
-        if ours and (everything or "_expanded" not in name) and not backend.FAULTY.fullmatch(name):
+        if ours and (everything or "_expanded" not in name):
             try:
                 backend.run_node_test(name)
             except Exception as error:
@@ -28,24 +31,31 @@ def test_every_claimed_case_passes(op, device, request):
                 raise
 
 
-def test_the_faulty_cases_expect_what_their_graphs_do_not_compute():
-    """ONNX's own evaluator, ONNX Runtime and tinytrt all give the same, and it is not accepted."""
+def test_a_spelled_out_log_softmax_keeps_the_digits_of_a_result_near_zero(device):
+    names = [
+        name for name in backend.claimed() if re.search("small_log_prob.*axis_1_expanded$", name)
+    ]
+    assert len(names) >= 3
+    for name in names:
+        backend.run_node_test(name)
+
+
+@pytest.mark.parametrize("axes", [(1, 1), (0, 1), (1, 0)])
+def test_only_the_whole_body_counts_as_a_log_softmax(axes):
     judge = pytest.importorskip("tests.onnx_import.judge")
-    for name, case in backend.node_tests()[1].items():
-        if backend.FAULTY.fullmatch(name):
-            (x,), (expected,) = case.data_sets[0]
-            assert x.dtype.type(1 + 2 * np.exp(np.float64(x.min()))) == 1  # the exact sum, rounded
-            (ours,) = backend.Prepared(case.model).run([x])
-            (reference,) = ReferenceEvaluator(case.model).run(None, {"x": x})
-            np.testing.assert_array_equal(ours, reference, name)
-            np.testing.assert_array_equal(ours, judge.expected(case.model, {"x": x})[0], name)
-            assert not np.allclose(reference, expected, case.rtol, case.atol), name
-
-
-def test_a_spelled_out_float16_log_softmax_keeps_its_sum_in_float32(device):
-    for name in backend.claimed():
-        if name.startswith("test_logsoftmax_small_log_probability_float16_axis_1_expanded"):
-            backend.run_node_test(name)
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 12]>
+        body (float[4, 4] x) => (float[4, 4] y) {{
+            peak = ReduceMax<axes = [{axes[0]}]>(x)
+            shifted = Sub(x, peak)
+            powers = Exp(shifted)
+            total = ReduceSum<axes = [{axes[1]}]>(powers)
+            logarithm = Log(total)
+            y = Sub(shifted, logarithm)
+        }}""")
+    x = normal(4, 4)
+    x[0, 0] = -np.inf
+    assert_close(tp.from_onnx(model)(x).numpy(), judge.expected(model, {"x": x})[0])
 
 
 def test_the_docs_list_every_op():

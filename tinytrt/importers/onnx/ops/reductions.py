@@ -19,7 +19,10 @@ from tinytrt.importers.onnx.ops.registry import NATIVE, converted, op, rounding_
 from tinytrt.importers.onnx.ops.shapes import flatten
 from tinytrt.ir.dtypes import float64, int32, int64
 from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.pointwise import Exp, Log, Subtract
 from tinytrt.ops.reductions import Reduce
+from tinytrt.ops.views import Broadcast, Reshape
 
 Dims = tuple[int, ...]
 Reducer = Callable[[Tensor, Dims], Tensor]
@@ -90,6 +93,29 @@ def _log_softmax(x: Tensor, dim: int) -> Tensor:
     rest = fn.sum(pointwise.where(below, pointwise.exp(shifted), 0), dim, True)
     ties = fn.sum(~below, dim, True).cast(rest.dtype) - 1
     return converted(shifted - wrap(log1p((rest + ties)._op)), x.dtype)
+
+
+@op("Sub")
+def subtract(x: Tensor, y: Tensor) -> Tensor:
+    """Where it ends the body that defined LogSoftmax before opset 29, it gives that op's result."""
+    shifted, logarithm = x._op, y._op
+    if isinstance(shifted, Subtract) and isinstance(logarithm, Log) and x.dtype is x.dtype.computed:
+        logits, peak = shifted.inputs
+        peak = peak.x if isinstance(peak, Broadcast) and peak.x.rank == peak.rank else peak
+        greatest, total = _along_one(peak, "max"), _along_one(logarithm.inputs[0], "add")
+        if greatest and total and (greatest.x, greatest.dims) == (logits, total.dims):
+            powers = total.x
+            if isinstance(powers, Exp) and powers.inputs == (shifted,):
+                return _log_softmax(wrap(logits), total.dims[0])
+    return x - y
+
+
+def _along_one(kept: TensorOp, function: str) -> Reduce | None:
+    """The reduction, if `kept` is one along a single dimension, which stays with a size of 1."""
+    inner = kept.x if isinstance(kept, Reshape) else None
+    if not isinstance(inner, Reduce) or inner.applies != function or len(inner.dims) != 1:
+        return None
+    return inner if kept.shape == replaced(inner.x.shape, inner.dims[0], 1) else None
 
 
 def _globally(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
