@@ -14,11 +14,12 @@ from tinytrt.ops.contractions import Dot
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.pointwise import Arithmetic, Convert
 from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Broadcast, Pad, Reshape, Transpose
+from tinytrt.ops.views import Broadcast, Pad, Reshape, Stored, Transpose
 from tinytrt.passes.fold import folded
 from tinytrt.passes.target import Target
 
 _LONGEST_DECODING = 5  # ops
+_MANY_READS = 128  # of each element of a vector, past which none is worth computing again
 
 
 def lay_out_matmuls(module: Module, target: Target) -> None:
@@ -91,6 +92,9 @@ def _as_reduction(op: Dot) -> TensorOp:
     for side, lacks in enumerate((columns, rows)):
         start = len(batch) + (0 if side else len(rows))
         dims = (*range(start), *range(start + len(lacks), len(shape)))
-        ordered = Transpose(a.widen(op.operands[side]), tuple(op.order(side)))
+        x = op.operands[side]
+        if isinstance(x, Arithmetic) and sizes.typical(sizes.product(lacks)) >= _MANY_READS:
+            x = Stored(x)
+        ordered = Transpose(a.widen(x), tuple(op.order(side)))
         factors.append(Broadcast(ordered, dims, shape))
     return a.convert(Reduce(a.mul(*factors), "add", tuple(range(op.rank, len(shape)))), op.dtype)

@@ -47,8 +47,15 @@ class Machine:
         lanes = self.lanes // 2 if dtype.bits == 64 else self.lanes
         needed = max(-(-sizes.typical(columns) // lanes), 1)
         choices = (4, 3, 2, 1) if self.registers == 32 else (2, 1)
-        # Narrow tiles load more for each multiply; wide ones compute more padding.
-        vectors = min(choices, key=lambda v: (needed + -needed % v) * (1 + 0.5 / v**2))
+
+        def price(vectors: int) -> float:
+            """Narrow tiles load more for each multiply, and wide ones compute more padding. A few
+            panels, if they are odd in number, leave a thread idle."""
+            panels = -(-needed // vectors)
+            uneven = 1.03 if panels in (3, 5, 7, 9, 11) else 1
+            return panels * vectors * (1 + 0.5 / vectors**2) * uneven
+
+        vectors = min(choices, key=price)
         return Tile(min(self.registers * 3 // 4 // vectors, _TALLEST), vectors, lanes)
 
     def group(self, weights: DType) -> int:

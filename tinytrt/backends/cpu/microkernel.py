@@ -33,7 +33,7 @@ class Form(NamedTuple):
     step: int  # of the left operand along the depth, or 0 if each call gives it
     dtype: DType  # of the sums
     grouped: bool  # several narrow factors take the place of one
-    unrolled: bool
+    unrolled: bool  # not where it serves only the last rows of a dynamic count
 
     @property
     def symbol(self) -> str:
@@ -68,13 +68,13 @@ class Form(NamedTuple):
         with builder.when((resumes - 1,)):
             for (row, column), total in totals.items():
                 builder.set(total, builder.read(sums, row * self.pitch + column, lanes))
-        turns = depth // UNROLLED if self.unrolled else 0
+        turns = depth // UNROLLED
         for turn in builder.range(turns):
             for line in builder.range(lines):
                 builder.emit(Prefetch(ahead, turn * pace + line * LINE))
-            for k in range(UNROLLED):
+            for k in range(UNROLLED) if self.unrolled else builder.range(UNROLLED):
                 add(turn * UNROLLED + k)
-        for rest in builder.range(depth - turns * UNROLLED):
+        for rest in builder.range(depth % UNROLLED):
             add(turns * UNROLLED + rest)
         for (row, column), total in totals.items():
             builder.write(sums, row * self.pitch + column, builder.get(total), lanes)
