@@ -1,16 +1,12 @@
 """The peak memory of importing and compiling ONNX models, beside that of ONNX Runtime's session.
 
 Run it as `python -m benchmarks.import_memory [model.onnx ...]`; the default is MiniLM. Each peak is
-a fresh process's greatest resident size, less its size once the libraries are loaded.
-The warm one first compiles a tiny model, which leaves out what LLVM and onnx take on first use.
+a fresh process's greatest resident size, less its size once the packages are imported. Loading
+LLVM comes after that, so it counts.
 """
 
 import math
-import multiprocessing
-import os
-import re
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,38 +14,25 @@ import onnx
 import onnxruntime
 
 import tinytrt as tp
+from benchmarks import timing
 from examples.hub import download
-from tests.models import FOLDER
 
 
-def resident(field):
-    """In bytes. VmRSS is the size now, and VmHWM its peak."""
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def start_measuring():
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    return resident("VmRSS")
-
-
-def measure_tinytrt(path, axes, feeds, warm):
-    if warm:
-        small = tp.from_onnx(FOLDER / "vit" / "new.onnx")
-        tp.compile(small, args=small.input_infos(batch=1), device="cpu")
-    before = start_measuring()
+def measure_tinytrt(path, axes, feeds):
+    before = timing.reset_peak()
     model = tp.from_onnx(path)
     fast = tp.compile(
         model, args=model.input_infos(**dict.fromkeys(axes, (1, 2, 128))), device="cpu"
     )
-    peak = resident("VmHWM") - before
+    peak = timing.resident("VmHWM") - before
     results = fast(**feeds)
     return peak, (results[0] if isinstance(results, tuple) else results).numpy()
 
 
 def measure_onnx_runtime(path, axes, feeds):
-    before = start_measuring()
+    before = timing.reset_peak()
     session = onnxruntime.InferenceSession(path)
-    return resident("VmHWM") - before, session.run(None, feeds)[0]
+    return timing.resident("VmHWM") - before, session.run(None, feeds)[0]
 
 
 def describe(path):
@@ -68,22 +51,20 @@ def describe(path):
 
 
 def in_a_fresh_process(function, *args):
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TINYTRT_CACHE_DIR"] = cache
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(function, args)
+    with timing.fresh_process() as run:
+        return run(function, *args)
 
 
 def main(paths):
-    print("| Model | Weights | tinytrt | Warm | ONNX Runtime | Ratio |\n|---|---|---|---|---|---|")
+    print("| Model | Weights | tinytrt | ONNX Runtime | Ratio |\n|---|---|---|---|---|")
     for path in paths or [download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")]:
         weights, axes, feeds = describe(path)
-        ours, result = in_a_fresh_process(measure_tinytrt, path, axes, feeds, False)
-        warm, _ = in_a_fresh_process(measure_tinytrt, path, axes, feeds, True)
+        ours, result = in_a_fresh_process(measure_tinytrt, path, axes, feeds)
         theirs, reference = in_a_fresh_process(measure_onnx_runtime, path, axes, feeds)
         np.testing.assert_allclose(result, reference, 0, 1e-4 * np.abs(reference).max())
-        times = " | ".join(f"{peak / weights:.2f}×" for peak in (ours, warm, theirs))
-        print(f"| {Path(path).stem} | {weights / 1e6:.0f} MB | {times} | {ours / theirs:.2f} |")
+        times = " | ".join(f"{peak / weights:.2f}×" for peak in (ours, theirs))
+        name = Path(*Path(path).parts[-2:])
+        print(f"| {name} | {weights / 1e6:.0f} MB | {times} | {ours / theirs:.2f} |")
 
 
 if __name__ == "__main__":

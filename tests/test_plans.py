@@ -9,6 +9,7 @@ import tinytrt as tp
 from tests.support import assert_close, f32, normal, seeded
 from tinytrt import pipeline
 from tinytrt.frontend import plans
+from tinytrt.ops.views import Transpose
 
 
 @pytest.fixture
@@ -82,9 +83,15 @@ def test_another_version_of_the_compiler_lowers_again(lowerings, monkeypatch):
     assert len(lowerings) == 4
 
 
+def test_an_op_from_outside_the_package_is_lowered_each_time(lowerings, monkeypatch):
+    monkeypatch.setattr(Transpose, "__module__", __name__)
+    for _ in range(2):
+        tp.compile(tp.transpose, args=[f32(2, 3), 0, 1])
+    assert len(lowerings) == 2
+
+
 def test_the_version_follows_the_source_unless_that_changed_after_the_import(tmp_path, monkeypatch):
     monkeypatch.setattr(plans, "PACKAGE", str(tmp_path))
-    monkeypatch.setattr(plans, "_LOWERING", ["passes.py"])
     versions = [plans._compiler.__wrapped__()]
     for text in "ab":
         (tmp_path / "passes.py").write_text(text)

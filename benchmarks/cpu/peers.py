@@ -99,8 +99,7 @@ def _show(found, options):
             )
             own = [f"{ours[key]:.2f}" if ours[key] else "" for key in ("load", "compile", "warm")]
             compiles.append([title, *own, *cells(lambda peer: f"{peer['compile']:.2f}")])
-            least = cells(lambda peer: report.megabytes(_least_memory(peer)))
-            memory.append([title, report.megabytes(ours["memory"]), *least])
+            memory.append([title, _memory(ours), *cells(_memory)])
     report.table("Time, in ms", ["Work", "tinytrt", *titles, "Speed", "Share of the limit"], times)
     mean = statistics.geometric_mean(ratios) if ratios else None
     if mean:
@@ -112,5 +111,8 @@ def _show(found, options):
     return mean
 
 
-def _least_memory(figures):
-    return min(way["memory"] for way in figures["ways"].values())
+def _memory(figures):
+    """In the quickest way; and in brackets, in the leanest."""
+    quickest = report.megabytes(figures["memory"])
+    leanest = report.megabytes(min(way["memory"] for way in figures["ways"].values()))
+    return quickest if leanest == quickest else f"{quickest} ({leanest})"

@@ -29,7 +29,6 @@ from tinytrt.ops.weights import Weight
 from tinytrt.runtime.cache import cached
 from tinytrt.runtime.devices import CPU
 
-_LOWERING = ("pipeline.py", "frontend/plans.py", "backends", "passes", "ops", "kernel", "ir")
 _IMPORTED = time.time()
 
 
@@ -50,7 +49,8 @@ def plan(traced: Module, target: CpuTarget, optimize: bool) -> tuple[Module, str
         return _Pickler(theirs, collects=False).bytes_of((recipes, module, source))
 
     watched = any(vars(Runner()).values())  # Somebody wants to see the passes run.
-    if watched or not (compiler := _compiler()):
+    foreign = any(not kind.__module__.startswith("tinytrt.") for kind in set(map(type, ops)))
+    if watched or foreign or not (compiler := _compiler()):
         data = build()
     else:
         key = (compiler, repr((target, optimize)), hashlib.sha256(program).hexdigest())
@@ -60,17 +60,16 @@ def plan(traced: Module, target: CpuTarget, optimize: bool) -> tuple[Module, str
 
 @functools.cache
 def _compiler() -> str | None:
-    """A digest of the passes' source; None if that is missing, or is not what was imported."""
-    digest = hashlib.sha256()
+    """A digest of our source; None if that is missing, or may not be what was imported."""
+    digest, paths = hashlib.sha256(), sorted(Path(PACKAGE).rglob("*.py"))
     try:
-        for part in (Path(PACKAGE, name) for name in _LOWERING):
-            for path in sorted(part.rglob("*.py")) if part.is_dir() else [part]:
-                digest.update(path.read_bytes())
-                if path.stat().st_mtime > _IMPORTED - 1:
-                    return None
+        for path in paths:
+            digest.update(path.read_bytes())
+            if path.stat().st_mtime > _IMPORTED - 1:
+                return None
     except OSError:
         return None
-    return digest.hexdigest()
+    return digest.hexdigest() if paths else None
 
 
 class _Numbering:

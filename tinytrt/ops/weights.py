@@ -26,7 +26,7 @@ from tinytrt.runtime import buffers, pages
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device
 
-_WORTH_A_THREAD = 4 << 20  # bytes
+_TINY, _WORTH_A_THREAD = 1 << 10, 4 << 20  # bytes
 
 
 class Weight:
@@ -104,30 +104,42 @@ def rederive(weights: list[Weight], changes: Mapping[Weight, Weight]) -> list[We
 def load(weights: list[Weight], device: Device, threads: int = 1) -> list[Buffer]:
     """The weights' memory on a device."""
     with _lock:
-        wanted = list(dict.fromkeys(each for each in weights if device not in each.buffers))
-        places: dict[Weight, Buffer] = {}
-        if device is CPU:
-            nbytes = [sizes.upper(each.type.nbytes) for each in wanted]
-            places = dict(zip(wanted, buffers.allocate_together(nbytes), strict=True))
-            threads = min(threads, 1 + sum(nbytes) // _WORTH_A_THREAD)
-
-        def store(weight: Weight, array: np.ndarray) -> None:
-            place = places.get(weight) or buffers.allocate(CPU, array.nbytes)
-            place.array(weight.type)[...] = array
-            weight.buffers[device] = place.on(device)
-
-        # The largest come first, so that their temporaries are gone before memory fills up.
-        recipes = sorted(_recipes(wanted), key=_largest, reverse=True)
-        targets = set(wanted)
-        _share_out([functools.partial(_follow, each, targets, store) for each in recipes], threads)
-        if recipes and _largest(recipes[0]) > pages.HUGE:
-            pages.trim()
+        # A table that many recipes share is kept, or it would join them all into one.
+        steps = _steps_to(each for each in weights if device not in each.buffers)
+        uses = collections.Counter(each for weight in steps for each in weight.inputs)
+        _compute([each for each in steps if uses[each] > 1 and _largest([each]) < _TINY], CPU, 1)
+        _compute(weights, device, threads)
         return [weight.buffers[device] for weight in weights]
+
+
+def _compute(weights: list[Weight], device: Device, threads: int) -> None:
+    wanted = list(dict.fromkeys(each for each in weights if device not in each.buffers))
+    places: dict[Weight, Buffer] = {}
+    if device is CPU:
+        nbytes = [sizes.upper(each.type.nbytes) for each in wanted]
+        places = dict(zip(wanted, buffers.allocate_together(nbytes), strict=True))
+        threads = min(threads, 1 + sum(nbytes) // _WORTH_A_THREAD)
+
+    def store(weight: Weight, array: np.ndarray) -> None:
+        place = places.get(weight) or buffers.allocate(CPU, array.nbytes)
+        place.array(weight.type)[...] = array
+        weight.buffers[device] = place.on(device)
+
+    # The largest come first, so that their temporaries are gone before memory fills up.
+    recipes = sorted(_recipes(wanted), key=_largest, reverse=True)
+    targets = set(wanted)
+    _share_out([functools.partial(_follow, each, targets, store) for each in recipes], threads)
+    if recipes and _largest(recipes[0]) > pages.HUGE:
+        pages.trim()
+
+
+def _steps_to(wanted: Iterable[Weight]) -> list[Weight]:
+    return postorder(wanted, lambda each: () if CPU in each.buffers else each.inputs)
 
 
 def _recipes(wanted: list[Weight]) -> list[list[Weight]]:
     """The steps to the weights, in lists that share nothing that is yet to be computed."""
-    order = postorder(wanted, lambda each: () if CPU in each.buffers else each.inputs)
+    order = _steps_to(wanted)
     linked: dict[Weight, list[Weight]] = {weight: [] for weight in order}
     for weight in order:
         for each in () if CPU in weight.buffers else weight.inputs:

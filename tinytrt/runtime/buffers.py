@@ -20,7 +20,6 @@ from tinytrt.runtime.devices import CPU, Device
 ALIGNMENT = 64
 CHECKED = os.environ.get("TINYTRT_CHECKED") == "1"
 _HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-_HALF_HUGE = pages.HUGE // 2
 _BYTE = np.dtype(np.uint8)
 _first_byte: Any = ctypes.c_char.from_buffer
 
@@ -92,7 +91,6 @@ def allocate(device: Device, nbytes: int) -> Buffer:
     if device is not CPU:
         memory = device._gpu.allocate(nbytes or ALIGNMENT)
         return Buffer(device, memory.ptr, nbytes, memory)
-    alignment = ALIGNMENT if nbytes < _HALF_HUGE else pages.HUGE
     try:
         # Linux may grant more than it has, and then kill the process that touches it.
         if nbytes > _HOST_MEMORY:
@@ -100,23 +98,20 @@ def allocate(device: Device, nbytes: int) -> Buffer:
         if CHECKED:
             owner = guarded.allocate(nbytes or ALIGNMENT)
             return Buffer(CPU, owner.ctypes.data, nbytes, owner)
-        owner = np.empty(nbytes + 2 * alignment, _BYTE)
+        owner = np.empty((nbytes or ALIGNMENT) + ALIGNMENT, _BYTE)
     except MemoryError:
         raise DeviceError(
             f"The CPU is out of memory: {nbytes:,} bytes are needed, and it has {_HOST_MEMORY:,}."
         ) from None
     start = ctypes.addressof(_first_byte(owner))  # a third of the time of `owner.ctypes.data`
-    start += -start % alignment
-    if alignment != ALIGNMENT:
-        pages.prefer_huge(start, nbytes)
-    return Buffer(CPU, start, nbytes, owner)
+    return Buffer(CPU, start + -start % ALIGNMENT, nbytes, owner)
 
 
 def allocate_together(sizes: Sequence[int]) -> list[Buffer]:
     """Host buffers that last. The large ones share huge pages, so that little is wasted."""
     large = [size for size in sizes if size >= pages.LARGE]
     pieces: Iterator[np.ndarray] = iter(())
-    if not CHECKED and _HALF_HUGE <= sum(large) <= _HOST_MEMORY:
+    if not CHECKED and pages.HUGE // 2 <= sum(large) <= _HOST_MEMORY:
         with contextlib.suppress(OSError):  # Then `allocate` says what is wrong.
             pieces = iter(pages.carve(large))
     found = []
@@ -138,12 +133,13 @@ class Recycler:
     def allocate(self, nbytes: int) -> Buffer:
         if nbytes < pages.LARGE or self._device is not CPU or CHECKED:
             return allocate(self._device, nbytes)
-        try:
+        block = None
+        with contextlib.suppress(IndexError):
             block = self._spare.pop()
-        except IndexError:
-            block = allocate(CPU, nbytes)
-        if not nbytes <= block.nbytes <= 2 * nbytes:
-            block = allocate(CPU, nbytes)
+        if block is None or not nbytes <= block.nbytes <= 2 * nbytes:
+            # The caller may keep many, and rounding a smaller one to huge pages wastes too much.
+            huge = nbytes >= 2 * pages.HUGE
+            block = allocate_together([nbytes])[0] if huge else allocate(CPU, nbytes)
         # Every view keeps this array alive, rather than the block's own.
         loan = np.frombuffer(block.owner.data, _BYTE)
         weakref.finalize(loan, self._spare.append, block).atexit = False

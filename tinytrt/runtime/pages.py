@@ -27,17 +27,15 @@ _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctyp
 )
 
 
-def prefer_huge(start: int, nbytes: int) -> None:
-    """From an aligned address. They fault in many times sooner, and spare the TLB."""
-    _madvise(start, (nbytes + HUGE // 2) // HUGE * HUGE, mmap.MADV_HUGEPAGE)
-
-
 def carve(sizes: Sequence[int]) -> list[np.ndarray]:
-    """Arrays that lie side by side on huge pages. Each gives its own part back when it goes."""
+    """Arrays side by side on huge pages, which fault in many times sooner and spare the TLB.
+
+    Each gives its own part back when it goes.
+    """
     rounded = [size + -size % mmap.PAGESIZE for size in sizes]
     whole = mmap.mmap(-1, sum(rounded) + 2 * HUGE, mmap.MAP_PRIVATE)
     start = np.frombuffer(whole, np.uint8).ctypes.data
-    prefer_huge(start + -start % HUGE, sum(rounded))
+    _madvise(start + -start % HUGE, round(sum(rounded) / HUGE) * HUGE, mmap.MADV_HUGEPAGE)
     pieces = []
     offsets = itertools.accumulate(rounded, initial=-start % HUGE)
     for size, offset in zip(rounded, offsets, strict=False):

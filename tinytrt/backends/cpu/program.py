@@ -20,7 +20,7 @@ from tinytrt.ops.bufferized import CallOut, Global
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.weights import Weight
 from tinytrt.runtime import buffers, pages
-from tinytrt.runtime.buffers import Buffer, allocate
+from tinytrt.runtime.buffers import Buffer, allocate, allocate_together
 from tinytrt.runtime.devices import CPU, Stream
 
 _GRAIN = 8192  # instructions: the least work that is worth handing to another thread
@@ -32,19 +32,27 @@ def _addresses(memory: Sequence[Buffer]) -> bytes:
     return array("q", [buffer.address for buffer in memory]).tobytes()
 
 
+def _make_room() -> None:
+    """Starting LLVM touches tens of megabytes of its code, and so does compiling."""
+    pages.evict_library("libllvmlite.so")
+    pages.trim()
+
+
 class CpuProgram(Program):
     def __init__(self, module: Module, target: CpuTarget, optimize: bool, source: str) -> None:
         """Given their source, it needs only the kernels' heads."""
         source = source or target.source(module.body.ops[1:])
+        constants = (op.of.nbytes for op in module.main.body.ops if isinstance(op, Global))
+        if large := sum(map(sizes.upper, constants)) > _MUCH:
+            _make_room()
         self._library = Library(source, target.machine, optimize)
         pool.runner()
-        constants = (op.of.nbytes for op in module.main.body.ops if isinstance(op, Global))
-        if sum(map(sizes.upper, constants)) > _MUCH:  # LLVM is done, and makes room for them.
-            pages.evict_library("libllvmlite.so")
-            pages.trim()
+        if large:
+            _make_room()
         super().__init__(module, CPU, pool.thread_count())
         # For each caller: a workspace, status words, and their addresses, which start a frame.
         self._spare: list[tuple[Buffer, Buffer, bytes]] = []
+        self._keeps = True  # If they go after each call, malloc's used pages beat fresh huge ones.
         self._parts: list[tuple[bytes, CallOut | None]] = []
         self._alone: list[tuple[bytes, CallOut | None]] = []  # a part for each step, to time it
         table = array("q")
@@ -112,9 +120,11 @@ class CpuProgram(Program):
 
     def _reserve(self, sized: Sized) -> tuple[Buffer, Buffer, bytes]:
         """The status words stay 0, because a call that ends in a fault does not put them back."""
-        memory = allocate(CPU, sized.workspace_bytes), allocate(CPU, 8 * len(self.statuses))
+        nbytes = sized.workspace_bytes, 8 * len(self.statuses)
+        memory = allocate_together(nbytes) if self._keeps else [allocate(CPU, n) for n in nbytes]
         ctypes.memset(memory[1].address, 0, memory[1].nbytes)
-        return *memory, _addresses(memory)
+        return memory[0], memory[1], _addresses(memory)
 
     def release(self) -> None:
         self._spare.clear()
+        self._keeps = False
