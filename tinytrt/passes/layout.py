@@ -14,12 +14,12 @@ from tinytrt.ops.contractions import Dot
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.pointwise import Arithmetic, Convert
 from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Broadcast, Pad, Reshape, Stored, Transpose
+from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reshape, Stored, Transpose
 from tinytrt.passes.fold import folded
 from tinytrt.passes.target import Target
 
 _LONGEST_DECODING = 5  # ops
-_MANY_READS = 128  # of each element of a vector, past which none is worth computing again
+_MANY_READS = 16  # of each element of a vector, past which none is worth computing again
 
 
 def lay_out_matmuls(module: Module, target: Target) -> None:
@@ -92,8 +92,8 @@ def _as_reduction(op: Dot) -> TensorOp:
     for side, lacks in enumerate((columns, rows)):
         start = len(batch) + (0 if side else len(rows))
         dims = (*range(start), *range(start + len(lacks), len(shape)))
-        x = op.operands[side]
-        if isinstance(x, Arithmetic) and sizes.typical(sizes.product(lacks)) >= _MANY_READS:
+        x, reads = op.operands[side], sizes.typical(sizes.product(lacks))
+        if isinstance(x, Arithmetic | Concatenate) and reads >= _MANY_READS:
             x = Stored(x)
         ordered = Transpose(a.widen(x), tuple(op.order(side)))
         factors.append(Broadcast(ordered, dims, shape))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from tinytrt.backends.access import strided, varying
 from tinytrt.backends.cpu import tiles
 from tinytrt.backends.cpu.machine import Machine
-from tinytrt.backends.cpu.microkernel import LINE
-from tinytrt.backends.cpu.tiles import Left, Span, Stream
+from tinytrt.backends.cpu.tiles import LINE, Left, Span, Stream
 from tinytrt.backends.cpu.vectors import Vectors
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block
@@ -25,7 +24,7 @@ _ENOUGH_TASKS = 24
 _PANEL_BYTES = 32 << 10  # of one block of depth, which should stay in the first-level cache
 _FAR = 1 << 20  # bytes of the left operand that do not stay in the second-level cache
 _SHORTEST_RUN = 12  # of depth, that is worth a call to the microkernel
-_AHEAD = 4 << 10  # bytes: how far ahead of its use a weight that is used once is fetched
+_PAGE, _PAGES = 4096, 4  # Memory is a tenth faster to read in several places at once.
 
 
 def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
@@ -72,10 +71,7 @@ class _Task:
         sums = builder.scratch((tile.rows if count == 1 else rows.room(1)) * tile.width, op.dtype)
         for number in builder.range(count):
             depth = Span.of(op.depth, number, step)
-            left, right = self._left(depth), self._right(depth)
-            stream = self._stream(depth)
-            if stream:
-                stream = stream._replace(start=stream.start + depth.length * stream.pitch)
+            left, right, stream = self._left(depth), self._right(depth), self._stream(depth)
             for part in tiles.each_tile(builder, tile, rows):
                 first = 0 if count == 1 else part.start * tile.width
                 own = part._replace(start=rows.start + part.start, end=op.row.extent)
@@ -95,10 +91,7 @@ class _Task:
             left, stream = self._left(depth), self._stream(depth)
             for k in builder.range(depth.length, "k"):
                 if stream:
-                    size = stream.buffer.dtype.numpy.itemsize
-                    for line in range(0, width, LINE // size):
-                        ahead = stream.start + k * width + line + _AHEAD // size
-                        builder.emit(Prefetch(stream.buffer, ahead))
+                    _fetch_ahead(builder, stream, k)
                 at = self.point.at([(op.depth, depth.start + k)])
                 weights = {
                     column: at.across(op.column, self._inside(column)).call(op.rhs)
@@ -212,6 +205,17 @@ class _Task:
                 return step
         even = -(-depth // -(-depth // most))
         return even + -even % lanes
+
+
+def _fetch_ahead(builder: Builder, stream: Stream, k: Size) -> None:
+    """Asks for one step's worth of a later part, of which several pages are fetched in turns."""
+    size = stream.buffer.dtype.numpy.itemsize
+    page = 1 << (_PAGE // (stream.pitch * size) - 1).bit_length()  # steps
+    now = stream.start // stream.pitch + k
+    part, within = now // (_PAGES * page), now % (_PAGES * page)
+    later = ((part + 1) * _PAGES + within % _PAGES) * page + within // _PAGES
+    for line in range(0, stream.pitch, LINE // size):
+        builder.emit(Prefetch(stream.buffer, later * stream.pitch + line))
 
 
 def _source(region: Block) -> Load | None:

@@ -18,7 +18,6 @@ from tinytrt.kernel.loops import Kernel, Prefetch, Statement
 from tinytrt.kernel.memory import BufferOp, Pointer
 from tinytrt.kernel.scalar import apply
 
-LINE = 64  # bytes
 UNROLLED = 4  # steps of depth in a turn of the loop
 _ANY = 1 << 40
 
@@ -44,8 +43,9 @@ class Form(NamedTuple):
         types = [*[dtype] * (self.rows + 2), dtypes.uint8]
         builder = Builder([Pointer(TensorType((_ANY,), each), written=True) for each in types])
         *left, right, sums, ahead = builder.pointers.values()
-        names = ("depth", "step", "resumes", "lines", "pace")
-        depth, step, resumes, lines, pace = numbers = [sizes.symbol(n, 0, 1, _ANY) for n in names]
+        names = ("depth", "step", "resumes", "lines", "apart", "pace")
+        numbers = tuple(sizes.symbol(name, 0, 1, _ANY) for name in names)
+        depth, step, resumes, lines, apart, pace = numbers
         stride = self.step or step
         columns = range(0, self.vectors * lanes, lanes)
         totals = {
@@ -71,7 +71,7 @@ class Form(NamedTuple):
         turns = depth // UNROLLED
         for turn in builder.range(turns):
             for line in builder.range(lines):
-                builder.emit(Prefetch(ahead, turn * pace + line * LINE))
+                builder.emit(Prefetch(ahead, turn * pace + line * apart))
             for k in range(UNROLLED) if self.unrolled else builder.range(UNROLLED):
                 add(turn * UNROLLED + k)
         for rest in builder.range(depth % UNROLLED):
@@ -79,13 +79,16 @@ class Form(NamedTuple):
         for (row, column), total in totals.items():
             builder.write(sums, row * self.pitch + column, builder.get(total), lanes)
         kernel = builder.finish(self.symbol, ())
-        kernel.sizes = tuple(numbers)
+        kernel.sizes = numbers
         return kernel
 
 
 class TileProduct(Statement, name="cpu.tile_product"):
-    """Calls a microkernel. Each turn fetches `lines` from `ahead`, which moves on by `pace`."""
+    """Calls a microkernel. Each turn prefetches `lines`, which lie `apart` from `ahead` on.
+
+    `ahead` then moves on by `pace`. Both distances are in bytes.
+    """
 
     pointers: tuple[BufferOp, ...]  # each row of the left operand, the right one, the sums, ahead
-    numbers: tuple[Size, ...]  # depth, the left operand's step, whether it resumes, lines, pace
+    numbers: tuple[Size, ...]  # depth, the left operand's step, resumes, lines, apart, pace
     form: Form

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tinytrt.backends.access import strided
 from tinytrt.backends.cpu.machine import Tile
-from tinytrt.backends.cpu.microkernel import LINE, UNROLLED, Form, TileProduct
+from tinytrt.backends.cpu.microkernel import UNROLLED, Form, TileProduct
 from tinytrt.backends.cpu.vectors import transpose
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
@@ -18,6 +18,8 @@ from tinytrt.kernel.calls import Address
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.point import Point
 from tinytrt.kernel.scalar import const
+
+LINE = 64  # bytes
 
 
 class Span(NamedTuple):
@@ -109,7 +111,7 @@ class Left(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Memory to fetch while a block is multiplied: this many elements for each step of depth."""
+    """Where a block of weights starts, and how many elements it has for each step of depth."""
 
     buffer: BufferOp
     start: Size
@@ -177,13 +179,9 @@ def multiply(
     """
     group = sums.dtype.bits // left.buffer.dtype.bits
     steps = depth.length // group
-    ahead = right
-    pace: Size = 0
-    if stream:  # Each tile of the block fetches an equal share.
-        size, count = stream.buffer.dtype.numpy.itemsize, sizes.ceil_div(rows.length, tile.rows)
-        share = sizes.ceil_div(UNROLLED * group * stream.pitch, count)
-        before = part.start // tile.rows * (steps // UNROLLED) * share
-        ahead, pace = Address(stream.buffer, stream.start + before), share * size
+    ahead, fetching = (
+        _share(stream, tile, rows, part, depth, group) if stream else (right, (0,) * 3)
+    )
     step = left.step if isinstance(left.step, int) else 0
     for height in _heights(tile.rows, rows):
         unrolled = height == tile.rows or isinstance(rows.end, int)
@@ -192,9 +190,21 @@ def multiply(
             unrolled,
         )  # fmt: skip
         starts = [Address(left.buffer, left.row(part.start + row)) for row in range(height)]
-        numbers = (steps, left.step, resumes, sizes.ceil_div(pace, LINE), pace)
+        numbers = (steps, left.step, resumes, *fetching)
         with builder.when((part.length - height, height - part.length)):
             builder.emit(TileProduct((*starts, right, sums, ahead), numbers, form))
+
+
+def _share(
+    stream: Stream, tile: Tile, rows: Span, part: Span, depth: Span, group: int
+) -> tuple[Address, tuple[Size, ...]]:
+    """What one tile fetches of the next block: an equal piece from each of several stretches."""
+    size, count = stream.buffer.dtype.numpy.itemsize, sizes.ceil_div(rows.length, tile.rows)
+    turns, each_turn = depth.length // (group * UNROLLED), group * UNROLLED * stream.pitch
+    lines = sizes.ceil_div(each_turn * size, count * LINE)
+    pace = sizes.ceil_div(each_turn, count * lines)
+    start = stream.start + depth.length * stream.pitch + part.start // tile.rows * turns * pace
+    return Address(stream.buffer, start), (lines, turns * each_turn * size // lines, pace * size)
 
 
 def _heights(tallest: int, rows: Span) -> list[int]:
