@@ -136,6 +136,12 @@ def test_containers_sizes_donation_and_narrow_types(shell, device):
     assert shell("bench step.bin --warmup 0 --duration 0 --iterations 3 --json")["calls"] == 3
 
 
+def test_results_whose_names_are_spelled_alike_are_all_kept(shell):
+    tp.compile(lambda x: {1: x, "1": -x}, args=[tp.InputInfo((), tp.int32)]).save("both.ttrt")
+    outputs = shell("run both.ttrt -i x=7 --json")["outputs"]
+    assert {each["name"]: each["values"] for each in outputs} == {"1": 7, "1_": -7}
+
+
 def test_bench_reports_the_sizes_that_it_ran(shell, device):
     shell("compile model.onnx --axis batch=1..4..8 --axis length=1..16")
     quick = "--warmup 0 --duration 0 --iterations 4"

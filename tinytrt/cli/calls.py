@@ -34,5 +34,10 @@ def arguments(signature: Signature, arrays: Mapping[str, np.ndarray], device: De
 
 def named(results: Any) -> dict[str, Any]:
     """A dict's members keep their keys. Others are `output`, or `output[0]` and so on."""
-    leaves = {trees.label("output", results, path): leaf for path, leaf in trees.leaves(results)}
-    return {label.removeprefix("output."): leaf for label, leaf in leaves.items()}
+    found = {}
+    for path, leaf in trees.leaves(results):
+        name = trees.label("output", results, path).removeprefix("output.")
+        while name in found:  # The keys 1 and "1" are spelled alike.
+            name += "_"
+        found[name] = leaf
+    return found
