@@ -179,9 +179,8 @@ def multiply(
     """
     group = sums.dtype.bits // left.buffer.dtype.bits
     steps = depth.length // group
-    ahead, fetching = (
-        _share(stream, tile, rows, part, depth, group) if stream else (right, (0,) * 3)
-    )
+    idle = right, (0, 0, 0)
+    ahead, fetching = _share(stream, tile, rows, part, depth, group) if stream else idle
     step = left.step if isinstance(left.step, int) else 0
     for height in _heights(tile.rows, rows):
         unrolled = height == tile.rows or isinstance(rows.end, int)
