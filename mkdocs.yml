@@ -42,4 +42,5 @@ nav:
   - Inside:
       - architecture.md
       - ir.md
+      - cpu.md
       - cuda.md
