@@ -68,9 +68,16 @@ class Entry:
         return times | {"load": self.load, "compile": self.compile, "memory": self.memory}
 
 
-def enter(process, load):
-    """`load()` gives `build`, and `build()` gives the call."""
-    return Entry(process, *process(_prepare, load))
+def enter(process, load, recycled=0):
+    """`load()` gives `build`, and `build()` gives the call.
+
+    So many bytes are used and freed just before `build`. A virtual machine that has given its free
+    memory to its host takes many times longer over the first touch of a page.
+    """
+    loading = process(_load, load)
+    np.ones(recycled, np.uint8)
+    result, building = process(_build)
+    return Entry(process, result, loading, building)
 
 
 def race(entries, rounds):
@@ -97,23 +104,22 @@ def _import(modules):
         importlib.import_module(name)
 
 
-def forget():
-    """Frees the last call, so that a process can serve another."""
-    global _call
-    _call = None
+def _load(load):
+    global _call, _floor
+    _call = None  # The process may have served another row.
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-
-
-def _prepare(load):
-    global _call, _floor
-    forget()
     _floor, start = timing.reset_peak(), time.perf_counter()
-    build = load()
-    loaded = time.perf_counter()
+    _call = load()
+    return time.perf_counter() - start
+
+
+def _build():
+    global _call
+    build, start = _call, time.perf_counter()
     _call = build()
-    built = time.perf_counter()
-    return np.asarray(_call()), loaded - start, built - loaded
+    seconds = time.perf_counter() - start
+    return np.asarray(_call()), seconds
 
 
 def _take_turn():

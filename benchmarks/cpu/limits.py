@@ -1,6 +1,7 @@
 """What the machine can do at best: loops of nothing but multiply-adds, or loads, on all threads."""
 
 import ctypes
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,10 +10,10 @@ import numpy as np
 from benchmarks import timing
 from benchmarks.cpu import contest
 
-STEPS = 2_000_000
+STEPS = 6_000_000
 CHAINS = 12  # enough independent sums to hide the latency of two units
 PATTERNS = [(streams, ahead) for streams in (1, 2, 4, 8) for ahead in (0, 2048)]
-READ = 256 << 20  # bytes in a call, at least
+READ = 512 << 20  # bytes in a call, at least
 
 
 def machine():
@@ -55,11 +56,16 @@ def _loop(sums, step):
 def _on_all_threads(source, parts, count, passes):
     from tinytrt.backends.cpu.jit import Library
 
+    def pinned(cpu, job):
+        os.sched_setaffinity(0, [cpu])  # Threads that wake together may be put on one core.
+        loop(job)
+
     library, pool = Library(source, machine()), ThreadPoolExecutor(len(parts))
     loop = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library.address("loop"))
     library.keep_forever()
+    cpus = sorted(os.sched_getaffinity(0))
     jobs = [np.array([part.ctypes.data, count, passes]).tobytes() for part in parts]
-    return lambda parts=parts: len(list(pool.map(loop, jobs)))
+    return lambda parts=parts: len(list(pool.map(pinned, cpus, jobs)))
 
 
 def _multiply_adds():
@@ -90,7 +96,7 @@ def _reads(nbytes):
         return _on_all_threads(_loop(streams, step), data, count, _passes(nbytes))
 
     readers = [reader(*pattern) for pattern in PATTERNS]
-    return lambda: min(readers, key=lambda call: min(timing.seconds(call) for _ in range(3)))
+    return lambda: min(readers, key=lambda call: min(timing.seconds(call) for _ in range(2)))
 
 
 def _passes(nbytes):

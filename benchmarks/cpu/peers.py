@@ -1,5 +1,6 @@
 """Kernels and models in float32, in every library."""
 
+import collections
 import contextlib
 import statistics
 import tempfile
@@ -12,6 +13,7 @@ from benchmarks.cpu.work import ROWS
 
 # These take seconds to start, so one process serves every row. Its caches start empty.
 _SLOW_TO_START = ("pytorch", "inductor", "xla")
+_COMPILING = {"load": "Load", "compile": "Cold", "warm": "Warm", "recycled": "Warm, used pages"}
 
 
 def run(options):
@@ -30,7 +32,7 @@ def run(options):
 def _measure(row, options, process_for):
     report.progress(row.title)
     with contextlib.ExitStack() as stack:
-        entries, warm = {}, {}
+        entries, warm = {}, collections.defaultdict(dict)
         for name in options.libraries:
             modules = LIBRARIES[name].modules
             for way, load in ways(name, row, options.autotune).items():
@@ -43,8 +45,9 @@ def _measure(row, options, process_for):
                     process = stack.enter_context(Process(modules, **cache))
                 entries[name, way] = contest.enter(process, load)
                 if row.is_model and name in OURS:
-                    with Process(modules, **cache) as second:
-                        warm[name] = contest.enter(second, load).compile
+                    for key, recycled in (("warm", 0), ("recycled", 2 * row.nbytes)):
+                        with Process(modules, **cache) as another:
+                            warm[name][key] = contest.enter(another, load, recycled).compile
         wanted = next((e for (name, _), e in entries.items() if name not in OURS), None)
         for (name, way), entry in entries.items() if wanted else ():
             contest.check(f"{row.title} in {name} ({way})", entry.result, wanted.result)
@@ -53,7 +56,7 @@ def _measure(row, options, process_for):
         contest.race([*entries.values(), peak.entry, read.entry], options.rounds)
     found = {}
     for (name, way), entry in sorted(entries.items(), key=lambda item: item[1].median):
-        found.setdefault(name, entry.figures() | {"way": way, "warm": warm.get(name), "ways": {}})
+        found.setdefault(name, entry.figures() | warm[name] | {"way": way, "ways": {}})
         found[name]["ways"][way] = entry.figures()
     return {"flops": peak.rate, "bandwidth": read.rate, "libraries": found}
 
@@ -97,14 +100,14 @@ def _show(found, options):
             times.append(
                 [title, report.milliseconds(ours), *cells(report.milliseconds), speed, share]
             )
-            own = [f"{ours[key]:.2f}" if ours[key] else "" for key in ("load", "compile", "warm")]
+            own = [f"{ours[key]:.2f}" if key in ours else "" for key in _COMPILING]
             compiles.append([title, *own, *cells(lambda peer: f"{peer['compile']:.2f}")])
             memory.append([title, _memory(ours), *cells(_memory)])
     report.table("Time, in ms", ["Work", "tinytrt", *titles, "Speed", "Share of the limit"], times)
     mean = statistics.geometric_mean(ratios) if ratios else None
     if mean:
         print(f"\nSpeed over the best peer: geometric mean {mean:.2f}, least {min(ratios):.2f}.")
-    report.table("Compiling, in s", ["Work", "Load", "Cold", "Warm", *titles], compiles)
+    report.table("Compiling, in s", ["Work", *_COMPILING.values(), *titles], compiles)
     report.table("Peak memory, in MB", ["Work", "tinytrt", *titles], memory)
     if speeds and options.out:
         report.plot(speeds, timing.machine(), options.out / "cpu.svg")
