@@ -7,10 +7,12 @@
 
 %Run = type { i64, i64, ptr, i64, [4 x i64] }  ; 0 remaining, 1 end, 2 the pool, 3 its thread
 
+%Next = type { i64, i64, [2 x i64] }  ; the weights that are read after this job: address, share
+
 %Pool = type {
   i64, [7 x i64],                       ; 0 threads
   i64, [7 x i64],                       ; 2 unfinished
-  ptr, ptr, i64, i64, [4 x i64],        ; 4 kernel, 5 arguments, 6 runs in use, 7 grain
+  ptr, ptr, i64, i64, %Next,            ; 4 kernel, 5 arguments, 6 runs in use, 7 grain, 8 next
   i64, i64, [6 x i64],                  ; 9 owned, 10 sleepers
   [16 x i64], [16 x i64],               ; 12 mutex, 13 condition
   [0 x %Run]                            ; 14 one for each thread
@@ -84,8 +86,28 @@ done:
   ret void
 }
 
-; One turn of a busy wait. It gives way now and then, in case there are more threads than cores.
-define internal void @pause(i64 %turn) {
+; Where this thread's share of the next weights starts. A stale answer only wastes a prefetch.
+define internal i64 @upcoming(ptr %pool, i64 %thread) {
+  %address.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i32 0
+  %share.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i32 1
+  %address = load atomic i64, ptr %address.at monotonic, align 8
+  %share = load atomic i64, ptr %share.at monotonic, align 8
+  %before = mul i64 %share, %thread
+  %start = add i64 %address, %before
+  ret i64 %start
+}
+
+; One turn of a busy wait, which fetches a line of the first 128 KiB of some weights. It gives way
+; now and then, in case there are more threads than cores.
+define internal void @pause(i64 %turn, i64 %weights) {
+  %early = icmp ult i64 %turn, 2048
+  br i1 %early, label %fetch, label %count
+fetch:
+  %start = inttoptr i64 %weights to ptr
+  %ahead = getelementptr [64 x i8], ptr %start, i64 %turn
+  call void @llvm.prefetch(ptr %ahead, i32 0, i32 2, i32 1)
+  br label %count
+count:
   %phase = and i64 %turn, 1023
   %due = icmp eq i64 %phase, 1023
   br i1 %due, label %yield, label %done
@@ -108,15 +130,17 @@ entry:
   %condition = getelementptr %Pool, ptr %pool, i64 0, i32 13
   br label %spin
 busy:
+  %own = call i64 @upcoming(ptr %pool, i64 %thread)
   call void @work(ptr %pool, i64 %thread)
   br label %spin
 spin:
   %turn = phi i64 [0, %entry], [0, %busy], [0, %wake], [%next, %idle]
+  %weights = phi i64 [0, %entry], [%own, %busy], [0, %wake], [%weights, %idle]
   %remaining = load atomic i64, ptr %run acquire, align 8
   %some = icmp ne i64 %remaining, 0
   br i1 %some, label %busy, label %idle
 idle:
-  call void @pause(i64 %turn)
+  call void @pause(i64 %turn, i64 %weights)
   %next = add i64 %turn, 1
   %tired = icmp eq i64 %next, 200000
   br i1 %tired, label %doze, label %spin
@@ -163,7 +187,8 @@ done:
 }
 
 ; Runs one kernel. A small one stays on this thread, as does any while another caller has the pool.
-define internal void @launch(ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain) {
+define internal void @launch(
+    ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain, i64 %weights, i64 %bytes) {
 entry:
   %unfinished = getelementptr %Pool, ptr %pool, i64 0, i32 2
   %owned = getelementptr %Pool, ptr %pool, i64 0, i32 9
@@ -185,6 +210,11 @@ post:
   %runs.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   %grain.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
   %sleepers.at = getelementptr %Pool, ptr %pool, i64 0, i32 10
+  %weights.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i32 0
+  %portion.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i32 1
+  %portion = udiv i64 %bytes, %threads
+  store atomic i64 %weights, ptr %weights.at monotonic, align 8
+  store atomic i64 %portion, ptr %portion.at monotonic, align 8
   store ptr %kernel, ptr %kernel.at
   store ptr %arguments, ptr %arguments.at
   store atomic i64 %runs, ptr %runs.at monotonic, align 8
@@ -220,7 +250,7 @@ join:
   br label %wait
 wait:
   %turn = phi i64 [0, %join], [%next, %wait]
-  call void @pause(i64 %turn)
+  call void @pause(i64 %turn, i64 %weights)
   %next = add i64 %turn, 1
   %open = load atomic i64, ptr %unfinished acquire, align 8
   %finished = icmp eq i64 %open, 0
@@ -240,7 +270,8 @@ define internal i64 @lookup(ptr %frame, ptr %words, i64 %position) {
 }
 
 ; Runs a table of launches, which a null kernel ends. A launch is the kernel's address, the count
-; of its arguments, the frame entries of its task count and grain, and two for each argument.
+; of its arguments, the frame entries of its task count, its grain, and the address and size of the
+; weights that come after it, and then two for each argument.
 define void @run(ptr %pool, ptr %table, ptr %frame) {
 entry:
   br label %step
@@ -252,7 +283,7 @@ step:
 prepare:
   %count.at = getelementptr i64, ptr %launch, i64 1
   %count = load i64, ptr %count.at
-  %pairs = getelementptr i64, ptr %launch, i64 4
+  %pairs = getelementptr i64, ptr %launch, i64 6
   %stack = call ptr @llvm.stacksave()
   %arguments = alloca i64, i64 %count
   br label %test
@@ -273,7 +304,10 @@ fill:
 go:
   %tasks = call i64 @lookup(ptr %frame, ptr %launch, i64 2)
   %grain = call i64 @lookup(ptr %frame, ptr %launch, i64 3)
-  call void @launch(ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain)
+  %weights = call i64 @lookup(ptr %frame, ptr %launch, i64 4)
+  %bytes = call i64 @lookup(ptr %frame, ptr %launch, i64 5)
+  call void @launch(
+      ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain, i64 %weights, i64 %bytes)
   call void @llvm.stackrestore(ptr %stack)
   br label %step
 done:

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from tinytrt.backends.cpu import pool
 from tinytrt.backends.cpu.jit import Library
 from tinytrt.backends.cpu.target import CpuTarget
-from tinytrt.backends.program import Program, Sized, raise_faults
+from tinytrt.backends.program import WORKSPACE, Program, Sized, raise_faults
 from tinytrt.ir import sizes
+from tinytrt.ir.core import Op
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
 from tinytrt.ops.bufferized import CallOut, Global
@@ -25,6 +26,7 @@ from tinytrt.runtime.devices import CPU, Stream
 
 _GRAIN = 8192  # instructions: the least work that is worth handing to another thread
 _MUCH = 16 << 20  # bytes of weights
+_STREAMED = 64 << 10  # bytes of a weight that idle threads should start to fetch
 _word = struct.Struct("q").pack
 
 
@@ -56,6 +58,7 @@ class CpuProgram(Program):
         self._parts: list[tuple[bytes, CallOut | None]] = []
         self._alone: list[tuple[bytes, CallOut | None]] = []  # a part for each step, to time it
         table = array("q")
+        upcoming = self._upcoming_weights()
         for step in (*self.steps, None):
             if step is None or isinstance(step, CallOut):
                 if step and step.callback.cpu is None:
@@ -70,8 +73,18 @@ class CpuProgram(Program):
             grain = _GRAIN // sizes.maximum(kernel.task_cost, 1) + 1
             table.extend((self._library.address(kernel.symbol), len(arguments)))
             table.extend((self.number(kernel.grid[0].extent), self.number(grain)))
-            table.extend(itertools.chain(*arguments))
+            table.extend(itertools.chain(upcoming[step], *arguments))
             self._alone.append((table[start:].tobytes() + bytes(8), None))
+
+    def _upcoming_weights(self) -> dict[Op, tuple[int, int]]:
+        """For each step, the frame entries of the address and size of the next large weight."""
+        found, following = {}, (WORKSPACE, self.number(0))
+        for step in reversed(self.steps):
+            found[step] = following
+            for each in step.buffers:
+                if isinstance(each, Global) and sizes.upper(each.of.nbytes) >= _STREAMED:
+                    following = self._places[each][0], self.number(each.of.nbytes)
+        return found
 
     def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
         super().replace_weights(changes)
