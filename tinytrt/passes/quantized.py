@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from tinytrt.ir import dtypes
 from tinytrt.ir.core import Op
-from tinytrt.ir.dtypes import int8, int32, uint8
+from tinytrt.ir.dtypes import DType, int8, int32, uint8
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
+from tinytrt.ir.types import Shape
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.contractions import Dot
@@ -45,7 +46,7 @@ def multiply_quantized(module: Module, target: Target) -> None:
         batch, _, columns, depth = op.loops()
         if batch or len(columns) != 1 or len(depth) != 1 or not isinstance(depth[0], int):
             return None
-        x, w = (_decoded(op.operands[side], op.order(side)) for side in (0, 1))
+        x, w = (_decoded(op.operands[side], op.order(side), op.dtype) for side in (0, 1))
         if not w or not isinstance(w.bytes.operands[0], Constant) or not depth[0]:
             return None
         if x and group > 1 and depth[0] <= _DEEPEST and depth[0] % group == 0:
@@ -60,8 +61,8 @@ def multiply_quantized(module: Module, target: Target) -> None:
     remove_dead_ops(module.main.body)
 
 
-def _decoded(x: TensorOp, order: list[int]) -> _Decoded | None:
-    dtype = x.dtype
+def _decoded(x: TensorOp, order: list[int], dtype: DType) -> _Decoded | None:
+    """None unless it is decoded in `dtype`, in which its zero and scale will meet the sums."""
     if isinstance(x, Transpose):
         order, x = [x.dims[dim] for dim in order], x.x
 
@@ -100,18 +101,20 @@ def _product(op: Dot, x: _Decoded, w: _Decoded, done: set[Op]) -> TensorOp:
     right = w.bytes.rebuilt([a.convert(q, int32)], w.bytes.attrs)
     sums = Reduce(right, "add", (1,))
     done.add(product := Dot(left, right, ((), ()), ((last,), (1,)), int32))
-    result = a.convert(a.sub(product, folded(a.mul(sums, 128))), op.dtype)
 
-    alpha, beta = (
-        _offset(x, x.zero and by_row(x.zero), op),
-        _offset(w, w.zero and _by_column(w.zero, op), op),
-    )
+    # The offsets' terms may all but cancel the product, so they are added without rounding.
+    exact = dtypes.float64 if op.dtype.is_float else op.dtype
+    alpha = _offset(x, x.zero and by_row(x.zero), op.shape, exact)
+    beta = _offset(w, w.zero and _by_column(w.zero, op), op.shape, exact)
+    signed = a.sub(product, folded(a.mul(sums, 128)))
+    result = a.convert(signed, exact) if alpha or beta else signed
     if alpha:
-        result = a.add(result, a.mul(alpha, folded(a.convert(sums, op.dtype))))
+        result = a.add(result, a.mul(alpha, folded(a.convert(sums, exact))))
     if beta:
-        totals = a.convert(a.sub(Reduce(left, "add", (last,)), 128 * depth), op.dtype)
+        totals = a.convert(a.sub(Reduce(left, "add", (last,)), 128 * depth), exact)
         totals = Broadcast(totals, tuple(range(last)), op.shape)
         result = a.add(result, a.mul(beta, a.add(totals, a.mul(alpha, depth)) if alpha else totals))
+    result = a.convert(result, op.dtype)
     if x.scale:
         result = a.mul(result, by_row(x.scale))
     return a.mul(result, _by_column(w.scale, op)) if w.scale else result
@@ -121,9 +124,11 @@ def _by_column(values: TensorOp, op: Dot) -> TensorOp:
     return a.along(a.reshape(a.narrow(values, 1, 0, 1), values.shape[:1]), op.rank - 1, op.shape)
 
 
-def _offset(operand: _Decoded, zero: TensorOp | None, op: Dot) -> TensorOp | None:
+def _offset(
+    operand: _Decoded, zero: TensorOp | None, shape: Shape, dtype: DType
+) -> TensorOp | None:
     """α or β, unless it is known to be 0."""
     middle = 128 if operand.bytes.dtype is uint8 else 0
     if zero:
-        return a.sub(middle, zero)
-    return a.full(op.shape, middle, op.dtype) if middle else None
+        return a.sub(middle, a.convert(zero, dtype))
+    return a.full(shape, middle, dtype) if middle else None
