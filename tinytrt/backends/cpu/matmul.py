@@ -23,6 +23,7 @@ _LOWEST, _TALLEST = 64, 256  # rows in a block
 _ENOUGH_TASKS = 24
 _PANEL_BYTES = 32 << 10  # of one block of depth, which should stay in the first-level cache
 _FAR = 1 << 20  # bytes of the left operand that do not stay in the second-level cache
+_STAGED_BYTES = 1 << 20  # of the left operand, on a stack that may be only twice as large
 _SHORTEST_RUN = 12  # of depth, that is worth a call to the microkernel
 _PAGE, _PAGES = 4096, 4  # Memory is a tenth faster to read in several places at once.
 
@@ -67,6 +68,9 @@ class _Task:
     def _multiply_blocks(self) -> None:
         op, builder, tile, rows = self.op, self.builder, self.tile, self.rows
         step = self._depth_step()
+        if not self._in_place(Span.of(op.depth, 0, step)):
+            fits = _STAGED_BYTES // (rows.room(tile.lanes) * self.types[0].numpy.itemsize)
+            step = min(step, fits - fits % tile.lanes)
         count = sizes.maximum(sizes.ceil_div(op.depth.extent, step), 1)
         sums = builder.scratch((tile.rows if count == 1 else rows.room(1)) * tile.width, op.dtype)
         for number in builder.range(count):
@@ -131,12 +135,14 @@ class _Task:
     # The operands
 
     def _left(self, depth: Span) -> Left:
-        op, dtype = self.op, self.types[0]
-        found = tiles.in_place(self.point, _source(op.lhs), self.rows, depth, dtype)
-        if found and (self.group == 1 or found.step == 1):
+        if found := self._in_place(depth):
             return found
         stage = tiles.staged if self.group == 1 else tiles.by_row
-        return stage(self.point, op.lhs, self.rows, depth, dtype)
+        return stage(self.point, self.op.lhs, self.rows, depth, self.types[0])
+
+    def _in_place(self, depth: Span) -> Left | None:
+        found = tiles.in_place(self.point, _source(self.op.lhs), self.rows, depth, self.types[0])
+        return found if found and (self.group == 1 or found.step == 1) else None
 
     def _right(self, depth: Span) -> Address:
         op, width = self.op, self.tile.width
@@ -196,7 +202,7 @@ class _Task:
         if load and height * sizes.typical(depth) * self.types[0].numpy.itemsize > _FAR:
             most *= 3  # Such rows come from far away, and long reads get them sooner.
         if not isinstance(depth, int) or not depth:
-            return most
+            return most - most % self.group
         calls = (atom for atom in sizes.atoms(load.offset if load else 0) if isinstance(atom, Call))
         runs = [each.right for each in calls if op.depth in each.symbols]
         if load and self.group == 1 and runs and isinstance(run := runs[0], int):
@@ -232,8 +238,6 @@ def _narrow_types(op: Matmul) -> tuple[DType, DType] | None:
     if right and op.factors is right.buffer.dtype is dtypes.bfloat16:
         return dtypes.bfloat16, dtypes.bfloat16
     unsigned = isinstance(left, Cast) and (left.x.dtype, left.dtype) == (dtypes.uint8, dtypes.int32)
-    return (
-        (dtypes.uint8, dtypes.int8)
-        if right and unsigned and right.buffer.dtype is dtypes.int8
-        else None
-    )
+    if right and unsigned and right.buffer.dtype is dtypes.int8:
+        return dtypes.uint8, dtypes.int8
+    return None

@@ -29,7 +29,6 @@ def add_prefetches(nest: Nest) -> None:
                 and inside <= {*nest.axes, *loop.axes}
             ):
                 writes = isinstance(op, Store)
-
                 offset = sizes.substitute(op.offset, {loop.axes[0]: along})
                 wanted[op.buffer, offset] = Prefetch(
                     op.buffer, offset + (0 if writes else pitch), writes
