@@ -14,6 +14,8 @@ from tinytrt.backends import select
 from tinytrt.backends.cpu import jit, llvm_ir
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.target import CpuTarget, host
+from tinytrt.frontend import shaping
+from tinytrt.frontend.tensor import wrap
 from tinytrt.runtime import buffers
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -108,7 +110,7 @@ def test_convolutions_of_every_form(seed):
 
 
 def test_what_follows_a_convolution_keeps_its_layout():
-    first, second = seeded(tp.Conv(3, 16, (3, 3))), seeded(tp.Conv(28, 8, (1, 1)))
+    first, second = seeded(tp.Conv(4, 16, (3, 3))), seeded(tp.Conv(28, 8, (1, 1)))
     offsets = normal(16, 9, 7)
 
     def between(lib, y, pooled, shift):
@@ -120,7 +122,7 @@ def test_what_follows_a_convolution_keeps_its_layout():
         pooled = tp.maxpool(y, (1, 2), (1, 1), [(0, 0), (0, 1)])
         return second(between(tp, y, pooled, tp.Tensor(offsets)))
 
-    y = by_pytorch(first, x := normal(2, 3, 11, 9))
+    y = by_pytorch(first, x := normal(2, 4, 11, 9))
     pooled = np.maximum(y, np.concatenate([y[..., 1:], y[..., -1:]], -1))
     assert_close(run(network, x), by_pytorch(second, between(np, y, pooled, offsets)), 5e-5)
     fused = tp.lower(network, args=[info_for(x)]).ir("fused")
@@ -236,3 +238,66 @@ def test_bfloat16_in_pairs(depth, transposed, monkeypatch):
     )
     assert bool(re.search("call .*(@pairs|dpbf16ps)", fast.lowered.source)) == (depth % 2 == 0)
     assert_close(fast(given).numpy(), x.astype(float) @ w.astype(float), 2**-8)
+
+
+@pytest.mark.parametrize("right", [np.int8, np.uint8])
+def test_small_unsigned_bytes_lose_nothing_to_their_offsets(right):
+    """Shifted to be signed, they have sums that are too large for float32 to hold exactly."""
+    x, w = whole(9, 8192, dtype=np.uint8, low=0), whole(8192, 20, dtype=right, low=0, high=100)
+    got = run(lambda x: x.cast(tp.float32) @ tp.Tensor(w).cast(tp.float32), x)
+    np.testing.assert_array_equal(got, x.astype(np.int64) @ w)
+
+
+@pytest.mark.parametrize("left", [np.float16, np.int8])
+def test_quantized_float16_operands_of_a_float32_sum(left, device):
+    """ONNX's Gemm is imported as such a product."""
+    x, w, scale = whole(9, 128, dtype=left), whole(128, 70, dtype=np.int8), np.float16(0.25)
+
+    def function(x):
+        pair = (each.cast(tp.float16) * float(scale) for each in (x, tp.Tensor(w)))
+        return wrap(shaping.matmul(*(each._op for each in pair), dtype=tp.float32))
+
+    np.testing.assert_array_equal(run(function, x), (x * scale).astype(float) @ (w * scale))
+
+
+@pytest.mark.parametrize("dtype, columns", [(tp.bfloat16, 4), (tp.bfloat16, 64), (tp.int8, 4)])
+def test_a_tall_staged_operand_fits_a_small_stack(dtype, columns, any_width):
+    """Threads get 2 MiB where the limit on the stack's size is lifted."""
+    infos = [tp.InputInfo(shape, dtype) for shape in [(24576, 12288), (12288, columns)]]
+    source = tp.lower(lambda x, w: x @ w, args=infos).source
+    arrays = re.findall(r"alloca \[(\d+) x (float|i8)\]", source)
+    assert 0 < sum(int(count) * (4 if of == "float" else 1) for count, of in arrays) < 3 << 19
+
+
+# Changes of layout
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32])
+@pytest.mark.parametrize("dynamic", [(), (0, 1, 2)])
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
+def test_transposes_go_by_squares(dtype, dynamic, order, any_width):
+    x = whole(19, 32, 41, dtype=dtype)
+    fast = tp.compile(lambda x: tp.permute(x * x + x, order), args=[info_for(x, dynamic)])
+    for given in (x, x[:3, :17, :1], x[:, :0]) if dynamic else (x,):
+        np.testing.assert_array_equal(fast(given), (given * given + given).transpose(order))
+    assert "gather" not in fast.lowered.source
+
+
+def test_no_kernel_gathers_where_the_channels_move():
+    first, second = seeded(tp.Conv(32, 32, (3, 3), groups=32)), seeded(tp.Conv(32, 32, (3, 3)), 0.1)
+    x = normal(1, 32, 20, 20)
+    fast = tp.compile(lambda x: (first(x), second(x)), args=[info_for(x)])
+    for got, conv in zip(fast(x), (first, second), strict=True):
+        assert_close(got, by_pytorch(conv, x), 5e-5)
+    assert "gather" not in fast.lowered.source
+
+
+def test_convolutions_that_keep_their_channels_second_get_them_there():
+    layers = [seeded(tp.Conv(i, o, (3, 3))) for i, o in [(3, 16), (16, 24), (24, 3)]]
+    wanted = x = normal(1, 3, 12, 12)
+    for layer in layers:
+        wanted = by_pytorch(layer, wanted)
+    fast = tp.compile(tp.Sequential(*layers), args=[info_for(x)])
+    assert_close(fast(x), wanted, 1e-4)
+    fused = fast.lowered.ir("fused")
+    assert "1x12x12x3xf32" not in fused and "1x10x10x16xf32" in fused and "1x24x8x8xf32" in fused

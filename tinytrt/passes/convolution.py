@@ -27,6 +27,7 @@ from tinytrt.passes.target import Target
 
 _FOLLOWERS = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Assume)
 _FEWEST_OUTPUTS = 8  # channels, to be worth a vector's lanes
+_SHORTEST_RUN = 12  # elements of a patch that lie side by side
 _WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 128  # the fewest for which it pays
 # Winograd's F(4, 3) gets four outputs from six products, where the plain sum takes twelve. It
 # evaluates polynomials at infinity and at these points, which lose less to rounding than integers.
@@ -45,7 +46,10 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
     def move(op: Op) -> Op | None:
         new = None
         if isinstance(op, Convolution):
-            new = _convolve(op, last(op.image)) if _suits(op) else None
+            if _suits(op) and (op.image in moved or not _is_shallow(op)):
+                new = _convolve(op, last(op.image))
+            elif op.image in moved:  # One copy costs less than a gather for each tap.
+                return op.rebuilt([Stored(op.image), op.kernel])
         elif isinstance(op, _FOLLOWERS) and not moved.isdisjoint(op.operands):
             new = _follow(op, [last(x) if x.rank else x for x in op.operands])
         if new is None:
@@ -87,6 +91,13 @@ def _suits(op: Convolution) -> bool:
     outputs, *rest = static(op.kernel.shape)
     grouping = op.groups == 1 or (op.groups, rest[0]) == (outputs, 1)
     return grouping and outputs >= _FEWEST_OUTPUTS and 0 not in (*rest, *op.shape, *op.image.shape)
+
+
+def _is_shallow(op: Convolution) -> bool:
+    """As on the colours of a picture, where a patch would be read in pieces that are too short."""
+    along = op.windows[-1]
+    run = op.kernel.shape[1] * (along.size if along.dilation == 1 else 1)
+    return op.groups == 1 and sizes.typical(run) < _SHORTEST_RUN
 
 
 def _convolve(op: Convolution, image: TensorOp) -> TensorOp:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tinytrt.backends.access import runs_along_rows, varying
+from tinytrt.backends.cpu import squares
 from tinytrt.backends.cpu.costs import cost
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.row_cache import with_row_caches
@@ -33,6 +34,9 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
             nest.body.ops
         )
         return builder.finish(kind, (task,), cost(nest.body.ops) // lanes.width)
+
+    if reads := squares.axis_of_reads(nest, machine.lanes):
+        return squares.schedule(nest, reads, builder, machine, kind)
 
     *outer, last = nest.axes
     if outer and sizes.upper(last.extent) * 4 <= min(
