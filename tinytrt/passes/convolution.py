@@ -15,13 +15,14 @@ from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
+from tinytrt.ir.types import TensorType
 from tinytrt.ops import algebra as a
+from tinytrt.ops import weights
 from tinytrt.ops.base import Pointwise, TensorOp, static
 from tinytrt.ops.contractions import Convolution, Dot
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.reductions import Reduce, ReduceWindow, Window, Windows
 from tinytrt.ops.views import Assume, Broadcast, Concatenate, Pad, Slice, Stored, Transpose
-from tinytrt.ops.weights import Weight
 from tinytrt.passes.fold import folded
 from tinytrt.passes.target import Target
 
@@ -182,10 +183,5 @@ def _mix(x: TensorOp, table: np.ndarray) -> TensorOp:
 
 
 def _table(values: np.ndarray) -> TensorOp:
-    return Constant(_weight(tuple(values.ravel().tolist()), values.shape))
-
-
-@functools.cache
-def _weight(values: tuple[float, ...], shape: tuple[int, ...]) -> Weight:
-    pieces = tuple(a.full((1,), value, dtypes.float32) for value in values)
-    return folded(a.reshape(Concatenate(pieces, 0), shape)).value
+    of = TensorType(values.shape, dtypes.float32)
+    return Constant(weights.table(values.astype(np.float32).tobytes(), of))
