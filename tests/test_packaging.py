@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tinytrt.cli import doctor
 from tinytrt.runtime import extras
 
 ROOT = Path(__file__).parent.parent
@@ -118,7 +117,7 @@ def test_importing_loads_nothing_that_can_wait():
 
 def test_the_doctor_knows_what_each_extra_needs():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for extra, packages in doctor.EXTRAS.items():
+    for extra, packages in extras.PACKAGES.items():
         requirements = declared["optional-dependencies"][extra]
         assert len(packages) == len(requirements)
         assert all(map(str.startswith, requirements, packages))

@@ -80,9 +80,7 @@ def _step(target: Target, function: Callable[..., None], **options: Any) -> Pass
     """A pass that has a parameter `target` is given it."""
     shown = {key.replace("_", "-"): value for key, value in options.items()}
     if "target" in _defaults(function):
-        architecture = getattr(target, "architecture", None)
-        shown["target"] = f"cuda:{architecture}" if architecture else "cpu"
-        options["target"] = target
+        shown["target"], options["target"] = target.name, target
     anchor = "builtin.module" if function in ON_MODULES else "func.func"
     return Pass(function.__name__.replace("_", "-"), partial(function, **options), shown, anchor)
 

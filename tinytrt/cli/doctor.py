@@ -31,12 +31,6 @@ from tinytrt.runtime.devices import CPU, Device, default_device
 from tinytrt.version import __version__
 
 _CORE = ("numpy", "llvmlite", "ml-dtypes", "safetensors")
-EXTRAS = {
-    "cuda": ("cupy-cuda13x", "nvidia-cublas", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime"),
-    "onnx": ("onnx",),
-    "display": ("jinja2", "matplotlib", "pygments", "pygraphviz"),
-    "ray": ("ray",),
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
             if name.startswith("TINYTRT_") or name == "CUDA_VISIBLE_DEVICES"
         ],
         "versions": f"tinytrt {__version__}, {python}, {_versions(_CORE)}",
-        "extras": [_extra(name) for name in EXTRAS],
+        "extras": [_extra(name) for name in extras.PACKAGES],
         "check": "failed",
     }
     try:
@@ -93,7 +87,7 @@ def _versions(packages: tuple[str, ...]) -> str:
 
 def _extra(name: str) -> dict[str, str]:
     try:
-        return {"name": name, "status": "installed", "detail": _versions(EXTRAS[name])}
+        return {"name": name, "status": "installed", "detail": _versions(extras.PACKAGES[name])}
     except importlib.metadata.PackageNotFoundError:
         return {"name": name, "status": "missing", "detail": extras.install_command(name)}
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tinytrt import pipeline
 from tinytrt.backends import select
-from tinytrt.cli import doctor, facts, models, report, shapes
+from tinytrt.cli import facts, models, report, shapes
 from tinytrt.frontend.lowered import Lowered
 from tinytrt.ir.errors import ArgumentError
 from tinytrt.runtime import extras
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
         print((lowered.source if arguments.source else lowered.ir(arguments.stage)).rstrip("\n"))
         return
     if arguments.html:
-        for package in doctor.EXTRAS["display"]:
+        for package in extras.PACKAGES["display"]:
             extras.require(package, "display", "--html")
         arguments.html.write_text(lowered._repr_html_())
         return

@@ -99,8 +99,8 @@ class Lowered:
     def _html(self, title: str, plain: str, inputs: Sequence[str]) -> str:
         def fields() -> dict[str, Any]:
             stages = {stage: self._at(stage) for stage in self.stages}
-            architecture = getattr(self._target, "architecture", None)
-            target, language = (f"cuda:{architecture}", "cuda") if architecture else ("cpu", "llvm")
+            target = self._target.name
+            language = "llvm" if isinstance(self._target, CpuTarget) else "cuda"
             names = [kernel.name for kernel in self.kernels]
             header = {"title": title, "target": target, "workspace_bytes": self.workspace_bytes}
             return header | display.page.fields(stages, names, inputs, self.source, language)

@@ -14,6 +14,10 @@ class Target(Protocol):
     single_query_attention: ClassVar[bool]  # whether its attention kernel suits one query too
     channels_last: ClassVar[bool]  # whether convolutions should have them there
 
+    @property
+    def name(self) -> str:
+        """As `lower` takes it."""
+
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """How many columns of a constant matrix its matmul wants side by side, if it cares."""
 

@@ -11,6 +11,13 @@ from typing import Any
 from tinytrt.ir.errors import TinyTRTError
 from tinytrt.ir.location import PACKAGE
 
+PACKAGES = {
+    "cuda": ("cupy-cuda13x", "nvidia-cublas", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime"),
+    "onnx": ("onnx",),
+    "display": ("jinja2", "matplotlib", "pygments", "pygraphviz"),
+    "ray": ("ray",),
+}
+
 
 def require(module: str, extra: str, purpose: str) -> Any:
     """Imports a module that comes with an extra. `purpose` is what needs it, such as "Plotting"."""

@@ -22,6 +22,10 @@ class CpuTarget:
     single_query_attention: ClassVar[bool] = False  # The kernel spreads queries across lanes.
     channels_last: ClassVar[bool] = True
 
+    @property
+    def name(self) -> str:
+        return "cpu"
+
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         return self.machine.tile(columns, dtype).width
 

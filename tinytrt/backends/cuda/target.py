@@ -21,6 +21,10 @@ class CudaTarget:
     single_query_attention: ClassVar[bool] = True
     channels_last: ClassVar[bool] = False
 
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.architecture}"
+
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """Each column by itself, so that a thread reads along the depth."""
         return 1

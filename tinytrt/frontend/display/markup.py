@@ -10,14 +10,12 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from tinytrt.runtime.extras import install_command, require
-
-_PACKAGES = ("jinja2", "matplotlib", "pygments", "pygraphviz")
+from tinytrt.runtime.extras import PACKAGES, install_command, require
 
 
 def render(template: str, plain: str, fields: Callable[[], dict[str, Any]]) -> str:
     """Without the extra, a notebook shows the `plain` text and a hint rather than a traceback."""
-    if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
+    if missing := [name for name in PACKAGES["display"] if importlib.util.find_spec(name) is None]:
         hint = f"The full view needs {', '.join(missing)}: {install_command('display')}"
         text = f"<pre>{html.escape(plain)}\n\n{html.escape(hint)}</pre>"
     else:

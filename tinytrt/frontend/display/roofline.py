@@ -37,9 +37,8 @@ def roofs(device: Device) -> Roofs:
     """What a large float32 product and the sums of many rows reach."""
     weight = Tensor(np.ones((_WIDTH, _WIDTH), np.float32))
     product = max(_rates(lambda x: x @ weight, device))
-    *_, reading = _rates(
-        lambda x: reductions.sum(x, 1), device
-    )  # The smaller ones stay in a cache.
+    # Only the last counts: the smaller ones stay in a cache.
+    *_, reading = _rates(lambda x: reductions.sum(x, 1), device)
     return Roofs(2 * _WIDTH * product / 1e9, float32.numpy.itemsize * reading / 1e9)
 
 
