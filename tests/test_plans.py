@@ -9,6 +9,7 @@ import tinytrt as tp
 from tests.support import assert_close, f32, normal, seeded
 from tinytrt import pipeline
 from tinytrt.frontend import plans
+from tinytrt.ops import weights
 from tinytrt.ops.views import Transpose
 
 
@@ -74,6 +75,25 @@ def test_a_warm_compile_calls_its_own_custom_op(lowerings):
         op = tp.custom_op("wave", result_types=lambda x: x, cpu=function)
         assert_close(tp.compile(op, args=[f32(3)])(normal(3)).numpy(), function(normal(3)))
     assert len(lowerings) == 1
+
+
+def test_a_warm_compile_has_the_tables_of_a_pass(lowerings):
+    conv, x = seeded(tp.Conv(32, 32, (1, 3)), 0.1), normal(1, 32, 16, 14)
+    patches = np.lib.stride_tricks.sliding_window_view(x, 3, axis=3)
+    wanted = np.einsum("nchwk,ock->nohw", patches, conv.weight.numpy()[:, :, 0])
+    for _ in range(2):
+        weights.table.cache_clear()
+        got = tp.compile(conv, args=[f32(*x.shape)])(x)
+        assert_close(got, wanted + conv.bias.numpy()[:, None, None], 5e-5)
+    assert len(lowerings) == 1
+
+
+def test_a_cell_can_be_run_again_while_its_executable_lives(lowerings):
+    """Its lines are equal to the old ones, and a folded lookup is shared with those."""
+    cell, kept = "lambda x: x + tp.Tensor([1.0, 2.0])[tp.Tensor([1])]", []
+    for count in (3, 4):
+        kept.append(tp.compile(eval(cell), args=[f32(count)]))
+        assert kept[-1](np.ones(count, np.float32)).tolist() == [3] * count
 
 
 def test_another_version_of_the_compiler_lowers_again(lowerings, monkeypatch):

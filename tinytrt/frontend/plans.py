@@ -78,7 +78,11 @@ class _Numbering:
         self._numbers: dict[Any, int] = {}
 
     def find(self, thing: Any) -> int | None:
-        return self._numbers.get(_identity(thing))
+        number = self._numbers.get(_identity(thing))
+        if number is None and isinstance(thing, Location):
+            # A derived weight may come from another program, with equal code that is not the same.
+            return self.things.index(thing) if thing in self.things else None
+        return number
 
     def add(self, thing: Any) -> int:
         number = self._numbers.setdefault(_identity(thing), len(self.things))
