@@ -14,10 +14,9 @@ from tinytrt.backends.cpu.jit import Library
 from tinytrt.backends.cpu.target import CpuTarget
 from tinytrt.backends.program import WORKSPACE, Program, Sized, raise_faults
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Op
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
-from tinytrt.ops.bufferized import CallOut, Global
+from tinytrt.ops.bufferized import CallOut, Global, Launch
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.weights import Weight
 from tinytrt.runtime import buffers, pages
@@ -76,7 +75,7 @@ class CpuProgram(Program):
             table.extend(itertools.chain(upcoming[step], *arguments))
             self._alone.append((table[start:].tobytes() + bytes(8), None))
 
-    def _upcoming_weights(self) -> dict[Op, tuple[int, int]]:
+    def _upcoming_weights(self) -> dict[Launch | CallOut, tuple[int, int]]:
         """For each step, the frame entries of the address and size of the next large weight."""
         found, following = {}, (WORKSPACE, self.number(0))
         for step in reversed(self.steps):
