@@ -65,9 +65,6 @@ class Form(NamedTuple):
                     )
                     builder.set(totals[row, column], total)
 
-        with builder.when((resumes - 1,)):
-            for (row, column), total in totals.items():
-                builder.set(total, builder.read(sums, row * self.pitch + column, lanes))
         turns = depth // UNROLLED
         for turn in builder.range(turns):
             for line in builder.range(lines):
@@ -76,6 +73,11 @@ class Form(NamedTuple):
                 add(turn * UNROLLED + k)
         for rest in builder.range(depth % UNROLLED):
             add(turns * UNROLLED + rest)
+        # Earlier sums come in last, so that rounding grows with a block's depth and not the whole.
+        with builder.when((resumes - 1,)):
+            for (row, column), total in totals.items():
+                earlier = builder.read(sums, row * self.pitch + column, lanes)
+                builder.set(total, builder.get(total) + earlier)
         for (row, column), total in totals.items():
             builder.write(sums, row * self.pitch + column, builder.get(total), lanes)
         kernel = builder.finish(self.symbol, ())
