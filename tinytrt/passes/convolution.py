@@ -47,7 +47,7 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
     def move(op: Op) -> Op | None:
         new = None
         if isinstance(op, Convolution):
-            if _suits(op) and (op.image in moved or not _is_shallow(op)):
+            if _suits(op) and (op.image in moved or _is_worth_moving(op)):
                 new = _convolve(op, last(op.image))
             elif op.image in moved:  # One copy costs less than a gather for each tap.
                 return op.rebuilt([Stored(op.image), op.kernel])
@@ -94,11 +94,13 @@ def _suits(op: Convolution) -> bool:
     return grouping and outputs >= _FEWEST_OUTPUTS and 0 not in (*rest, *op.shape, *op.image.shape)
 
 
-def _is_shallow(op: Convolution) -> bool:
-    """As on the colours of a picture, where a patch would be read in pieces that are too short."""
+def _is_worth_moving(op: Convolution) -> bool:
+    """Not if it is a plain product already, or if a patch would be read in pieces that are too
+    short, as on the colours of a picture."""
     along = op.windows[-1]
     run = op.kernel.shape[1] * (along.size if along.dilation == 1 else 1)
-    return op.groups == 1 and sizes.typical(run) < _SHORTEST_RUN
+    plain = all(window == Window(1) for window in op.windows)
+    return not plain and (op.groups > 1 or sizes.typical(run) >= _SHORTEST_RUN)
 
 
 def _convolve(op: Convolution, image: TensorOp) -> TensorOp:
