@@ -218,3 +218,17 @@ def test_folding_makes_no_large_constant():
     vector = tp.Tensor(normal(1024))
     exe = tp.compile(lambda x: x + tp.outer(vector, vector), args=[f32(1024, 1024)])
     assert sum(each.nbytes for each in exe._program.constants) <= 2 * 4096
+
+
+@pytest.mark.parametrize("columns", [0, 1, 2, 3, 5])
+def test_a_load_outside_an_empty_loop_stays_in_bounds(columns, device, monkeypatch):
+    """A slice of at most one column is the same at every step, so its load leaves the loop."""
+    monkeypatch.setattr("tinytrt.runtime.buffers.CHECKED", True)
+
+    def function(lib, x):
+        before, after = (lib.repeat(part, 2, 1) for part in (x[::-1, 2:1:-1], x[:, 2:3]))
+        return lib.sum(before, 1), lib.sum(after, 1), after + lib.sum(x, 1)[:, None]
+
+    exe = tp.compile(lambda x: function(tp, x), args=[f32(16, (0, 4, 19))])
+    for got, wanted in zip(exe(x := normal(16, columns)), function(np, x), strict=True):
+        assert_close(got, wanted)

@@ -10,7 +10,7 @@ from tinytrt.ir.core import Block, Op, map_sizes, postorder, sizes_in
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import fused
 from tinytrt.kernel.memory import Bind, Load, Pointer, Store
-from tinytrt.kernel.scalar import ScalarOp
+from tinytrt.kernel.scalar import ScalarOp, open_guards
 from tinytrt.passes.fusion.draft import Draft, Hole, OpenFold, Region, axes_in
 
 
@@ -92,12 +92,15 @@ class _Placer:
         self.innermost = top
         self.homes: dict[Axis, Block] = {}  # for each axis that varies inside a row
         self.folds: dict[Op, tuple[tuple[Axis, ...], Block]] = {}
+        self.may_be_empty: list[tuple[Size, Block]] = []  # inner loops, by such an extent
 
     def open_loops(self, each: fused.Each | None, folds: dict[Any, tuple[Axis, ...]]) -> None:
         self.folds = {op: (axes, Block()) for op, axes in folds.items()}
         loops = [*self.folds.values(), *([(each.axes, each.body)] if each else [])]
         self.homes = {axis: block for axes, block in loops for axis in axes}
         self.innermost = each.body if each else self.top
+        extents = ((axis.extent, block) for axis, block in self.homes.items())
+        self.may_be_empty = [each for each in extents if sizes.lower(each[0]) < 1]
 
     def place(self, graph: list[Op]) -> Op:
         """Appends the ops, each once, and gives the last."""
@@ -119,6 +122,7 @@ class _Placer:
                 attrs = map_sizes(op.attrs, lambda size: sizes.substitute(size, self.renamed))
                 new = op.rebuilt(operands, attrs)
                 block = self._block_for(new, inner)
+                new = self._kept_in_bounds(new, block) if isinstance(new, Load) else new
             if isinstance(new, Bind):
                 self.homes[new.axis] = block
             placed[op] = seen.setdefault((type(new), new.attrs, new.operands, block), new)
@@ -126,6 +130,14 @@ class _Placer:
             if placed[op] is new:
                 block.append(new)
         return placed[graph[-1]]
+
+    def _kept_in_bounds(self, load: Load, block: Block) -> Load:
+        """Outside a loop that turns out to be empty, it may be of an element that is not there."""
+        around = {extent for extent, home in self.may_be_empty if home is block}
+        if all(extent in around for extent, _ in self.may_be_empty):
+            return load
+        ends = open_guards((load.offset, load.buffer.size - 1 - load.offset))
+        return load.rebuilt(load.operands, (load.offset, (*load.guards, *ends)))
 
     def _block_for(self, op: Op, inner: list[Block]) -> Block:
         reads_output = isinstance(op, Load) and op.buffer is self.output
