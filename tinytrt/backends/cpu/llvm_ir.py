@@ -37,12 +37,13 @@ _INSTRUCTIONS = {
     **{c: (f"fcmp o{c}", f"icmp s{c}", f"icmp u{c}") for c in ("lt", "le", "gt", "ge")},
 }
 _INTRINSICS = {"round": "roundeven", "abs": "fabs"}
+_NOTHING = 128  # bytes of zeros, for a load that is ruled out to read instead
 # The lane numbers are a variable so that no mask is a constant. LLVM 22 turns a store of one known
 # lane into a scalar store, and if it was also narrowing, that store is too wide.
 # Calls to the C library go through the offset table, for which the loader leaves room nearby.
 _PRELUDE = f"""\
 @lane_numbers = dso_local global <16 x i32> <{", ".join(f"i32 {i}" for i in range(16))}>
-@nothing = private constant i64 0
+@nothing = private constant [{_NOTHING} x i8] zeroinitializer, align 64
 declare double @erf(double) nonlazybind
 declare <16 x float> @llvm.x86.avx512.mask.scalef.ps.512(<16 x float>, <16 x float>, <16 x float>, i16, i32)
 !llvm.module.flags = !{{!0}}
@@ -282,7 +283,7 @@ class _Function(Scopes):
         return f"<{lanes} x ptr> {align} {each}", mask
 
     def plain(self, op: Any, instead: str) -> str:
-        """The pointer of an access with no vector mask. A masked scalar goes elsewhere."""
+        """The pointer of an access with no vector mask. One that is ruled out goes elsewhere."""
         address = self.start(op)
         if op.mask:
             address = self.emit(f"select {self.typed(op.mask[0])}, ptr {address}, ptr {instead}")
@@ -290,7 +291,9 @@ class _Function(Scopes):
 
     def read(self, op: loops.Read | loops.ReadLanes) -> str:
         kind, adjacent = _type(*op.type), isinstance(op, loops.Read)
-        if op.lanes == 1 or (adjacent and not op.mask):
+        # A masked load is very slow where no page is mapped, as in the padding before an image.
+        fits = op.lanes * op.dtype.numpy.itemsize <= _NOTHING
+        if op.lanes == 1 or (adjacent and all(fits and mask.lanes == 1 for mask in op.mask)):
             return self.emit(f"load {kind}, {self.plain(op, '@nothing')}")
         pointer, mask = self.pointer(op, op.lanes)
         intrinsic = f"@llvm.masked.{'load' if adjacent else 'gather'}"
