@@ -22,7 +22,15 @@ from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.frontend.tracing import Trace
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import FROM_NUMPY
-from tinytrt.ir.errors import ArgumentError, DeviceError, DTypeError, ShapeError, entry_point
+from tinytrt.ir.errors import (
+    ArgumentError,
+    DeviceError,
+    DTypeError,
+    ShapeError,
+    TinyTRTError,
+    entry_point,
+    hide_own_frames,
+)
 from tinytrt.ir.location import Location, caller
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import weights
@@ -103,23 +111,16 @@ class Executable:
     def _repr_html_(self) -> str:
         return self._lowered._html(repr(self), repr(self), self._labels)
 
-    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        sized, given = self._bind(args, kwargs)
-        outputs = self._run(sized, given, None)
-        location = caller(2)
-        if self._results is False:
-            return _result(outputs[0], sized.results[0], location)
-        tensors: Iterator[Tensor] = map(_result, outputs, sized.results, itertools.repeat(location))
-        if self._gives_sizes:
-            returned, leaves = self._lowered._traced.main.returned, trees.leaves(self._results)
-            tensors = iter(
-                [
-                    _as_size(tensor, op, sized) if is_size else tensor
-                    for tensor, op, (_, is_size) in zip(tensors, returned, leaves, strict=True)
-                ]
-            )
-        return trees.map_leaves(functools.partial(next, tensors), self._results)
+        try:  # As `entry_point` does, whose wrapper would be a tenth of a small call.
+            sized, given = self._bind(args, kwargs)
+            outputs = self._run(sized, given, None)
+            if self._results is False:
+                return _result(outputs[0], sized.results[0], caller(1))
+            return self._structured(outputs, sized, caller(1))
+        except TinyTRTError as error:
+            hide_own_frames(error)
+            raise
 
     @entry_point
     def run_into(self, outputs: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -247,7 +248,10 @@ class Executable:
             if len(self._sized) >= _REMEMBERED_SIZES:
                 self._sized.clear()
             self._sized[types] = sized
-        return sized, list(map(eager.evaluate, ops))
+        given = []
+        for op in ops:  # quicker than `map`, or a comprehension
+            given.append(eager.evaluate(op))
+        return sized, given
 
     def _run(
         self,
@@ -272,6 +276,18 @@ class Executable:
             given[position].spent = True
         program.run(sized, inputs, outputs, program.statuses, self._stream, seconds)
         return outputs
+
+    def _structured(self, outputs: list[Buffer], sized: Sized, location: Location | None) -> Any:
+        tensors: Iterator[Tensor] = map(_result, outputs, sized.results, itertools.repeat(location))
+        if self._gives_sizes:
+            returned, leaves = self._lowered._traced.main.returned, trees.leaves(self._results)
+            tensors = iter(
+                [
+                    _as_size(tensor, op, sized) if is_size else tensor
+                    for tensor, op, (_, is_size) in zip(tensors, returned, leaves, strict=True)
+                ]
+            )
+        return trees.map_leaves(functools.partial(next, tensors), self._results)
 
     def _destinations(self, outputs: Any, sized: Sized, inputs: list[Buffer]) -> list[Buffer]:
         found: list[Any] = []

@@ -77,7 +77,7 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except TinyTRTError as error:
-            error.__traceback__ = _user_frames(error.__traceback__)
+            hide_own_frames(error)
             raise
         except TypeError as error:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
@@ -88,12 +88,12 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def _user_frames(traceback: TracebackType | None) -> TracebackType | None:
-    kept = []
+def hide_own_frames(error: TinyTRTError) -> None:
+    traceback, kept = error.__traceback__, []
     while traceback is not None:
         if not traceback.tb_frame.f_code.co_filename.startswith(PACKAGE):
             kept.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(kept):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback
+    error.__traceback__ = traceback
