@@ -89,17 +89,17 @@ for size in range(100, 108):
 def test_ctrl_c_leaves_the_process_usable_and_exit_is_clean_with_work_in_flight():
     assert (
         python("""
-import signal, threading, numpy as np, tinytrt as tp
+import signal, sys, threading, numpy as np, tinytrt as tp
 x = np.ones((300, 300), np.float32)
 def work(k):
     exe = tp.compile(lambda x: tp.softmax(x @ x + k, -1), args=[tp.InputInfo(x.shape, tp.float32)])
     return all(np.allclose(exe(x), 1 / 300) and np.allclose(exe(x) * k, k / 300) for _ in range(5))
-def interrupt(signal_number, frame):
-    while frame and frame.f_code.co_name not in ("__del__", "remove"):  # where Python drops errors
-        frame = frame.f_back
-    if frame is None:
-        raise KeyboardInterrupt
-signal.signal(signal.SIGALRM, interrupt)
+def report(dropped):  # Python itself drops an interrupt that lands in a finalizer.
+    if dropped.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(dropped)
+sys.unraisablehook = report
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
 interrupted = 0
 for k in range(40):
     try:
@@ -115,6 +115,36 @@ exe(x)
 """)
         == "True True\n"
     )
+
+
+def test_ctrl_c_at_any_point_in_llvm_arrives_and_breaks_nothing():
+    code = """
+import gc, itertools, signal, sys, threading
+from tinytrt.backends.cpu import jit
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def build(k):
+    return jit.Library(f"define i32 @f() {{ ret i32 {k} }}", jit.host_machine())
+def press(frame, event, _):
+    if "llvmlite" in frame.f_code.co_filename and next(events) == k:
+        signal.raise_signal(signal.SIGINT)
+kept = [build(-1)]
+for k in range(0, 10**6, 3):
+    events = itertools.count()
+    try:
+        sys.setprofile(press)
+        kept.append(build(k))
+        break
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+gc.collect()
+other = threading.Thread(target=lambda: print(kept[0].address("f") > 0), daemon=True)
+other.start()
+other.join(30)
+print(0 < next(events) <= k)  # The one build that finished got no interrupt.
+"""
+    assert python(code) == "True\nTrue\n"
 
 
 def test_a_failed_allocation_raises_and_the_next_call_works(device):

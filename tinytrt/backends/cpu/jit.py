@@ -1,4 +1,7 @@
-"""LLVM IR text to machine code in this process."""
+"""LLVM IR text to machine code in this process.
+
+An interrupt inside llvmlite could leave its lock held, or an object with two owners.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from typing import Any
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.ir.locks import fork_safe
 from tinytrt.runtime.cache import cached
+from tinytrt.runtime.interrupts import uninterrupted
 
 
 class _Locks(list[Any]):
@@ -38,6 +42,7 @@ def _llvm() -> Any:
     return llvm
 
 
+@uninterrupted()
 def host_machine() -> Machine:
     llvm = _llvm()
     features = llvm.get_host_cpu_features().flatten()
@@ -70,6 +75,7 @@ def compile_object(source: str, machine: Machine, optimize: bool = True) -> byte
 class Library:
     """The code lives for as long as this object does."""
 
+    @uninterrupted()
     def __init__(self, source: str, machine: Machine, optimize: bool = True) -> None:
         llvm = _llvm()
         key = (source, repr((machine, optimize)), repr(llvm.llvm_version_info))
@@ -81,6 +87,7 @@ class Library:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
+    @uninterrupted()
     def address(self, symbol: str) -> int:
         return self._engine.get_function_address(symbol)
 
