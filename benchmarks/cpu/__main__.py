@@ -18,7 +18,7 @@ def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks.cpu", description=__doc__)
     for name, choices in (("sections", SECTIONS), ("rows", ROWS), ("libraries", LIBRARIES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
-    parser.add_argument("--rounds", type=int, default=6, help="the turns that each library gets")
+    parser.add_argument("--rounds", type=int, default=12, help="the turns that each library gets")
     parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
     parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")
     options = parser.parse_args(arguments)
