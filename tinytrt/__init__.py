@@ -1,13 +1,14 @@
 """A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
-from tinytrt import ir, types
-from tinytrt.frontend.comparing import compare
-from tinytrt.frontend.compiling import compile, lower
-from tinytrt.frontend.display.profile import Profile
-from tinytrt.frontend.executable import Executable
+from tinytrt import ir, renamed, types
+from tinytrt.executable.compiling import compile, lower
+from tinytrt.executable.executable import Executable
+from tinytrt.executable.lowered import Lowered
+from tinytrt.executable.profile import Profile
 from tinytrt.frontend.functions.creation import (
     arange,
     full,
@@ -87,7 +88,6 @@ from tinytrt.frontend.functions.shapes import (
     unsqueeze,
 )
 from tinytrt.frontend.inputs import Bounds, DimensionInputInfo, InputInfo, NamedDimension
-from tinytrt.frontend.lowered import Lowered
 from tinytrt.frontend.modules.base import Module, Sequential
 from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
 from tinytrt.frontend.modules.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
@@ -115,20 +115,23 @@ from tinytrt.ir.dtypes import bool_ as bool
 from tinytrt.ir.errors import TinyTRTError
 from tinytrt.runtime.devices import Device as device
 from tinytrt.runtime.devices import Stream, default_stream
+from tinytrt.tools.comparing import compare
 from tinytrt.version import __version__
 
 TripyException = TinyTRTError
 
+sys.meta_path.insert(0, renamed.Finder())
+
 # The importers load on first use, which keeps `import tinytrt` quick.
 if TYPE_CHECKING:
-    from tinytrt.importers.onnx.module import from_onnx
-    from tinytrt.importers.stablehlo.export import to_stablehlo
-    from tinytrt.importers.stablehlo.program import from_stablehlo
+    from tinytrt.formats.onnx.module import from_onnx
+    from tinytrt.formats.stablehlo.export import to_stablehlo
+    from tinytrt.formats.stablehlo.program import from_stablehlo
 else:
     _IMPORTERS = {
-        "from_onnx": "tinytrt.importers.onnx.module",
-        "from_stablehlo": "tinytrt.importers.stablehlo.program",
-        "to_stablehlo": "tinytrt.importers.stablehlo.export",
+        "from_onnx": "tinytrt.formats.onnx.module",
+        "from_stablehlo": "tinytrt.formats.stablehlo.program",
+        "to_stablehlo": "tinytrt.formats.stablehlo.export",
     }
 
     def __getattr__(name):
@@ -139,7 +142,7 @@ else:
     def __dir__():
         return __all__
 
-    ir.handles.readers.append(
+    ir.api.handles.readers.append(
         lambda *text: importlib.import_module(_IMPORTERS["from_stablehlo"]).as_module(*text)
     )
 

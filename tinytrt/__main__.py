@@ -2,7 +2,7 @@
 
 import sys
 
-from tinytrt.cli import main
+from tinytrt.tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -54,7 +54,7 @@ def _loop(sums, step):
 
 
 def _on_all_threads(source, parts, count, passes):
-    from tinytrt.backends.cpu.jit import Library
+    from tinytrt.backends.cpu.codegen.jit import Library
 
     def pinned(cpu, job):
         os.sched_setaffinity(0, [cpu])  # Threads that wake together may be put on one core.

@@ -12,7 +12,7 @@ import pyarrow as pa
 import ray
 
 from examples import corpus, local_ray
-from tinytrt.backends.cpu.pool import thread_count
+from tinytrt.backends.cpu.runtime.pool import thread_count
 
 
 class Mortal(corpus.Actor):

@@ -7,7 +7,7 @@ import numpy as np
 
 import tinytrt as tp
 from tests.fuzz.programs import generate, pruned
-from tinytrt.frontend import eager
+from tinytrt.compiler import eager
 
 
 def check(program, level, device):

@@ -14,11 +14,11 @@ import numpy as np
 
 import tinytrt as tp
 from tests.fuzz.steps import KINDS
-from tinytrt.backends.program import check_condition
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import VerifyError
 from tinytrt.ir.types import TensorType
+from tinytrt.program.frame import check_condition
 
 TYPES = [tp.float32] * 6 + [tp.float16, tp.bfloat16, tp.float64, tp.int32, tp.int32]
 TYPES += [tp.int64, tp.int8, tp.uint8, tp.bool]

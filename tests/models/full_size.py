@@ -14,8 +14,8 @@ from PIL import Image
 import tinytrt as tp
 from examples import classification, generation, gpt2, resnet, smollm2, vit
 from examples.checkpoint import Checkpoint
+from tests.formats.onnx.judge import expected, normal, relative_error, tokens
 from tests.models.exporting import export
-from tests.onnx_import.judge import expected, normal, relative_error, tokens
 
 GENERATORS = {"gpt2": (gpt2, gpt2.GPT2), "smollm2": (smollm2, smollm2.SmolLM2)}
 CLASSIFIERS = {"resnet": (resnet, resnet.ResNet), "vit": (vit, vit.ViT)}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from tinytrt.backends.cpu.program import CpuProgram
+from tinytrt.backends.cpu.runtime.program import CpuProgram
 from tinytrt.backends.cpu.target import CpuTarget, host
-from tinytrt.backends.cuda.program import CudaProgram
+from tinytrt.backends.cuda.runtime.program import CudaProgram
 from tinytrt.backends.cuda.target import CudaTarget
-from tinytrt.backends.program import Program
 from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.function import Module
+from tinytrt.program.frame import Program
 from tinytrt.runtime import progress
 from tinytrt.runtime.devices import CPU, Device
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tinytrt.compiler.graph import Data
 from tinytrt.frontend import rules
-from tinytrt.frontend.graph import Data
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, TinyTRTError

@@ -10,14 +10,14 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tinytrt.frontend.graph import describe
+from tinytrt.compiler.graph import describe
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, ShapeError, TinyTRTError
 from tinytrt.ir.function import Condition
 from tinytrt.ir.location import caller
-from tinytrt.ir.scanner import MOST_DIMENSIONS
 from tinytrt.ir.sizes import Expr, Size
+from tinytrt.ir.text.scanner import MOST_DIMENSIONS
 from tinytrt.ir.types import Shape
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp

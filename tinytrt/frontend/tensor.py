@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tinytrt.compiler import eager
+from tinytrt.compiler.graph import Data, Unset, reachable
 from tinytrt.frontend import data as leaves
-from tinytrt.frontend import eager, indexing, rules, shaping, size_math
-from tinytrt.frontend.graph import Data, Unset, reachable
+from tinytrt.frontend import indexing, rules, shaping, size_math
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import (

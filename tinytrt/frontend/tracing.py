@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tinytrt.compiler.graph import Data, Unset, reachable, to_module, unknown_value
 from tinytrt.frontend import rules, trees
-from tinytrt.frontend.graph import Data, Unset, reachable, to_module, unknown_value
 from tinytrt.frontend.inputs import Info, InputInfo
 from tinytrt.frontend.modules.base import Module, settled_weights
 from tinytrt.frontend.signature import Signature
@@ -17,10 +17,10 @@ from tinytrt.ir import function, sizes
 from tinytrt.ir.core import Op, sizes_in
 from tinytrt.ir.errors import ArgumentError, TraceError
 from tinytrt.ir.types import TensorType
-from tinytrt.ops import weights
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.weights import Weight
+from tinytrt.weights import store
 
 
 class Trace(NamedTuple):
@@ -69,7 +69,7 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
 
     def twin(op: Any, operands: list[Op]) -> Op:
         if isinstance(op, Data):
-            baked[op] = weights.original(op.live_buffer(), op.type)
+            baked[op] = store.original(op.live_buffer(), op.type)
             return Constant(baked[op])
         if isinstance(op, Unset | Argument) and op not in twins:
             raise unknown_value(op)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tinytrt.ir.errors import ArgumentError
-from tinytrt.ir.scanner import DEEPEST_NESTING
+from tinytrt.ir.text.scanner import DEEPEST_NESTING
 
 Path = tuple[Any, ...]
 _CONTAINERS, _SEQUENCES = (list, tuple, dict), (list, tuple)

@@ -9,8 +9,8 @@ The names in `__all__` are public, and follow MLIR's Python bindings. No other n
 ['func.return']
 """
 
-from tinytrt.ir.handles import Block, Module, Operation, Region, Value, WalkOrder, WalkResult
-from tinytrt.ir.pass_manager import PassManager, register_pass
+from tinytrt.ir.api.handles import Block, Module, Operation, Region, Value, WalkOrder, WalkResult
+from tinytrt.ir.api.pass_manager import PassManager, register_pass
 
 __all__ = [
     "Block", "Module", "Operation", "PassManager", "Region", "Value", "WalkOrder", "WalkResult",

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.errors import VerifyError
 from tinytrt.ir.function import Function, Module
-from tinytrt.ir.printer import to_text
+from tinytrt.ir.text.printer import to_text
 from tinytrt.ir.verifier import verify
 
 log = logging.getLogger("tinytrt")

@@ -6,8 +6,9 @@ import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tinytrt.backends.cpu import attention, jit, llvm_ir, matmul, nests, sort
+from tinytrt.backends.cpu.codegen import jit, llvm_ir
 from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.schedules import attention, matmul, nests, sort
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import DeviceError

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tinytrt.backends.cuda import attention, cpp, gemm, matmul, nests, sort
+from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
-from tinytrt.backends.cuda.threads import ThreadBuilder
+from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, sort
+from tinytrt.backends.cuda.schedules.threads import ThreadBuilder
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.kernel import fused
 from tinytrt.kernel.loops import Kernel
-from tinytrt.passes.shared_memory import merged_bytes
+from tinytrt.passes.buffers.shared_memory import merged_bytes
 
 
 @dataclass(frozen=True)

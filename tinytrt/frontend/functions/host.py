@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinytrt.frontend import eager, rules
+from tinytrt.compiler import eager
+from tinytrt.frontend import rules
 from tinytrt.frontend.tensor import Tensor, operands
 from tinytrt.ir.errors import entry_point
 from tinytrt.runtime.devices import Device

@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
+from tinytrt.compiler.graph import Data, Unset, describe, reachable
 from tinytrt.frontend import data, rules, trees
-from tinytrt.frontend.graph import Data, Unset, describe, reachable
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import DType

@@ -13,7 +13,7 @@ from tinytrt.ir.types import Index, Shape
 from tinytrt.ops.base import Contraction, Loops, Pointwise, TensorOp
 from tinytrt.ops.contractions import SoftmaxDot
 from tinytrt.ops.views import Assume, Reshape, Transpose, reindex
-from tinytrt.passes.attention import gives_scores
+from tinytrt.passes.tensor.attention import gives_scores
 
 _LONGEST = 64
 

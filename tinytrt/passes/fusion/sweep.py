@@ -21,15 +21,15 @@ from tinytrt.kernel.scalar import ScalarOp, const
 from tinytrt.ops.base import Contraction, Pointwise, Reduction, TensorOp, Writer
 from tinytrt.ops.contractions import SoftmaxDot
 from tinytrt.ops.creation import Literal, SizeValue
-from tinytrt.ops.fused import Fused
 from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.sorting import SortWords
 from tinytrt.ops.views import Concatenate, Reshape, Stored
-from tinytrt.passes.attention import gives_scores
-from tinytrt.passes.decompose import FEW_ROWS, LONG_ROW
 from tinytrt.passes.fusion.draft import Demands, Draft, Hole, Site, axes_in
 from tinytrt.passes.fusion.epilogues import Epilogue, axes_over, bare, find_epilogues
 from tinytrt.passes.fusion.finish import finish
+from tinytrt.passes.tensor.attention import gives_scores
+from tinytrt.passes.tensor.decompose import FEW_ROWS, LONG_ROW
+from tinytrt.program.fused import Fused
 
 LIGHT = 6  # the cost, counted from the arguments on, of what any kernel may compute again
 REPEATED = 16  # the cost of what one kernel may compute again for each element of a broadcast

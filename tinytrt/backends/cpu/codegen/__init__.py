@@ -1,0 +1,1 @@
+"""From scheduled kernels to LLVM IR, and on to machine code."""

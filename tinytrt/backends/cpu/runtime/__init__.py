@@ -1,0 +1,1 @@
+"""Running compiled kernels on the thread pool."""

@@ -1,0 +1,75 @@
+"""The process's thread pool. The native side is in `pool.ll`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+
+from tinytrt.backends.cpu.codegen.jit import Library
+from tinytrt.backends.cpu.target import host
+from tinytrt.ir.errors import DeviceError
+
+_POOL_BYTES, _LINE = 512, 64
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_lock = threading.Lock()
+_started: list[Callable[[bytes, bytes], None]] = []
+
+
+def _allowed_cpus() -> int:
+    """Threads past a container's quota would only spin it away."""
+    count = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+        quota, period = map(int, _QUOTA.read_text().split())
+        return min(count, -(-quota // period))
+    return count
+
+
+def thread_count() -> int:
+    setting = os.environ.get("TINYTRT_NUM_THREADS", "").strip()
+    if not setting:
+        return _allowed_cpus()
+    if not (setting.isdecimal() and 0 < int(setting) <= 1024):
+        raise DeviceError(f"TINYTRT_NUM_THREADS is {setting!r}, not a number from 1 to 1024.")
+    return int(setting)
+
+
+def _start() -> Callable[[bytes, bytes], None]:
+    threads = thread_count()
+    library = Library(resources.files(__package__).joinpath("pool.ll").read_text(), host().machine)
+    pointer, text = ctypes.c_void_p, ctypes.c_char_p
+    start = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64)(library.address("start"))
+    run = ctypes.CFUNCTYPE(None, pointer, text, text)(library.address("run"))
+    # The workers never end, so neither their code nor their memory may be freed, even at exit.
+    library.keep_forever()
+    calloc = ctypes.CFUNCTYPE(pointer, ctypes.c_size_t, ctypes.c_size_t)(
+        ("calloc", ctypes.CDLL(None))
+    )
+    pool = calloc(1, _POOL_BYTES + _LINE * (threads + 1))  # a line for each thread, and to align
+    pool += -pool % _LINE
+    start(pool, threads)
+    return functools.partial(run, pool)
+
+
+def runner() -> Callable[[bytes, bytes], None]:
+    """A native function that runs a table of launches with a frame, and releases the GIL."""
+    if _started:
+        return _started[0]
+    with _lock:
+        _started[:] = _started or [_start()]
+        return _started[0]
+
+
+def _forget() -> None:
+    """A forked child has none of the workers, so it starts its own."""
+    global _lock
+    _lock = threading.Lock()
+    _started.clear()
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,1 @@
+"""How each kind of fused kernel maps to tasks, loops and vector lanes."""

@@ -1,0 +1,66 @@
+"""Keeps what one loop of a row computes for a later loop that would compute it again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinytrt.backends.cpu.schedules.costs import cost
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Op, map_sizes
+from tinytrt.ir.rewrite import remove_dead_ops
+from tinytrt.ir.types import TensorType
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.fused import Nest
+from tinytrt.kernel.loops import Scratch
+from tinytrt.kernel.memory import Load, Store
+from tinytrt.kernel.scalar import ScalarOp
+
+_ROOM = 1 << 17  # bytes of the stack
+_WORTH = 3  # instructions saved, against a store and a load
+
+
+def with_row_caches(nest: Nest, builder: Builder) -> Nest:
+    nest = Nest(nest.axes, nest.body.clone())
+    numbers: dict[Any, int] = {}  # Ops with one number give the same element of their loops.
+    earlier: dict[int, tuple[Any, ScalarOp]] = {}  # the first loop to compute each, and the op
+    caches: dict[int, Scratch] = {}
+    room = _ROOM
+    for loop in (loop for loop in nest.loops if len(loop.axes) == 1):
+        (axis,) = loop.axes
+        number = _numbered(loop, numbers)
+        saved: dict[Op, int] = {}
+        for op in number:
+            saved[op] = sizes.upper(cost([op])) + sum(saved.get(x, 0) for x in op.operands)
+        loads: dict[Op, Op] = {}
+        for user in [op for op in loop.body.ops if number.get(op) not in earlier]:
+            for op in user.operands:
+                if number.get(op) not in earlier or saved[op] < _WORTH:
+                    continue
+                of = TensorType((max(sizes.upper(axis.extent), 1),), op.dtype)
+                if number[op] not in caches and (room := room - sizes.upper(of.nbytes)) >= 0:
+                    first, value = earlier[number[op]]
+                    cache = caches[number[op]] = builder.emit(Scratch(of))
+                    builder.pointers[cache] = cache
+                    *body, end = first.body.ops
+                    first.body.set_ops([*body, Store(cache, value, first.axes[0]), end])
+                if number[op] in caches:
+                    loads.setdefault(op, Load(caches[number[op]], axis))
+            user.operands = tuple(loads.get(op, op) for op in user.operands)
+        loop.body.set_ops([*loads.values(), *loop.body.ops])
+        remove_dead_ops(loop.body)
+        for op in loop.body.ops:
+            if op in number and isinstance(op, ScalarOp):
+                earlier.setdefault(number[op], (loop, op))
+    return nest
+
+
+def _numbered(loop: Any, numbers: dict[Any, int]) -> dict[Op, int]:
+    (axis,) = loop.axes
+    common = {axis: sizes.axis("element", axis.extent)}
+    found: dict[Op, int] = {}
+    for op in loop.body.ops:
+        if isinstance(op, ScalarOp):
+            attrs = map_sizes(op.attrs, lambda size: sizes.substitute(size, common))
+            key = (type(op), attrs, *(found.get(x, x) for x in op.operands))
+            found[op] = numbers.setdefault(key, len(numbers))
+    return found

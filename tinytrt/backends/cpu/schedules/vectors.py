@@ -1,0 +1,117 @@
+"""Running fused regions on vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tinytrt.backends.cpu.codegen import vector_math
+from tinytrt.backends.cpu.machine import Machine
+from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import float32
+from tinytrt.ir.sizes import Axis, Size
+from tinytrt.kernel import arithmetic
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.loops import Permute
+from tinytrt.kernel.point import Point, Schedule, lane
+from tinytrt.kernel.scalar import Apply, ScalarOp, select
+
+
+class Vectors(Schedule):
+    """The lanes, if any, are along an outer axis, and each runs the inner loops by itself."""
+
+    near_strides = (-1, 2)
+
+    def __init__(
+        self, builder: Builder, machine: Machine, width: int | None = None, copies: int = 1
+    ) -> None:
+        super().__init__(builder, width or machine.lanes)
+        self.machine, self.copies = machine, copies
+
+    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        if copies == 1 or not axes:
+            yield from super().sweep(outer, axes, 1)
+            return
+        *leading, last = axes
+        for _, point in super().sweep(outer, leading, 1):
+            for copy, i in unrolled(self.builder, last.extent, copies):
+                yield copy, point.at([(last, i)])
+
+    def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
+        x, plain = inputs[0], Apply(tuple(inputs), function)
+        avx512 = x.lanes == self.machine.lanes == 16
+        match function if x.dtype is float32 else None:
+            case "exp":
+                return vector_math.exp(x, avx512)
+            case "tanh":
+                return vector_math.tanh(x, avx512)
+            case "log":
+                return vector_math.log(x)
+            case "erf":
+                return vector_math.erf_by_table(x) if avx512 else vector_math.erf(x)
+            case "pow":
+                return vector_math.power(*inputs)
+            case "sin" | "cos":
+                builder, huge = self.builder, abs(x) > vector_math.SINE_LIMIT
+                result = builder.variable(vector_math.sine(x, function == "cos"), float32, x.lanes)
+                with builder.when(fold_lanes("max", huge)):
+                    builder.set(result, select(huge, plain, builder.get(result)))
+                return builder.get(result)
+        return plain
+
+
+class Rows(Vectors):
+    """The lanes share the inner loops of one row."""
+
+    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        *leading, last = axes or [sizes.axis("once", 1)]
+        for _, point in super().sweep(outer, leading, 1):
+            yield from in_vectors(point, last, 0, last.extent, copies)
+
+    def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
+        return fold_lanes(function, partial)
+
+
+def unrolled(builder: Builder, extent: Size, copies: int) -> Iterator[tuple[int, Size]]:
+    """A loop with several copies of its body, and then one for the rest. Gives copy and index."""
+    whole = extent // copies
+    for i in builder.range(whole):
+        for copy in range(copies):
+            yield copy, i * copies + copy
+    for i in builder.range(extent % copies):
+        yield 0, whole * copies + i
+
+
+def in_vectors(
+    point: Point, axis: Axis, start: Size, length: Size, copies: int = 1
+) -> Iterator[tuple[int, Point]]:
+    """Covers part of an axis: first `copies` whole vectors at a time, then the rest under a mask.
+
+    The part starts at a multiple of that step, and ends at one or at the axis's end.
+    """
+    builder, width = point.schedule.builder, point.schedule.width
+    step = width * copies
+    for i in builder.range(length // step):
+        for copy in range(copies):
+            yield copy, point.at([(axis, start + i * step + copy * width + lane(width))])
+    if axis.extent % step != 0:
+        for i in builder.range(sizes.ceil_div(length % step, width)):
+            yield 0, point.across(axis, start + length // step * step + i * width)
+
+
+def fold_lanes(function: str, x: ScalarOp) -> ScalarOp:
+    while (half := x.lanes // 2) > 0:
+        low, high = (Permute(x, x, tuple(range(first, first + half))) for first in (0, half))
+        x = arithmetic.combine(function, low, high)
+    return x
+
+
+def transpose(rows: list[ScalarOp]) -> list[ScalarOp]:
+    """Of a square: each round swaps one bit of the row number with that bit of the lane number."""
+    width, rows = len(rows), list(rows)
+    for bit in (1 << power for power in range(width.bit_length() - 1)):
+        low = tuple(width + i - bit if i & bit else i for i in range(width))
+        high = tuple(width + i if i & bit else i + bit for i in range(width))
+        for i in (i for i in range(width) if not i & bit):
+            x, y = rows[i], rows[i + bit]
+            rows[i], rows[i + bit] = Permute(x, y, low), Permute(x, y, high)
+    return rows

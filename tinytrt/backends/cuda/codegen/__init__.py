@@ -1,0 +1,1 @@
+"""From scheduled kernels to CUDA C++, and on to a cubin."""

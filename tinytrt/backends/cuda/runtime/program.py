@@ -1,0 +1,194 @@
+"""Runs a program on a GPU. A call queues its launches, and does not wait for them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
+from tinytrt.backends.cuda.runtime import cublaslt, faults
+from tinytrt.backends.cuda.runtime.graphs import Graphs, pin_temporaries
+from tinytrt.backends.cuda.runtime.launches import KernelLaunch
+from tinytrt.backends.cuda.target import CudaTarget
+from tinytrt.ir import sizes
+from tinytrt.ir.errors import ArgumentError, DeviceError
+from tinytrt.ir.function import Module
+from tinytrt.ops.custom import Callback
+from tinytrt.ops.indexing import Status
+from tinytrt.passes.buffers.shared_memory import ALIGNMENT
+from tinytrt.program.bufferized import CallOut, Launch
+from tinytrt.program.frame import Program, Sized
+from tinytrt.runtime.buffers import Buffer, allocate
+from tinytrt.runtime.devices import Device, Stream
+from tinytrt.runtime.gpu import marked
+
+_FEWEST_IN_A_GRAPH = 3  # launches
+_SHARED_WITHOUT_ASKING = 48 << 10
+
+
+class CudaProgram(Program):
+    def __init__(self, module: Module, target: CudaTarget, device: Device) -> None:
+        pin_temporaries(module.main)
+        super().__init__(module, device)
+        self._gpu, self._architecture = device._gpu, target.architecture
+        with marked("print CUDA C++"):
+            source = target.source(list(self.kernels.values()))
+        functions = self._load(source, list(self.kernels), "the generated kernels")
+        self._custom: dict[Callback, Any] = {}
+        self._launches: dict[Launch, KernelLaunch] = {}
+        for step in self.steps:
+            if isinstance(step, Launch):
+                self._launches[step] = self._prepare(step, functions[step.kernel])
+            elif (callback := step.callback).cuda_source and callback not in self._custom:
+                what = f"the custom op {callback.name!r}"
+                self._custom[callback] = self._load(callback.cuda_source, [callback.name], what)[
+                    callback.name
+                ]
+        self._workspace: Buffer | None = None
+        self._graphs = None
+        if len(self.steps) == len(self._launches) >= _FEWEST_IN_A_GRAPH:
+            grids = (kernel.grid[0].extent for kernel in self.kernels.values())
+            may_be_empty = {self.number(grid) for grid in grids if sizes.lower(grid) < 1}
+            self._graphs = Graphs(self._gpu, list(self._launches.values()), may_be_empty)
+
+    def _prepare(self, step: Launch, function: Any) -> KernelLaunch:
+        kernel, driver = self.kernels[step.kernel], self._gpu.cuda.driver
+        if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            with self._gpu.current():
+                driver.funcSetAttribute(function.ptr, limit, kernel.shared_bytes)
+        library, numbers = None, ()
+        if gemm := getattr(kernel, "gemm", None):
+            tf32 = os.environ.get("TINYTRT_TF32") == "1"
+            library = functools.partial(cublaslt.library(self._gpu).multiply, gemm, tf32)
+            numbers = gemm.numbers
+        blocks, threads = (axis.extent for axis in kernel.grid)
+        return KernelLaunch(
+            step.location,
+            function,
+            self.arguments(step),
+            self.number(blocks),
+            sizes.upper(threads),
+            kernel.shared_bytes,
+            library,
+            tuple(map(self.number, numbers)),
+        )
+
+    def _load(self, source: str, names: list[str], what: str) -> dict[str, Any]:
+        if not names:
+            return {}
+        cubin, cuda = compile_cubin(source, self._architecture, what), self._gpu.cuda
+        with self._gpu.current():
+            module = cuda.Module()
+            module.load(cubin)
+            try:
+                return {name: module.get_function(name) for name in names}
+            except cuda.driver.CUDADriverError:
+                raise DeviceError(f'No extern "C" kernel has the name of {what}.') from None
+
+    def run(
+        self,
+        sized: Sized,
+        inputs: list[Buffer],
+        outputs: list[Buffer],
+        statuses: Sequence[Status],
+        stream: Stream | None,
+        seconds: list[float] | None = None,
+    ) -> None:
+        gpu, given = self._gpu, [*inputs, *outputs]
+        # Kernels move 16 bytes at once. Only a view into another library's array can be askew.
+        aligned = {each: each.copy(self.device) for each in given if each.address % ALIGNMENT}
+        check = faults.FaultCheck(gpu, statuses) if statuses else None
+        queue, nvtx = stream._cupy if stream else gpu.stream, gpu.cuda.nvtx
+        with gpu.lock, gpu.current():
+            workspace = self._reserve(sized.workspace_bytes)
+            memory = [
+                workspace,
+                (check and check.words) or workspace,
+                *map(aligned.get, given, given),
+            ]
+            # Memory is made and reused in the order of the GPU's own stream, so another must join.
+            _order(gpu.stream, queue)
+            nvtx.RangePush("tinytrt call")
+            try:
+                if seconds is None:
+                    self._queue(sized, memory + self.constants, queue)
+                else:
+                    seconds += self._time(sized, memory + self.constants, queue)
+            finally:
+                nvtx.RangePop()
+                _order(queue, gpu.stream)
+                if check:
+                    check.watch()
+        for buffer in aligned.keys() & outputs:
+            buffer.copy_from(aligned[buffer])
+        if foreign := [buffer for buffer in given if buffer.foreign]:
+            gpu.hold(foreign)
+        pending = faults.inherited(inputs) + ((check,) if check else ())
+        for buffer in outputs:
+            buffer.pending = pending
+
+    def release(self) -> None:
+        self._workspace = None
+
+    def _reserve(self, nbytes: int) -> Buffer:
+        """Calls run one after another on the GPU, so they can all use one workspace."""
+        workspace = self._workspace
+        if workspace is None or workspace.nbytes < nbytes:
+            self._workspace = workspace = None  # Its memory may serve for the larger one.
+            self._workspace = workspace = allocate(self.device, nbytes)
+        return workspace
+
+    def _queue(
+        self, sized: Sized, memory: list[Buffer], queue: Any, marks: Sequence[Any] = ()
+    ) -> None:
+        """`marks`, if any, are an event to record before each step."""
+        frame, nvtx = [buffer.address for buffer in memory] + sized.numbers, self._gpu.cuda.nvtx
+        if self._graphs and not marks and self._graphs.replay(frame, queue):
+            return
+        for step, mark in itertools.zip_longest(self.steps, marks):
+            if mark:
+                mark.record(queue)
+            nvtx.RangePush(step.kernel if isinstance(step, Launch) else step.callback.name)
+            try:
+                if isinstance(step, Launch):
+                    self._launches[step].queue(frame, queue)
+                else:
+                    self._call_out(step, sized, memory, queue)
+            finally:
+                nvtx.RangePop()
+
+    def _time(self, sized: Sized, memory: list[Buffer], queue: Any) -> list[float]:
+        cuda = self._gpu.cuda
+        marks, end = [cuda.Event() for _ in self.steps], cuda.Event()
+        self._queue(sized, memory, queue, marks)
+        end.record(queue)
+        end.synchronize()
+        return [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise([*marks, end])]
+
+    def _call_out(self, step: CallOut, sized: Sized, memory: list[Buffer], queue: Any) -> None:
+        callback = step.callback
+        if callback.cuda_launch is None:
+            _order(queue, self._gpu.stream)
+            self.call_numpy(step, sized, memory)
+            _order(self._gpu.stream, queue)
+            return
+        views = self.views(step, sized, memory)
+        rule = callback.cuda_launch(*(of for _, of in views[: -step.results]))
+        if not isinstance(rule, tuple | list) or len(rule) < 2:
+            message = f"The launch rule of {callback.name!r} must give (grid, block, *scalars)."
+            raise ArgumentError(message, location=step.location)
+        grid, block = (
+            tuple(dims) if isinstance(dims, tuple | list) else (dims,) for dims in rule[:2]
+        )
+        if all(grid):
+            values = (*(buffer.address for buffer, _ in views), *rule[2:])
+            self._custom[callback](grid, block, values, shared_mem=0, stream=queue)
+
+
+def _order(first: Any, then: Any) -> None:
+    if first is not then:
+        then.wait_event(first.record())

@@ -1,0 +1,218 @@
+"""Attention with an online softmax. A block takes some queries of one head past all of its keys.
+
+A row of scores stays in the registers of four adjacent lanes. The warps of a block take different
+queries or, when there are only a few as in decoding, different keys. If there are few
+heads too, `split_keys` has blocks share out the keys as well.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tinytrt.backends.cuda.machine import PROCESSORS, Machine
+from tinytrt.backends.cuda.schedules.threads import guarded, shuffled
+from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
+from tinytrt.backends.cuda.schedules.warps import Sums, Warps, on_tensor_cores, warps_for
+from tinytrt.backends.masks import keys_in_reach
+from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import float32
+from tinytrt.ir.sizes import Axis, Size
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.calls import Intrinsic
+from tinytrt.kernel.fused import Attention, PartialAttention
+from tinytrt.kernel.loops import Barrier, Kernel, Shuffle
+from tinytrt.kernel.memory import BufferOp
+from tinytrt.kernel.point import Point, Schedule
+from tinytrt.kernel.scalar import ScalarOp, const, index_value, select
+
+_ROW_MATES = (1, 2)  # how far apart the lanes that share a row are
+_MOST_COLUMNS = 128  # of the result that a block has registers for
+_FEW_QUERIES = 16
+_SHORTEST_PART = 256  # keys. A shorter one would not pay for the kernel that combines the parts.
+_MOST_PARTS = 64
+
+
+class Tiling(NamedTuple):
+    queries: int
+    keys: int
+    down: int  # warps that share out the queries
+    across: int = 1  # and the keys
+
+
+def key_parts(op: Attention) -> int:
+    """As many as give each processor a block."""
+    heads, rows, keys = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.key))
+    if rows > _FEW_QUERIES:
+        return 1
+    return max(min(PROCESSORS // max(heads, 1), keys // _SHORTEST_PART, _MOST_PARTS), 1)
+
+
+def tilings(op: Attention, machine: Machine) -> Iterator[Tiling]:
+    """From the best to the smallest. A wide head leaves fewer registers for scores."""
+    head = max(_padded(op.column), _padded(op.depth))
+    rows = sizes.typical(op.row.extent)
+    if rows <= _FEW_QUERIES and sizes.typical(op.key.extent) > 64:
+        yield from (Tiling(16, 128, 1, 8), Tiling(16, 64, 1, 4))
+    if on_tensor_cores(op, machine) and head <= _MOST_COLUMNS:
+        if rows > 64 and sizes.typical(op.batch.extent) * rows >= 128 * PROCESSORS:
+            yield Tiling(128, 64, 4 if head <= 64 else 8)
+        yield Tiling(64, 64, 4)
+    yield from (Tiling(64, 32, 4), Tiling(64, 16, 4), Tiling(32, 16, 2), Tiling(16, 16, 1))
+    if not on_tensor_cores(op, machine):
+        yield Tiling(16, 8, 1)
+
+
+def _padded(axis: Axis) -> int:
+    return -(-sizes.upper(axis.extent) // 16) * 16
+
+
+def tiled(op: Attention, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:
+    queries, keys, depth = tiling.queries, tiling.keys, _padded(op.depth)
+    columns = min(_padded(op.column), _MOST_COLUMNS)
+    warps = warps_for(op, builder, machine, tiling.down, tiling.across)
+    bands = sizes.ceil_div(op.row.extent, queries)
+    parts = op.part.extent if isinstance(op, PartialAttention) else 1
+    extents = [op.batch.extent, bands, sizes.ceil_div(op.column.extent, columns), parts]
+    block = sizes.axis("block", sizes.product(extents))
+    batch, band, strip, part = sizes.delinearize(block, extents)
+    left = strip * columns
+    top = (bands - 1 - band) * queries  # Under a causal mask the last queries take the longest.
+    loader = Loader(builder, machine, warps.thread, (op.batch, batch))
+
+    def first_key(step: Size) -> Size:
+        """The parts take turns, so they have even shares at any length."""
+        return (step * parts + part) * keys
+
+    layout = layout_for(op.values, op.column, op.key, (columns, keys), warps.dtype)
+    operands = [Operand(op.values, op.column, op.key, layout, lambda i: (left, first_key(i)))]
+    kept = []
+    if depth:  # Without it, the score region computes the scores by itself.
+        layout = layout_for(op.keys, op.key, op.depth, (keys, depth), warps.dtype)
+        operands.append(Operand(op.keys, op.key, op.depth, layout, lambda i: (first_key(i), 0)))
+        layout = layout_for(op.queries, op.row, op.depth, (queries, depth), warps.dtype)
+        source = Operand(op.queries, op.row, op.depth, layout, lambda _: (top, 0))
+        kept.append(loader.once(source, "queries"))
+
+    results = warps.zeros(queries, columns, layered=True)
+    softmax = _Softmax(op, results, batch, top)
+    tiles = sizes.ceil_div(keys_in_reach(op, batch, top, top + queries - 1), keys)
+    steps = sizes.ceil_div(tiles - part, parts)
+    for step, (values, *key_tile) in loader.pipeline(operands, steps, 2, kept):
+        scores = warps.zeros(queries, keys)
+        if depth:
+            warps.multiply(scores, *kept, *key_tile)
+        softmax.absorb(scores, first_key(step))
+        warps.chain(results, scores, values)
+    point = softmax.point
+    if isinstance(op, PartialAttention):
+        point = point.at([(op.part, part)])
+        softmax.report(op, warps, guarded(point, -strip, -warps.x, -(warps.lane % 4)))
+    else:
+        softmax.normalize(warps)
+    warps.finish(op, results, point.axes, top, left)
+    return builder.finish("attention", (block, warps.thread))
+
+
+class _Softmax:
+    """For each of a thread's rows, the greatest score so far and its share of the weights' sum."""
+
+    def __init__(self, op: Attention, results: Sums, batch: Size, top: Size) -> None:
+        self.op, self.results, self.top = op, results, top
+        self.builder = builder = results.builder
+        self.point = Schedule(builder).point([(op.batch, batch)])
+        self.peaks, self.totals = (builder.scratch(results.height // 8, float32) for _ in range(2))
+        for i in results.rows():
+            builder.write(self.peaks, i, const(-math.inf, float32))
+            builder.write(self.totals, i, const(0, float32))
+
+    def absorb(self, scores: Sums, first_key: Size) -> None:
+        """Turns products into weights, and shrinks what came before if the peak has risen."""
+        op, builder, results = self.op, self.builder, self.results
+        for i in scores.rows():
+            before = builder.read(self.peaks, i)
+            # A row past the end is never stored, so it may as well repeat the last one.
+            row = sizes.minimum(self.top + scores.row(i), op.row.extent - 1)
+            running = builder.variable(before, float32)
+            for j in scores.columns():
+                key = (op.key, first_key + scores.column(j))
+                at = self.point.at([(op.row, row)]).at([key], clip=True)
+                scores[i, j] = score = at.masked(at.call(op.score, scores[i, j]), -math.inf)
+                builder.set(running, _greater(builder.get(running), score))
+            peak = builder.get(running)
+            for distance in _ROW_MATES:
+                peak = _greater(peak, builder.emit(Shuffle(peak, distance)))
+            builder.write(self.peaks, i, peak)
+            shift = builder.value(_shift(peak))
+            shrink = builder.value(_exp(before - shift))
+            builder.write(self.totals, i, builder.read(self.totals, i) * shrink)
+            for j in scores.columns():
+                scores[i, j] = weight = _exp(scores[i, j] - shift)
+                builder.write(self.totals, i, builder.read(self.totals, i) + weight)
+            for j in results.columns():
+                results[i, j] *= shrink
+
+    def normalize(self, warps: Warps) -> None:
+        builder, results = self.builder, self.results
+        for i, weight, _, total in self._merge(warps):
+            # With no keys the result is 0, not 0/0.
+            scale = builder.value(select(index_value(self.op.key.extent) > 0, weight / total, 0))
+            for j in results.columns():
+                value = results[i, j] * scale
+                results[i, j] = select(total > 0, value, 0) if self.op.zeroes_nan else value
+
+    def report(self, op: PartialAttention, warps: Warps, writer: Point) -> None:
+        """Brings the sums under the block's peak, and leaves the division to the next kernel."""
+        results = self.results
+        for i, weight, peak, total in self._merge(warps):
+            row = self.top + results.row(i)
+            writer.at([(op.row, row)], clip=True).call(op.statistics, peak, total)
+            for j in results.columns():
+                results[i, j] *= weight
+
+    def _merge(self, warps: Warps) -> Iterator[tuple[Size, ScalarOp, ScalarOp, ScalarOp]]:
+        """A loop over rows: what this warp's sums shrink by, and the block's peak and total."""
+        builder, results, count = self.builder, self.results, warps.across
+        for i in results.rows():
+            total = shuffled(builder, "add", builder.read(self.totals, i), _ROW_MATES)
+            builder.write(self.totals, i, total)
+        shares = self._share(warps) if count > 1 else None
+        for i in results.rows():
+            own = builder.read(self.peaks, i)
+            if not shares:
+                yield i, const(1, float32), own, builder.read(self.totals, i)
+                continue
+            places = [results.row(i) * count + warp for warp in range(count)]
+            peaks, totals = ([builder.read(share, at) for at in places] for share in shares)
+            peak, total = functools.reduce(_greater, peaks), const(0, float32)
+            for each, part in zip(peaks, totals, strict=True):
+                total += part * _exp(each - _shift(peak))
+            yield i, builder.value(_exp(own - _shift(peak))), peak, builder.value(total)
+
+    def _share(self, warps: Warps) -> list[BufferOp]:
+        """Shows this warp's peaks and totals to those that took other keys."""
+        builder, count = self.builder, self.results.height * warps.down * warps.across
+        shares = [builder.shared(count, float32, label) for label in ("peaks", "totals")]
+        with builder.when((-(warps.lane % 4),)):
+            for i in self.results.rows():
+                place = self.results.row(i) * warps.across + warps.x
+                for share, own in zip(shares, (self.peaks, self.totals), strict=True):
+                    builder.write(share, place, builder.read(own, i))
+        builder.emit(Barrier())
+        return shares
+
+
+def _shift(peak: ScalarOp) -> ScalarOp:
+    """While every score is -inf, subtracting the peak would make NaN of them."""
+    return select(peak.eq(-math.inf), 0, peak)
+
+
+def _greater(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    """It skips a NaN, which still shows in the sum."""
+    return Intrinsic((x, y), "fmaxf", float32)
+
+
+def _exp(x: ScalarOp) -> ScalarOp:
+    return Intrinsic((x * math.log2(math.e),), "ptx_exp2", float32)

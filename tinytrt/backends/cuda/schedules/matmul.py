@@ -1,0 +1,109 @@
+"""Matmul and convolution: tiles that pass through shared memory, or for a few rows, one sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tinytrt.backends.access import strided
+from tinytrt.backends.cuda.machine import PROCESSORS, WARP, Machine
+from tinytrt.backends.cuda.schedules import nests
+from tinytrt.backends.cuda.schedules.threads import Group, guarded, power_of_two, widest
+from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
+from tinytrt.backends.cuda.schedules.warps import on_tensor_cores, warps_for
+from tinytrt.ir import sizes
+from tinytrt.kernel import arithmetic
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.fused import Matmul
+from tinytrt.kernel.loops import Kernel
+
+FEW_ROWS = 8
+
+
+class Tiling(NamedTuple):
+    height: int
+    width: int
+    down: int  # warps
+    across: int
+    depth: int = 16
+    stages: int = 2
+
+
+_TILINGS = [
+    Tiling(128, 128, 2, 4),
+    Tiling(64, 128, 2, 4),
+    Tiling(64, 64, 2, 2),
+    Tiling(32, 32, 2, 2),
+]
+
+
+def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
+    """From the best to the smallest. The best is the largest that still fills the GPU."""
+    batch, rows, columns, depth = (
+        sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column, op.depth)
+    )
+    for tiling in _TILINGS[2 if op.dtype.bits > 32 else 0 :]:
+        blocks = batch * -(-rows // tiling.height) * -(-columns // tiling.width)
+        suits = blocks >= PROCESSORS and 2 * rows > tiling.height and 2 * columns > tiling.width
+        if not suits and tiling is not _TILINGS[-1]:
+            continue
+        if on_tensor_cores(op, machine):
+            # A small tile does little work in a step, so it needs more steps in flight.
+            stages = 3 if tiling.width > 64 else 4
+            yield tiling._replace(depth=64 if depth > 32 else 32, stages=stages)
+        else:
+            yield tiling
+
+
+def tiled(op: Matmul, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:
+    height, width, down, across, depth, stages = tiling
+    warps = warps_for(op, builder, machine, down, across)
+    extents = [
+        op.batch.extent,
+        *map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, width)),
+    ]
+    block = sizes.axis("block", sizes.product(extents))
+    batch, y, x = sizes.delinearize(block, extents)
+    top, left = y * height, x * width
+    lhs = layout_for(op.lhs, op.row, op.depth, (height, depth), warps.dtype)
+    rhs = layout_for(op.rhs, op.column, op.depth, (width, depth), warps.dtype)
+    operands = [
+        Operand(op.lhs, op.row, op.depth, lhs, lambda step: (top, step * depth)),
+        Operand(op.rhs, op.column, op.depth, rhs, lambda step: (left, step * depth)),
+    ]
+    sums = warps.zeros(height, width)
+    loader = Loader(builder, machine, warps.thread, (op.batch, batch))
+    for _, tiles in loader.pipeline(operands, sizes.ceil_div(op.depth.extent, depth), stages):
+        warps.multiply(sums, *tiles)
+    warps.finish(op, sums, {op.batch: batch}, top, left)
+    return builder.finish("matmul", (block, warps.thread))
+
+
+def has_few_rows(op: Matmul) -> bool:
+    return sizes.typical(op.row.extent) <= FEW_ROWS and sizes.upper(op.row.extent) > 0
+
+
+def few_rows(op: Matmul, builder: Builder) -> Kernel:
+    """A group of threads reads one column of the right operand, once, for all the rows."""
+    rows, depth = op.row.extent, sizes.typical(op.depth.extent)
+    height = min(sizes.upper(rows), max(sizes.typical(rows), FEW_ROWS // 2))
+    if depth >= WARP and strided(op.rhs, op.depth) < strided(op.rhs, op.column):
+        width = widest([(op.lhs, op.depth), (op.rhs, op.depth)])
+        group = Group(builder, 128, power_of_two(depth // (4 * width), 8, 128), width)
+    else:
+        columns = sizes.typical(op.batch.extent * op.column.extent)
+        group = nests.column_group(builder, columns, depth)
+    band = sizes.axis("band", sizes.ceil_div(rows, height))
+    grid, point = group.grid((op.batch, band, op.column))
+    places = [[(op.row, point.axes[band] * height + i)] for i in range(height)]
+    totals = [builder.variable(0, op.dtype, group.width) for _ in places]
+    for _, at in group.sweep(point, (op.depth,), 1):
+        weight = at.call(op.rhs)
+        for place, total in zip(places, totals, strict=True):
+            before = builder.get(total)
+            term = at.at(place, clip=True).call(op.lhs)
+            builder.set(total, at.masked(arithmetic.multiply_add(term, weight, before), before))
+    for place, total in zip(places, totals, strict=True):
+        dotted = group.merge("add", builder.get(total))
+        guarded(point.at(place, clip=True), *point.writer).call(op.epilogue, dotted)
+    return builder.finish("matmul", grid)

@@ -1,0 +1,127 @@
+"""Pointwise kernels, transposes, and reductions along rows or down columns."""
+
+from __future__ import annotations
+
+from tinytrt.backends.access import runs_along_rows
+from tinytrt.backends.cuda.machine import PROCESSORS, WARP
+from tinytrt.backends.cuda.schedules.threads import Group, power_of_two, widest
+from tinytrt.ir import sizes
+from tinytrt.ir.sizes import Axis
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.fused import Each, Nest
+from tinytrt.kernel.loops import Barrier, Kernel
+from tinytrt.kernel.memory import Load, Pointer
+from tinytrt.kernel.point import Schedule
+
+THREADS = 256
+_MANY = PROCESSORS * THREADS  # elements. With fewer, more threads help more than wider accesses.
+_IN_REGISTERS = 32  # the most elements of a row that a thread keeps
+_LONGEST_UNROLLED = 2048  # ops
+_MOST_TRANSPOSED = 4  # tiles
+_CHUNK = 1024  # rows of a long column that one group reduces
+
+
+def schedule(nest: Nest, builder: Builder) -> Kernel:
+    if nest.loops:
+        along = runs_along_rows(nest)
+        group = _along_rows(nest, builder) if along else _down_columns(nest, builder)
+        grid, point = group.grid(nest.axes)
+        point.run(nest.body.ops)
+        return builder.finish("rows", grid)
+    for across in nest.axes[:-1]:
+        if loads := _transposed_loads(nest, across):
+            return _transpose(nest, builder, across, loads)
+    return _pointwise(nest, builder)
+
+
+def _count(axes: tuple[Axis, ...]) -> int:
+    return sizes.typical(sizes.product(axis.extent for axis in axes))
+
+
+def _pointwise(nest: Nest, builder: Builder) -> Kernel:
+    *outer, last = nest.axes or (sizes.axis("once", 1),)
+    width = widest([(nest.body, last)]) if _count(nest.axes) >= _MANY else 1
+    extents = [*(axis.extent for axis in outer), sizes.ceil_div(last.extent, width)]
+    count = sizes.product(extents)
+    block = sizes.axis("block", sizes.ceil_div(count, THREADS))
+    thread = sizes.axis("thread", THREADS)
+    *index, step = sizes.delinearize(block * THREADS + thread, extents)
+    with builder.when((count - 1 - block * THREADS - thread,)):
+        point = Schedule(builder, width).point(zip(outer, index, strict=True))
+        point = point.across(last, step * width) if width > 1 else point.at([(last, step)])
+        point.run(nest.body.ops)
+    return builder.finish("pointwise", (block, thread))
+
+
+def _along_rows(nest: Nest, builder: Builder) -> Group:
+    rows, length = _count(nest.axes), max(_count(loop.axes) for loop in nest.loops)
+    loops = [(loop.body, loop.axes[-1]) for loop in nest.loops if loop.axes]
+    width = widest(loops) if length >= 2 * WARP else 1
+    # Many rows fill the GPU by themselves, and then a thread takes several steps along its own.
+    steps = 4 if rows * length >= 16 * _MANY * width else 1
+    size = power_of_two(length // (width * steps), 8, 512)
+    group = Group(builder, max(size, THREADS // 2), size, width)
+    elements = width * max(sizes.upper(group.turns(loop.axes)) for loop in nest.loops)
+    ops = sum(len(loop.body.ops) for loop in nest.loops)
+    group.unrolled = elements <= _IN_REGISTERS and elements * ops <= _LONGEST_UNROLLED
+    return group
+
+
+def _down_columns(nest: Nest, builder: Builder) -> Group:
+    if any(isinstance(loop, Each) and loop.ordered for loop in nest.loops):
+        return Group(builder, THREADS, 1)
+    return column_group(builder, _count(nest.axes), max(_count(loop.axes) for loop in nest.loops))
+
+
+def column_group(builder: Builder, columns: int, length: int) -> Group:
+    """Splits each column among as many threads as it takes to fill the GPU."""
+    size = power_of_two(min(8 * _MANY // max(columns, 1), length // 16), 1, 64)
+    return Group(builder, max(THREADS, size * 8), size, interleaved=True)
+
+
+def column_chunk(columns: int, length: int) -> int | None:
+    """A block takes 8 columns at least, so with fewer than 8 for each processor, some are idle."""
+    idle = 1 < columns < 8 * PROCESSORS
+    return _CHUNK if idle and length >= 8 * _CHUNK and columns * length >= 16 * _MANY else None
+
+
+def _transposed_loads(nest: Nest, across: Axis) -> list[Load]:
+    """The loads that are contiguous along `across`, while the result is along the last axis."""
+    last = nest.axes[-1]
+    if min(_count((across,)), _count((last,))) < WARP // 2:
+        return []
+    looked_up = {axis for op in nest.body.ops for axis in op.defined_axes}
+    loads = [
+        op
+        for op in nest.body.ops
+        if isinstance(op, Load)
+        and sizes.stride(op.offset, across) == 1
+        and sizes.stride(op.offset, last) not in (0, 1)
+        and looked_up.isdisjoint(op.used_symbols())
+        and isinstance(op.buffer, Pointer)
+        and not op.buffer.written
+    ]
+    return loads[:_MOST_TRANSPOSED]
+
+
+def _transpose(nest: Nest, builder: Builder, across: Axis, loads: list[Load]) -> Kernel:
+    """A block reads a square by columns into shared memory, and then computes it by rows."""
+    last, pitch = nest.axes[-1], WARP + 1  # An odd pitch puts a column, too, in different banks.
+    extents = [sizes.ceil_div(a.extent, WARP if a in (across, last) else 1) for a in nest.axes]
+    block, thread = sizes.axis("block", sizes.product(extents)), sizes.axis("thread", THREADS)
+    corner = dict(zip(nest.axes, sizes.delinearize(block, extents), strict=True))
+    top, left = corner.pop(across) * WARP, corner.pop(last) * WARP
+    point = Schedule(builder).point(corner.items())
+    squares = {load: builder.shared(WARP * pitch, load.dtype, "square") for load in loads}
+    for turn in builder.range(WARP * WARP // THREADS, unroll=True):
+        x, y = sizes.delinearize(turn * THREADS + thread, (WARP, WARP))
+        at = point.at([(across, top + y), (last, left + x)], clip=True)
+        for load, square in squares.items():
+            builder.write(square, y * pitch + x, at.run([load]))
+    builder.emit(Barrier())
+    for turn in builder.range(WARP * WARP // THREADS, unroll=True):
+        y, x = sizes.delinearize(turn * THREADS + thread, (WARP, WARP))
+        at = point.at([(across, top + y), (last, left + x)], clip=True)
+        at.values |= {load: builder.read(square, y * pitch + x) for load, square in squares.items()}
+        at.run(op for op in nest.body.ops if op not in squares)
+    return builder.finish("transpose", (block, thread))

@@ -1,0 +1,144 @@
+"""How threads share a loop: each takes a few adjacent elements, and a group of them takes a row."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from tinytrt.backends.cuda.machine import WARP
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.sizes import Axis, Size
+from tinytrt.kernel import arithmetic
+from tinytrt.kernel.builder import AnyOp, Builder
+from tinytrt.kernel.loops import Barrier, Permute, Read, ReadLanes, Shuffle
+from tinytrt.kernel.memory import Load, Pointer, Store
+from tinytrt.kernel.point import Point, Schedule, lane
+from tinytrt.kernel.scalar import ScalarOp, open_guards
+from tinytrt.passes.buffers.shared_memory import ALIGNMENT
+
+MOST_LANES = 8
+
+
+class ThreadBuilder(Builder):
+    """Reads what cannot change only once, so that a row which is swept twice stays in registers."""
+
+    def emit(self, op: AnyOp) -> AnyOp:
+        if isinstance(op, Read | ReadLanes) and isinstance(op.buffer, Pointer):
+            return super().emit(op) if op.buffer.written else self.value(op)
+        return super().emit(op)
+
+
+def guarded(point: Point, *guards: Size) -> Point:
+    return replace(point, guards=point.guards + open_guards(guards))
+
+
+def lanes_at(point: Point, axis: Axis, start: Size) -> Point:
+    """The lanes along `axis` from a multiple of their number, which may be past its end."""
+    inside = guarded(point, axis.extent - 1 - start)
+    return inside.at([(axis, start)]) if point.schedule.width == 1 else inside.across(axis, start)
+
+
+def accesses(blocks: Iterable[Block]) -> list[Load | Store]:
+    ops: Iterable[Op] = (inner for block in blocks for op in block.ops for inner in op.walk())
+    return [op for op in ops if isinstance(op, Load | Store)]
+
+
+def widest(loops: Iterable[tuple[Block, Axis]]) -> int:
+    """The lanes that fill 16 bytes, or fewer if only so are the contiguous accesses aligned."""
+    moving = [(op, axis) for block, axis in loops for op in accesses([block])]
+    moving = [(op, axis) for op, axis in moving if axis in sizes.symbols(op.offset)]
+    narrowest = min((op.buffer.dtype.numpy.itemsize for op, _ in moving), default=ALIGNMENT)
+    width = min(ALIGNMENT // narrowest, MOST_LANES)
+    while width > 1 and not all(_is_aligned(op.offset, axis, width) for op, axis in moving):
+        width //= 2
+    return width
+
+
+def _is_aligned(offset: Size, axis: Axis, width: int) -> bool:
+    step = sizes.axis("step", sizes.ceil_div(axis.extent, width))
+    placed = sizes.substitute(offset, {axis: step * width + lane(width)})
+    return lane(width) not in sizes.symbols(placed) or (placed - lane(width)) % width == 0
+
+
+def shuffled(builder: Builder, function: str, x: ScalarOp, distances: Iterable[int]) -> ScalarOp:
+    """Combines `x` with what the threads at these distances, and at sums of them, hold."""
+    for distance in distances:
+        x = builder.value(arithmetic.combine(function, x, builder.emit(Shuffle(x, distance))))
+    return x
+
+
+class Group(Schedule):
+    """`size` threads that take turns along a row. A block has `threads // size` rows.
+
+    A group's members are adjacent threads if the row is contiguous. If not, the groups are
+    `interleaved`, so that adjacent threads are in adjacent rows. Either way accesses coalesce.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        threads: int,
+        size: int,
+        width: int = 1,
+        *,
+        interleaved: bool = False,
+        unrolled: bool = False,
+    ) -> None:
+        super().__init__(builder, width)
+        self.thread = sizes.axis("thread", threads)
+        self.size, self.rows, self.unrolled = size, threads // size, unrolled
+        self.gap = self.rows if interleaved else 1  # between the threads of one group
+        self.member = self.thread // self.gap % size
+        self.row = self.thread % self.rows if interleaved else self.thread // size
+
+    def grid(self, axes: Sequence[Axis]) -> tuple[tuple[Axis, Axis], Point]:
+        """Gives each point of `axes` a group. Those past the end are masked, but meet barriers."""
+        extents = [axis.extent for axis in axes]
+        rows = sizes.product(extents)
+        block = sizes.axis("block", sizes.ceil_div(rows, self.rows))
+        row = block * self.rows + self.row
+        point = self.point(zip(axes, sizes.delinearize(row, extents), strict=True))
+        point.writer = (-self.member,)
+        return (block, self.thread), guarded(point, rows - 1 - row)
+
+    def turns(self, axes: Sequence[Axis]) -> Size:
+        return sizes.ceil_div(sizes.product(self._steps(axes)), self.size)
+
+    def _steps(self, axes: Sequence[Axis]) -> list[Size]:
+        return [sizes.ceil_div(a.extent, self.width if a is axes[-1] else 1) for a in axes]
+
+    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        axes = axes or [sizes.axis("once", 1)]
+        steps, turns = self._steps(axes), self.turns(axes)
+        each = range(sizes.upper(turns)) if self.unrolled else self.builder.range(turns)
+        for turn in each:
+            number = turn * self.size + self.member
+            *index, last = sizes.delinearize(number, steps)
+            point = outer.at(zip(axes, index, strict=False))
+            if index:
+                point = guarded(point, sizes.product(steps) - 1 - number)
+            yield 0, lanes_at(point, axes[-1], last * self.width)
+
+    def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
+        builder, combine = self.builder, functools.partial(arithmetic.combine, function)
+        if partial.lanes > 1:
+            lanes = (Permute(partial, partial, (i,)) for i in range(partial.lanes))
+            partial = functools.reduce(combine, lanes)  # type: ignore[arg-type]
+        in_warp = min(self.size, max(WARP // self.gap, 1))
+        distances = (self.gap << bit for bit in range(in_warp.bit_length() - 1))
+        partial = shuffled(builder, function, builder.value(partial), distances)
+        if (warps := self.size // in_warp) == 1:
+            return partial
+        partials = builder.shared(warps * self.rows, partial.dtype, "partials")
+        with builder.when((-(self.member % in_warp),)):
+            builder.write(partials, self.member // in_warp * self.rows + self.row, partial)
+        builder.emit(Barrier())
+        return functools.reduce(
+            combine, [builder.read(partials, i * self.rows + self.row) for i in range(warps)]
+        )
+
+
+def power_of_two(at_least: int, low: int, high: int) -> int:
+    return min(max(1 << max(at_least - 1, 0).bit_length(), low), high)

@@ -1,0 +1,228 @@
+"""Tiles of a product's operands in shared memory, and the pipeline that keeps them filled."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tinytrt.backends.access import strided
+from tinytrt.backends.cuda.machine import Machine
+from tinytrt.backends.cuda.schedules.threads import MOST_LANES, lanes_at
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.dtypes import DType, bool_
+from tinytrt.ir.sizes import Axis, Size
+from tinytrt.kernel import storage
+from tinytrt.kernel.builder import Builder
+from tinytrt.kernel.calls import Address, Call
+from tinytrt.kernel.loops import Barrier, Read, ReadLanes, Write
+from tinytrt.kernel.memory import BufferOp, Load
+from tinytrt.kernel.point import Point, Schedule, lane
+from tinytrt.kernel.scalar import Apply, Const, Holds, ScalarOp, const, open_guards
+from tinytrt.passes.buffers.shared_memory import ALIGNMENT
+
+_MOST_IN_FLIGHT = 4  # chunks of one tile that a thread holds in registers
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A tile of `side` by `depth` elements, as lines that run the way its source does.
+
+    Eight lines at one column must lie in different banks. So lines of whole 128-byte segments are
+    swizzled, each rotated by one chunk more than the last, and any others are padded by a chunk.
+    """
+
+    side: int
+    depth: int
+    dtype: DType
+    along_depth: bool
+
+    @property
+    def chunk(self) -> int:
+        return min(ALIGNMENT // self.dtype.numpy.itemsize, MOST_LANES)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.side, self.depth) if self.along_depth else (self.depth, self.side)
+
+    @property
+    def swizzled(self) -> bool:
+        return self.dtype.is_float and self.dtype.bits == 16 and self.shape[1] % 64 == 0
+
+    @property
+    def pitch(self) -> int:
+        return self.shape[1] + (0 if self.swizzled else self.chunk)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.pitch
+
+    def offset(self, position: Size, k: Size) -> Size:
+        line, column = (position, k) if self.along_depth else (k, position)
+        if self.swizzled:
+            column = column // 64 * 64 + (column // 8 + line) % 8 * 8 + column % 8
+        return line * self.pitch + column
+
+
+@dataclass(frozen=True)
+class Tile:
+    layout: Layout
+    buffer: BufferOp
+    start: Size = 0
+
+    def offset(self, position: Size, k: Size) -> Size:
+        return self.start + self.layout.offset(position, k)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A region, and for each step of a loop, where along its two axes the tile's corner is."""
+
+    region: Block
+    side: Axis
+    depth: Axis
+    layout: Layout
+    corner: Callable[[Size], tuple[Size, Size]]
+
+
+def layout_for(region: Block, side: Axis, depth: Axis, shape: tuple[int, int], of: DType) -> Layout:
+    jumps = strided(region, depth)
+    return Layout(*shape, of, along_depth=not jumps or jumps < strided(region, side))
+
+
+class Loader:
+    """Fills tiles for one block, with zeros past the ends of their operands."""
+
+    def __init__(
+        self, builder: Builder, machine: Machine, thread: Axis, batch: tuple[Axis, Size]
+    ) -> None:
+        self.builder, self.machine, self.thread, self.batch = builder, machine, thread, batch
+
+    def once(self, operand: Operand, label: str) -> Tile:
+        """A tile that stays. It is ready when the first step of the next pipeline begins."""
+        layout = operand.layout
+        tile = Tile(layout, self.builder.shared(layout.size, layout.dtype, label))
+        self._land(self._fetch(operand, tile, 0))
+        return tile
+
+    def pipeline(
+        self, operands: Sequence[Operand], steps: Size, stages: int, kept: Sequence[Tile] = ()
+    ) -> Iterator[tuple[Size, list[Tile]]]:
+        """Writes a loop whose body gets one step's tiles, while those of later steps arrive."""
+        builder, layouts = self.builder, [operand.layout for operand in operands]
+        starts = [sum(each.size for each in layouts[:i]) for i in range(len(layouts) + 1)]
+        ring = builder.shared(stages * starts[-1], layouts[0].dtype, "stages")
+
+        def tiles(step: Size) -> list[Tile]:
+            base = step % stages * starts[-1]
+            return [Tile(each, ring, base + at) for each, at in zip(layouts, starts, strict=False)]
+
+        def fetch(step: Size) -> list[Write]:
+            pairs = zip(operands, tiles(step), strict=True)
+            writes = [write for pair in pairs for write in self._fetch(*pair, step)]
+            self._call("ptx_commit_copies")
+            return writes
+
+        for early in builder.range(stages - 1):
+            self._land(fetch(early))
+        for step in builder.range(steps, "step"):
+            self._call(f"ptx_await_all_but_{stages - 2}", ring)
+            # This step's tiles are now whole, and no warp still reads those of the one before.
+            builder.emit(Barrier())
+            writes = fetch(step + stages - 1)
+            yield step, tiles(step)
+            self._land(writes)
+        for buffer in (ring, *(tile.buffer for tile in kept)):
+            self._call("ptx_await_all_but_0", buffer)
+
+    def _call(self, function: str, *arguments: Op) -> None:
+        if self.machine.has_ampere_instructions:
+            self.builder.emit(Call(arguments, function))
+
+    def _land(self, writes: list[Write]) -> None:
+        for write in writes:
+            self.builder.emit(write)
+
+    def _fetch(self, operand: Operand, tile: Tile, step: Size) -> list[Write]:
+        """Starts the loads. What goes through registers is written later, to hide their latency."""
+        builder, layout = self.builder, tile.layout
+        turns = -(-math.prod(layout.shape) // (layout.chunk * sizes.upper(self.thread.extent)))
+        chunk = functools.partial(self._chunk, operand, tile, step)
+        load = _copied_load(operand.region, layout.dtype)
+        anywhere = chunk(sizes.axis("turn", turns)).point
+        if load and self.machine.has_ampere_instructions and _source(anywhere, load):
+            for turn in builder.range(turns, unroll=True):
+                point, offset, inside = chunk(turn)
+                with builder.when(inside):
+                    operands = (Address(tile.buffer, offset), *_source(point, load))
+                    builder.emit(Call(operands, "ptx_copy_async"))
+            return []
+
+        def through_registers(turn: Size) -> Write:
+            point, offset, inside = chunk(turn)
+            raw = _bits(point, load) if load else None
+            if raw is None or raw.lanes < layout.chunk:
+                raw = storage.encode(point.masked(point.call(operand.region), 0), layout.dtype)
+            return Write(tile.buffer, raw, (Holds(inside),) if inside else (), offset, layout.chunk)
+
+        if turns <= _MOST_IN_FLIGHT:
+            return list(map(through_registers, range(turns)))
+        for turn in builder.range(turns):
+            builder.emit(through_registers(turn))
+        return []
+
+    def _chunk(self, operand: Operand, tile: Tile, step: Size, turn: Size) -> _Chunk:
+        layout, width = tile.layout, tile.layout.chunk
+        lines, length = layout.shape
+        number = turn * self.thread.extent + self.thread
+        line, piece = sizes.delinearize(number, (lines, length // width))
+        position, k = (line, piece * width) if layout.along_depth else (piece * width, line)
+        first, depth = operand.corner(step)
+        places = [(operand.side, first + position), (operand.depth, depth + k)]
+        slow, fast = places if layout.along_depth else places[::-1]
+        point = Schedule(self.builder, width).point([self.batch]).at([slow], clip=True)
+        inside = open_guards((lines - 1 - line,))
+        return _Chunk(lanes_at(point, *fast), tile.offset(position, k), inside)
+
+
+class _Chunk(NamedTuple):
+    """What one thread moves in one turn."""
+
+    point: Point
+    offset: Size
+    inside: tuple[Size, ...]  # guards, for a tile that leaves some threads without a chunk
+
+
+def _bits(point: Point, load: Load) -> ScalarOp:
+    value = point.run([load])
+    while not isinstance(value, Read | ReadLanes):
+        value = value.operands[0]
+    return value
+
+
+def _copied_load(region: Block, dtype: DType) -> Load | None:
+    """The load, if the region gives its bits as they are, and zeros where its guards fail."""
+    value = region.ops[-1].value
+    if isinstance(value, Apply) and value.function == "select":
+        condition, inner, otherwise = value.operands
+        is_zero = isinstance(otherwise, Const) and not any(otherwise.value.data)
+        if is_zero and isinstance(condition, Holds) and isinstance(inner, Load):
+            value = inner if set(condition.nonnegative) == set(inner.guards) else value
+    if not isinstance(value, Load) or any(op.defined_axes for op in region.ops):
+        return None
+    return value if value.buffer.dtype is dtype else None
+
+
+def _source(point: Point, load: Load) -> tuple[Op, ...]:
+    """An address and its condition, if the lanes are 16 aligned bytes that are live together."""
+    width = point.schedule.width
+    start = point.place(load.offset) - lane(width)
+    guards = open_guards((*point.guards, *map(point.place, load.guards)))
+    if any(lane(width) in sizes.symbols(each) for each in (start, *guards)):
+        return ()
+    if start % width != 0 or width * load.buffer.dtype.numpy.itemsize != ALIGNMENT:
+        return ()
+    return Address(point.values[load.buffer], start), Holds(guards) if guards else const(1, bool_)

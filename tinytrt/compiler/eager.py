@@ -1,0 +1,153 @@
+"""Evaluates a lazy graph. Programs are cached by structure: data and numbers are arguments."""
+
+from __future__ import annotations
+
+import collections
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinytrt.backends import select
+from tinytrt.compiler import pipeline
+from tinytrt.compiler.graph import Data, Unset, reachable, to_module, unknown_value
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Op, sizes_in
+from tinytrt.ir.function import Module
+from tinytrt.ir.locks import fork_safe
+from tinytrt.ir.sizes import Symbol
+from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.creation import Literal
+from tinytrt.ops.indexing import Status
+from tinytrt.ops.views import Slice
+from tinytrt.program.frame import Program, Sized
+from tinytrt.runtime import buffers, progress
+from tinytrt.runtime.buffers import Buffer
+from tinytrt.runtime.devices import CPU, Device, default_device
+
+MOST_PROGRAMS = 256
+MOST_CACHED_OPS = 500_000
+
+
+class _Entry(NamedTuple):
+    program: Program
+    blame: list[int]  # for each status word, which of the graph's statuses it is
+    sized: Sized | None  # unless the program has sizes to be given
+
+
+_programs: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
+# Evaluating turns an op into a leaf, which must not happen while another thread reads its graph.
+_lock = fork_safe(threading.RLock())
+
+
+class _Graph:
+    """A lazy graph, parted into its structure and the values that it is to run on."""
+
+    def __init__(self, root: TensorOp) -> None:
+        self.ops = reachable([root])
+        self.data: list[Data] = []
+        self.numbers: list[Literal] = []
+        self.statuses: list[Status] = []
+        self.starts: dict[Symbol, int] = {}
+        self.loosened: dict[Op, tuple[Any, ...]] = {}
+        position: dict[Op, int] = {}
+        rows: list[Any] = []
+        for op in self.ops:
+            kind, attrs = type(op), op.attrs
+            if kind is Data:
+                self.data.append(op)
+                attrs = op.type
+            elif kind is Literal:
+                self.numbers.append(op)
+                attrs = op.type
+            elif kind is Status:
+                self.statuses.append(op)
+                attrs = ()
+            elif kind is Argument or kind is Unset:
+                raise unknown_value(op)
+            elif kind is Slice and not any(sizes_in((attrs, op.x.shape))):
+                attrs = self.loosened[op] = (self._loosen(op), *attrs[1:])
+            position[op] = len(rows)
+            rows.append((kind, attrs, *[position[x] for x in op.operands]))
+        self.device = device_of(self.data)
+        self.key = (self.device, *rows)
+
+    def _loosen(self, op: Any) -> tuple[Any, ...]:
+        """A slice's starts as sizes to be given, so that `x[i]` compiles once for every `i`."""
+        starts: list[Any] = []
+        for start, stride, count, size in zip(
+            op.starts, op.strides, op.to, op.x.shape, strict=True
+        ):
+            if count and (latest := size - 1 - (count - 1) * stride):
+                self.starts[symbol := sizes.symbol(f"start{len(self.starts)}", 0, 0, latest)] = (
+                    start
+                )
+                start = symbol
+            starts.append(start)
+        return tuple(starts)
+
+    def module(self) -> Module:
+        for op in self.ops:
+            if any(sizes_in(op.attrs)):
+                raise unknown_value(op)
+        leaves: dict[Op, Any] = {op: Argument(op.type) for op in (*self.data, *self.numbers)}
+        arguments = list(leaves.values())
+        leaves |= {op: Status(str(number), None) for number, op in enumerate(self.statuses)}
+
+        def twin(op: Op, operands: list[Op]) -> Op:
+            return leaves.get(op) or op.rebuilt(operands, self.loosened.get(op))
+
+        return to_module(self.ops, self.ops[-1:], arguments, list(self.starts), twin)
+
+    def inputs(self) -> list[Buffer]:
+        found = [op.live_buffer().on(self.device) for op in self.data]
+        if self.numbers:
+            packed = b"".join([op.attrs[0].data.ljust(8, b"\0") for op in self.numbers])
+            whole = buffers.from_array(np.frombuffer(packed, np.uint8)).on(self.device)
+            offsets = range(0, len(packed), 8)
+            found += [Buffer(self.device, whole.address + at, 8, whole.owner) for at in offsets]
+        return found
+
+
+def device_of(data: list[Data]) -> Device:
+    """The first GPU that holds an input; else the CPU, if one was put there; else the default."""
+    placed = [op.attrs[0].device for op in data if op.attrs[2]]
+    return next((each for each in placed if each is not CPU), CPU) if placed else default_device()
+
+
+def evaluate(root: Any) -> Buffer:
+    """The op's value. The op becomes a leaf that holds it, and lets go of its graph."""
+    if type(root) is Data:
+        return root.live_buffer()
+    with _lock:
+        if type(root) is Data:
+            return root.live_buffer()
+        graph = _Graph(root)
+        inputs = graph.inputs()
+        if entry := _programs.get(graph.key):
+            _programs.move_to_end(graph.key)
+        else:
+            module = graph.module()
+    if not entry:
+        entry = _compile(module, graph)
+    program, sized = entry.program, entry.sized or entry.program.sized(graph.starts)
+    result = buffers.allocate(graph.device, sized.result_bytes[0])
+    program.run(sized, inputs, [result], [graph.statuses[i] for i in entry.blame], None)
+    program.release()
+    with _lock:
+        if type(root) is not Data:
+            root.operands, root.attrs, root.__class__ = (), (result, root.type, True), Data
+    return root.live_buffer()
+
+
+def _compile(module: Module, graph: _Graph) -> _Entry:
+    target = select.target_for(graph.device)
+    with progress.task("Compiling"):
+        program = select.load(pipeline.lower(module, target, optimize=True), target, graph.device)
+    blame = [int(status.subject) for status in program.statuses]
+    entry = _Entry(program, blame, None if graph.starts else program.sized({}))
+    with _lock:
+        _programs[graph.key] = entry
+        while len(_programs) > MOST_PROGRAMS or sum(map(len, _programs)) > MOST_CACHED_OPS:
+            _programs.popitem(last=False)
+    return entry

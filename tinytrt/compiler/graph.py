@@ -1,0 +1,100 @@
+"""The leaves of lazy graphs, and the step from a lazy graph to a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinytrt.ir.core import Block, Op, postorder
+from tinytrt.ir.errors import TinyTRTError, TraceError
+from tinytrt.ir.function import Condition, Function, Module, Return
+from tinytrt.ir.sizes import Symbol
+from tinytrt.ir.text.scanner import MOST_OPS
+from tinytrt.ir.types import TensorType
+from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.views import Assume
+from tinytrt.runtime.buffers import Buffer
+
+
+class Data(TensorOp):
+    """An evaluated tensor."""
+
+    buffer: Buffer
+    of: TensorType
+    placed: bool = True  # False for a host array that work on the default device may take along
+
+    reads = 0  # how often its value has been taken
+
+    def infer(self) -> TensorType:
+        return self.of
+
+    def live_buffer(self) -> Buffer:
+        buffer = self.attrs[0]
+        self.reads += 1
+        if buffer.spent:
+            raise TinyTRTError(
+                "This value is gone: its Tensor was donated to a compiled function, "
+                "or was an output of run_into.",
+                notes=[describe("tensor", self)],
+                hint="use the function's result, or call eval() on what needs the old value first",
+            )
+        return buffer
+
+
+class Unset(TensorOp):
+    """A parameter that has a shape and a type, and no value yet."""
+
+    of: TensorType
+
+    def infer(self) -> TensorType:
+        return self.of
+
+
+def describe(role: str, op: TensorOp) -> str:
+    return f"{role}: {op.type.describe()}" + (f", made at {op.location}" if op.location else "")
+
+
+def reachable(roots: Sequence[Op]) -> list[Any]:
+    ops = postorder(roots, lambda op: op.operands)
+    if len(ops) > MOST_OPS:
+        raise TraceError(f"The program has {len(ops):,} ops; the limit is {MOST_OPS:,}.")
+    return ops
+
+
+def unknown_value(op: TensorOp) -> TinyTRTError:
+    """The error for needing the value of a leaf that has none."""
+    if isinstance(op, Unset):
+        return TinyTRTError("This parameter has not been set.", notes=[describe("parameter", op)])
+    return TraceError(
+        "This value depends on a compiled function's input, so it is not known while compiling.",
+        notes=[describe("depends on", op)],
+        hint="use tp.where in place of `if`; pass a size as a DimensionInputInfo; "
+        "and return a Tensor from the function, rather than keep it",
+    )
+
+
+def to_module(
+    ops: Sequence[Op],
+    results: Sequence[TensorOp],
+    arguments: Sequence[Argument],
+    symbols: Sequence[Symbol],
+    copy: Callable[[Any, list[Op]], Op],
+) -> Module:
+    """A copy of a lazy graph as a function. `copy` makes an op's twin from its operands'."""
+    twins: dict[Op, Any] = {}
+    conditions: dict[Condition, None] = {}
+    for op in ops:
+        twin = copy(op, [twins[x] for x in op.operands])
+        twin.location = op.location
+        if isinstance(twin, Assume):
+            conditions.update(dict.fromkeys(twin.conditions))
+            twin.conditions = ()
+        twins[op] = twin
+    end = Return(tuple(twins[result] for result in results))
+    body = [op for op in reachable([end]) if not isinstance(op, Argument)]
+    for op in reversed(body):  # A function's inner steps take the line of its result.
+        for operand in op.operands:
+            operand.location = operand.location or op.location
+    types = tuple(result.type for result in results)
+    function = Function(tuple(symbols), tuple(conditions), types, Block(arguments, body))
+    return Module(Block((), [function]))

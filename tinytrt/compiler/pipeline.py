@@ -1,0 +1,118 @@
+"""The way from a traced function to kernels."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+from tinytrt.backends import select
+from tinytrt.ir.errors import ArgumentError
+from tinytrt.ir.function import Module
+from tinytrt.ir.passes import Entry, Pass, Runner, keywords, options_of, registry
+from tinytrt.passes.buffers.bufferize import bufferize
+from tinytrt.passes.buffers.memory import plan_memory
+from tinytrt.passes.buffers.schedule import schedule
+from tinytrt.passes.buffers.shared_memory import merge_shared_memory, prune_shared_memory
+from tinytrt.passes.fusion.split_keys import split_keys
+from tinytrt.passes.fusion.sweep import fuse
+from tinytrt.passes.target import Target
+from tinytrt.passes.tensor.attention import match_attention
+from tinytrt.passes.tensor.convolution import lay_out_convolutions
+from tinytrt.passes.tensor.decompose import decompose
+from tinytrt.passes.tensor.fold import fold_weights
+from tinytrt.passes.tensor.layout import lay_out_matmuls
+from tinytrt.passes.tensor.quantized import multiply_quantized
+from tinytrt.passes.tensor.simplify import canonicalize, cse
+from tinytrt.runtime.gpu import marked
+
+STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
+
+# Pipelines know each pass by its function's name, with hyphens. Its parameters are its options.
+ON_FUNCTIONS = (
+    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_convolutions,
+    multiply_quantized, lay_out_matmuls, fuse, split_keys, bufferize, plan_memory,
+)  # fmt: skip
+ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
+
+
+def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
+    """For each stage, the passes that lead to it from the one before."""
+    step = partial(_step, target)
+    simplify = [step(canonicalize), step(cse), step(fold_weights)]
+    to_fused = [
+        step(match_attention),
+        step(decompose),
+        *simplify,
+        step(lay_out_convolutions),
+        step(multiply_quantized),
+        step(lay_out_matmuls),
+        step(decompose),
+        step(fuse),
+        step(split_keys),
+    ]
+    return {
+        "stablehlo": [],
+        "simplified": simplify if optimize else [],
+        "fused": to_fused if optimize else [step(decompose), step(fuse, merge=False)],
+        "bufferized": [step(bufferize), step(plan_memory)],
+        "kernels": [step(schedule), step(prune_shared_memory), step(merge_shared_memory)],
+    }
+
+
+def lower(module: Module, target: Target, optimize: bool, stage: str = STAGES[-1]) -> Module:
+    """Takes the module, in place, as far as `stage`."""
+    runner = Runner()
+    for step in _between(STAGES[0], stage, target, optimize):
+        with marked(step.name):
+            runner.run([step], module)
+    return module
+
+
+def _between(first: str, last: str, target: Target, optimize: bool) -> list[Pass]:
+    by_stage = passes(target, optimize)
+    wanted = STAGES[STAGES.index(first) + 1 : STAGES.index(last) + 1]
+    return [step for stage in wanted for step in by_stage[stage]]
+
+
+def _step(target: Target, function: Callable[..., None], **options: Any) -> Pass:
+    """A pass that has a parameter `target` is given it."""
+    shown = {key.replace("_", "-"): value for key, value in options.items()}
+    if "target" in _defaults(function):
+        shown["target"], options["target"] = target.name, target
+    anchor = "builtin.module" if function in ON_MODULES else "func.func"
+    return Pass(function.__name__.replace("_", "-"), partial(function, **options), shown, anchor)
+
+
+# The same, from text
+
+
+@cache
+def _defaults(function: Callable[..., None]) -> dict[str, Any]:
+    targeted = "target" in inspect.signature(function).parameters
+    return options_of(function) | ({"target": "cpu"} if targeted else {})
+
+
+def _one_pass(function: Callable[..., None], options: Mapping[str, Any]) -> list[Pass]:
+    given = keywords(options)
+    step = _step(select.target_named(given.pop("target", "cpu")), function, **given)
+    return [step._replace(options=options)]
+
+
+def _default_pipeline(options: Mapping[str, Any]) -> list[Pass]:
+    given = {**_PIPELINE_OPTIONS, **options}
+    if not {given["from"], given["to"]} <= set(STAGES):
+        raise ArgumentError(f"The stages are {', '.join(STAGES)}.")
+    target = select.target_named(given["target"])
+    return _between(given["from"], given["to"], target, given["level"] > 0)
+
+
+_PIPELINE_OPTIONS: dict[str, Any] = {
+    "target": "cpu", "level": 3, "from": STAGES[0], "to": STAGES[-1]
+}  # fmt: skip
+registry["default-pipeline"] = Entry(_default_pipeline, _PIPELINE_OPTIONS)
+registry.update(
+    (each.__name__.replace("_", "-"), Entry(partial(_one_pass, each), _defaults(each)))
+    for each in ON_FUNCTIONS + ON_MODULES
+)

@@ -1,0 +1,76 @@
+"""Gathers what `lowered.html` shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tinytrt.display import graph, listing, repeats, workspace
+from tinytrt.ir.function import Module
+from tinytrt.ir.location import Location
+from tinytrt.ir.rewrite import users
+from tinytrt.ir.text.printer import to_text
+from tinytrt.ops.custom import CustomCall, Member
+from tinytrt.program.bufferized import Copy, Step
+from tinytrt.program.fused import Fused
+
+_WORTH_FOLDING = 4  # launches
+_PLAINLY = {
+    "func.return takes it": "it is a result",
+    "stablehlo.custom_call takes it": "a custom op reads it",
+}
+
+
+def fields(
+    stages: Mapping[str, Module],
+    launches: Sequence[str],
+    inputs: Sequence[str],
+    source: str,
+    language: str,
+) -> dict[str, Any]:
+    function = stages["fused"].main
+    # Bufferizing adds copies, and otherwise keeps the kernels and their order.
+    steps = (op for op in stages["bufferized"].main.body.ops if isinstance(op, Step))
+    numbers = (number for number, step in enumerate(steps) if not isinstance(step, Copy))
+    ops = (op for op in function.body.ops if isinstance(op, Fused | CustomCall))
+    kernels = {
+        number: graph.Kernel(number, launches[number], op, _stored_because(op))
+        for number, op in zip(numbers, ops, strict=True)
+    }
+    folds = repeats.find(launches, _WORTH_FOLDING)
+    twins = {
+        kernels[number].op: kernels[fold.start + (number - fold.start) % fold.period].op
+        for fold in folds
+        for number in fold.rest
+        if number in kernels
+    }
+    distinct = [each for each in kernels.values() if each.op not in twins]
+    shown = distinct[: graph.MOST_KERNELS]
+    by_op, used_by = {each.op: each for each in kernels.values()}, users(function.body)
+
+    def readers(op: Any) -> list[graph.Kernel]:
+        values = [op, *(each for each in used_by[op] if isinstance(each, Member))]
+        return list({by_op[x]: None for value in values for x in used_by[value] if x in by_op})
+
+    listings = {name: listing.sections(to_text(each), "ir") for name, each in stages.items()}
+    return {
+        "graph": graph.svg(function, inputs, shown, twins, folds),
+        "left_out": len(distinct) - len(shown),
+        "kernels": [(each, _excerpt(each.op.location), readers(each.op)) for each in distinct],
+        "launches": launches,
+        "folds": folds,
+        "sizes": function.sizes,
+        "timeline": workspace.timeline(stages["kernels"].main, folds),
+        "listings": listings | {"source": listing.sections(source, language)},
+    }
+
+
+def _excerpt(location: Location | None) -> str:
+    """The expression that an error would underline."""
+    line, _, carets = location.underlined().rpartition("\n") if location else ("", "", "")
+    return line[carets.find("^") : len(carets)]
+
+
+def _stored_because(op: Fused | CustomCall) -> str:
+    reason = op.refusal if isinstance(op, Fused) else "a custom op writes it"
+    return _PLAINLY.get(reason, reason)

@@ -1,0 +1,45 @@
+"""The workspace as buffers over time: launches run to the right, and addresses downward."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinytrt.display.repeats import Repeat
+from tinytrt.ir import sizes
+from tinytrt.ir.function import Function
+from tinytrt.program.bufferized import Step, Temporary
+
+
+class Life(NamedTuple):
+    type: str
+    offset: int
+    nbytes: int
+    first: int  # launches, both included
+    last: int
+
+
+class Timeline(NamedTuple):
+    """At the `opt` sizes."""
+
+    nbytes: int
+    lives: list[Life]
+    edges: list[int]  # the column at which each launch starts; a folded one takes no room
+
+
+def timeline(function: Function, repeats: Sequence[Repeat]) -> Timeline:
+    steps = [op for op in function.body.ops if isinstance(op, Step)]
+    uses: dict[Temporary, list[int]] = {}
+    for number, step in enumerate(steps):
+        for buffer in step.operands:
+            if isinstance(buffer, Temporary):
+                uses.setdefault(buffer, []).append(number)
+    folded = {number for repeat in repeats for number in repeat.rest}
+    edges = [0, *itertools.accumulate(int(number not in folded) for number in range(len(steps)))]
+    lives = [
+        Life(op.of.describe(), sizes.typical(op.offset), sizes.typical(op.of.nbytes), at[0], at[-1])
+        for op, at in uses.items()
+        if edges[at[0]] < edges[at[-1] + 1]
+    ]
+    return Timeline(sizes.typical(function.workspace), lives, edges)

@@ -1,0 +1,195 @@
+"""Where the time of a call goes."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinytrt import display
+from tinytrt.executable.lowered import Lowered
+from tinytrt.ir.errors import ArgumentError, TinyTRTError, entry_point
+from tinytrt.program.frame import Sized
+from tinytrt.runtime.devices import Device
+
+_FEWEST_RUNS, _MOST_RUNS, _PATIENCE = 3, 100, 0.5  # seconds
+_HEADINGS = ("kernel", "result", "launches", "µs", "share", "GFLOP/s", "GB/s", "lines")
+_LONGEST_LINES = 60  # characters
+
+
+class KernelProfile(NamedTuple):
+    name: str
+    result: str
+    seconds: float
+    flops: int
+    bytes: int
+    lines: tuple[str, ...]
+
+    @property
+    def gflops_per_second(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profile:
+    """What `Executable.profile` gives. It prints as a table, with the slowest kernel first.
+
+    A notebook shows the table and a roofline plot.
+
+    `kernels` has an entry for each launch, in order, with `name`, `result` (its type), `seconds`,
+    `flops`, `bytes`, `gflops_per_second`, `gigabytes_per_second` and `lines`. `seconds` is the sum
+    of their times, each of which is the median of `runs` calls on `device`.
+
+    >>> square = tp.compile(lambda x: x @ x, args=[tp.InputInfo((8, 8), tp.float32)])
+    >>> [(each.name, each.flops, each.bytes) for each in square.profile(tp.ones((8, 8))).kernels]
+    [('matmul_0', 1024, 512)]
+    """
+
+    def __init__(self, kernels: Sequence[KernelProfile], device: Device, runs: int) -> None:
+        self.kernels, self.device, self.runs = list(kernels), device, runs
+        self.seconds = sum(each.seconds for each in kernels)
+
+    @entry_point
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the launches end to end, as a JSON trace that Perfetto opens.
+
+        >>> relu = tp.compile(tp.relu, args=[tp.InputInfo((8,), tp.float32)])
+        >>> relu.profile(tp.ones((8,))).save_trace("relu.json")
+        """
+        track = {"pid": 1, "tid": 1}
+        events = [
+            {"ph": "M", "name": "process_name", "args": {"name": "tinytrt"}, **track},
+            {"ph": "M", "name": "thread_name", "args": {"name": str(self.device)}, **track},
+        ]
+        # Whole nanoseconds, or rounding would make neighbours overlap.
+        durations = [round(1e9 * each.seconds) for each in self.kernels]
+        starts = itertools.accumulate(durations, initial=0)
+        for each, start, duration in zip(self.kernels, starts, durations, strict=False):
+            facts = {"result": each.result, "lines": ", ".join(each.lines)}
+            rates = {"GFLOP/s": each.gflops_per_second, "GB/s": each.gigabytes_per_second}
+            span = {"ph": "X", "ts": start / 1e3, "dur": duration / 1e3, **track}
+            events.append({"name": each.name, "args": facts | rates, **span})
+        text = json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})
+        _save(path, lambda name: Path(name).write_text(text))
+
+    @entry_point
+    def save_roofline(self, path: str | os.PathLike[str]) -> None:
+        """Plots each kernel's rate against its arithmetic per byte, as PNG, SVG or PDF.
+
+        The roofs are measured once: they are what a large product and a large sum reach.
+
+        >>> square = tp.compile(lambda x: x @ x, args=[tp.InputInfo((8, 8), tp.float32)])
+        >>> square.profile(tp.ones((8, 8))).save_roofline("square.png")
+        """
+
+        def write(name: str) -> None:
+            if Path(name).suffix.lower() not in (".png", ".svg", ".pdf"):
+                raise ArgumentError(f"A plot is a .png, .svg or .pdf file, but got {name!r}.")
+            display.roofline.figure(self._totals(), self.device).savefig(name, dpi=150)
+
+        _save(path, write)
+
+    def _repr_html_(self) -> str:
+        def fields() -> dict[str, Any]:
+            table = {"title": self._summary(), "headings": _HEADINGS, "rows": self._rows()}
+            return table | {"roofline": display.roofline.svg(self._totals(), self.device)}
+
+        return display.markup.render("profile.html", repr(self), fields)
+
+    def __repr__(self) -> str:
+        rows = [_HEADINGS, *self._rows()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map("{:{}{}}".format, row, "<<>>>>><", widths)).rstrip() for row in rows]
+        return "\n".join([self._summary(), *table])
+
+    def _summary(self) -> str:
+        return (
+            f"{1e6 * self.seconds:,.1f} µs in kernels on {self.device}, "
+            f"from the medians of {self.runs} runs"
+        )
+
+    def _totals(self) -> list[KernelProfile]:
+        """One entry for all the launches of each kernel, the slowest first."""
+        totals: dict[str, KernelProfile] = {}
+        for each in self.kernels:
+            so_far = totals.get(each.name, each._replace(seconds=0, flops=0, bytes=0))
+            totals[each.name] = so_far._replace(
+                seconds=so_far.seconds + each.seconds,
+                flops=so_far.flops + each.flops,
+                bytes=so_far.bytes + each.bytes,
+                lines=tuple(dict.fromkeys(so_far.lines + each.lines)),
+            )
+        return sorted(totals.values(), key=lambda each: -each.seconds)
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        launches = collections.Counter(each.name for each in self.kernels)
+        return [
+            (
+                each.name,
+                each.result,
+                str(launches[each.name]),
+                f"{1e6 * each.seconds:,.1f}",
+                f"{each.seconds / (self.seconds or 1):.1%}",
+                f"{each.gflops_per_second:,.1f}",
+                f"{each.gigabytes_per_second:,.1f}",
+                _abridged(each.lines),
+            )
+            for each in self._totals()
+        ]
+
+
+def measure(
+    lowered: Lowered, sized: Sized, device: Device, run: Callable[[list[float]], None]
+) -> Profile:
+    """`run` makes one call, and appends the time of each of its steps to the list."""
+    run([])  # The first call pays for fresh pages, and for a library's search.
+    runs: list[list[float]] = []
+    deadline = time.perf_counter() + _PATIENCE
+    while len(runs) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
+        runs.append([])
+        run(runs[-1])
+    kernels = [
+        KernelProfile(
+            kernel.name,
+            sized.type_of(step.operands[-1].of).describe(),
+            seconds,
+            display.work.flops(step, sized.values),
+            display.work.traffic(step, sized.values),
+            display.work.lines(step),
+        )
+        for kernel, step, seconds in zip(
+            lowered.kernels, lowered._steps, np.median(runs, axis=0).tolist(), strict=True
+        )
+    ]
+    return Profile(kernels, device, len(runs))
+
+
+def _save(path: Any, write: Callable[[str], object]) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"Expected a path, but got a {type(path).__name__}.")
+    try:
+        write(os.fspath(path))
+    except OSError as error:
+        raise TinyTRTError(f"Could not save {os.fspath(path)}: {error.strerror}.") from None
+
+
+def _abridged(lines: Sequence[str]) -> str:
+    """Such as `model.py:3, 4, norm.py:7`, with a count of those that do not fit."""
+    text, file = "", None
+    for position, line in enumerate(lines):
+        here, _, number = line.rpartition(":")
+        longer = f"{text}, {number if here == file else line}" if text else line
+        if text and len(longer) > _LONGEST_LINES:
+            return f"{text} and {len(lines) - position} more"
+        text, file = longer, here
+    return text

@@ -1,0 +1,256 @@
+"""Executables as files. `docs/deploying.md` describes the format.
+
+A file holds no machine code, and nothing in it is run: it is the traced program as text, its
+signature as JSON, and the original weights. Every later version must open what this one writes.
+"""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tinytrt.frontend import trees
+from tinytrt.frontend.inputs import DimensionInputInfo, Info, InputInfo, NamedDimension
+from tinytrt.frontend.signature import Signature
+from tinytrt.frontend.tracing import Trace
+from tinytrt.ir import dtypes
+from tinytrt.ir.errors import ArgumentError, TinyTRTError
+from tinytrt.ir.function import Module
+from tinytrt.ir.text.parser import parse
+from tinytrt.ir.text.printer import to_text
+from tinytrt.ir.types import TensorType
+from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.custom import CustomCall
+from tinytrt.ops.weights import Weight
+from tinytrt.runtime import buffers
+from tinytrt.runtime.devices import CPU
+from tinytrt.weights import store
+
+FORMAT, VERSION = "tinytrt", 1
+_TYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+# NumPy's side of safetensors lacks these types, so they are stored as their bits.
+_AS_BITS = {dtypes.bfloat16: np.uint16, dtypes.float8: np.uint8, dtypes.int4: np.uint8}
+
+
+class FileError(TinyTRTError):
+    """A saved executable cannot be written, or cannot be read."""
+
+
+class Archive(NamedTuple):
+    """What a safetensors file holds."""
+
+    metadata: dict[str, str]
+    arrays: dict[str, np.ndarray]
+
+
+def pack(traced: Trace, optimize: bool) -> Archive:
+    for op in traced.module.main.body.ops:
+        if isinstance(op, CustomCall):
+            raise FileError(
+                f"A program with the custom op {op.callback.name!r} cannot be saved, "
+                "because loading runs nothing from the file."
+            )
+    resources: dict[str, Any] = {}
+    program = to_text(traced.module, locations=True, resources=resources)
+    keys = {weight: key for key, weight in resources.items()}
+    parameters = traced.signature.parameters.items()
+    signature = {
+        "optimize": optimize,
+        "parameters": [[name, _encode(tree, _encode_info)] for name, tree in parameters],
+        "results": _encode(traced.results, bool),
+        "types": {key: weight.type.dtype.name for key, weight in resources.items()},
+        "names": [
+            [name, of.shape, of.dtype.name, weight and keys.get(weight, "")]
+            for name, (of, weight) in traced.weights.items()
+        ],
+    }
+    arrays = {
+        key: each.buffers[CPU]
+        .array(each.type)
+        .view(_AS_BITS.get(each.type.dtype, each.type.dtype.numpy))
+        for key, each in resources.items()
+    }
+    metadata = {"format": FORMAT, "version": str(VERSION), "program": program}
+    metadata["signature"] = json.dumps(signature)
+    return Archive(metadata | {"sha256": checksum(Archive(metadata, arrays))}, arrays)
+
+
+def unpack(archive: Archive, name: str) -> tuple[Trace, bool]:
+    metadata = archive.metadata
+    if metadata.get("format") != FORMAT:
+        raise FileError(f"{name} is a safetensors file, but not a saved executable.")
+    version = metadata.get("version", "")
+    if version.isascii() and version.isdecimal() and float(version) > VERSION:
+        message = f"{name} has format version {version}, and this tinytrt reads up to {VERSION}."
+        raise FileError(message, hint="upgrade tinytrt")
+    if metadata.get("sha256") != checksum(archive):
+        raise FileError(f"{name} is damaged: its checksum does not match.")
+    try:
+        return _restore(archive, name)
+    except TinyTRTError:
+        raise
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise FileError(f"{name} has a malformed signature: {error!r}.") from None
+
+
+def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
+    fields = json.loads(archive.metadata["signature"])
+    resources = {}
+    for key, array in archive.arrays.items():
+        dtype = _TYPES[fields["types"][key]]
+        if array.dtype != _AS_BITS.get(dtype, dtype.numpy):
+            raise ValueError(f"{key} is not stored as {dtype}")
+        buffer = buffers.from_array(buffers.freeze(array))
+        resources[key] = store.original(buffer, TensorType(array.shape, dtype))
+    module = parse(archive.metadata["program"], resources, name)
+    _check_stage(module, name)
+    signature = Signature(
+        {str(key): _decode(tree, _decode_info) for key, tree in fields["parameters"]}
+    )
+    named = {}
+    for label, shape, dtype_name, key in fields["names"]:
+        of = TensorType(tuple(map(int, shape)), _TYPES[dtype_name])
+        named[label] = (of, None if key is None else resources[key] if key else Weight(of))
+    traced = Trace(module, signature, _decode(fields["results"], bool), named, {})
+    if not _agrees(traced, module):
+        raise ValueError("it is not the program's")
+    return traced, bool(fields["optimize"])
+
+
+def _check_stage(module: Module, name: str) -> None:
+    """The parser takes any stage, but the pipeline starts from the first."""
+    body = module.main.body
+    kinds = (op for op in body.ops[:-1] if not isinstance(op, TensorOp) or op.regions)
+    if (
+        len(module.body.ops) > 1
+        or any(kinds)
+        or not all(isinstance(x, Argument) for x in body.args)
+    ):
+        raise FileError(f"{name} holds a program that is not at the stablehlo stage.")
+
+
+def _agrees(traced: Trace, module: Module) -> bool:
+    function, signature = module.main, traced.signature
+    given = zip(signature.infos, signature.expected, strict=True)
+    inputs = [(of, info.donate) for info, of in given if isinstance(info, InputInfo)]
+    return (
+        inputs == [(argument.type, argument.donated) for argument in function.body.args]
+        and tuple(signature.symbols) == function.sizes
+        and len(list(trees.leaves(traced.results))) == len(function.results)
+        and all(weight is None or weight.type == of for of, weight in traced.weights.values())
+    )
+
+
+def checksum(archive: Archive) -> str:
+    covered = {key: value for key, value in archive.metadata.items() if key != "sha256"}
+    layout = {key: [array.dtype.name, array.shape] for key, array in archive.arrays.items()}
+    digest = hashlib.sha256(json.dumps([covered, layout], sort_keys=True).encode())
+    for key in sorted(layout):
+        digest.update(archive.arrays[key].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+# Files
+
+
+def _path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"Expected a path, but got a {type(path).__name__}.")
+    return os.fspath(path)
+
+
+def write(archive: Archive, path: Any) -> None:
+    """Whatever stops this, the file that was there stays whole."""
+    final = os.path.realpath(_path(path))
+    draft = os.path.join(os.path.dirname(final), f".{uuid.uuid4().hex}.saving")
+    try:
+        with open(draft, "xb") as file:
+            file.write(safetensors.numpy.save(archive.arrays, archive.metadata))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, final)
+    except OSError as error:
+        raise FileError(f"Could not save {_path(path)}: {error.strerror}.") from None
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)
+
+
+def read(path: Any) -> Archive:
+    try:
+        with safetensors.safe_open(_path(path), "numpy") as file:
+            arrays = {key: file.get_tensor(key) for key in file.offset_keys()}
+            return Archive(file.metadata() or {}, arrays)
+    except TinyTRTError:
+        raise
+    except OSError as error:
+        raise FileError(f"Could not read {_path(path)}: {error}.") from None
+    except (safetensors.SafetensorError, AttributeError, TypeError, ValueError) as error:
+        message = f"{_path(path)} is damaged, or is not a saved executable: {error}."
+        raise FileError(message) from None
+
+
+# Containers as JSON
+
+
+def _encode(tree: Any, leaf: Callable[[Any], Any]) -> Any:
+    if (members := trees.children(tree)) is None:
+        return {"leaf": leaf(tree)}
+    inside = [_encode(member, leaf) for _, member in members]
+    if isinstance(tree, dict):
+        return {"dict": inside, "keys": [_encode(key, _encode_key) for key in tree]}
+    if hasattr(tree, "_fields"):
+        return {"tuple": inside, "name": type(tree).__name__, "fields": tree._fields}
+    return {"tuple" if isinstance(tree, tuple) else "list": inside}
+
+
+def _decode(node: Any, leaf: Callable[[Any], Any]) -> Any:
+    if "leaf" in node:
+        return leaf(node["leaf"])
+    kind = next(kind for kind in ("dict", "tuple", "list") if kind in node or kind == "list")
+    members = [_decode(member, leaf) for member in node[kind]]
+    if kind == "dict":
+        return dict(zip((_decode(key, _encode_key) for key in node["keys"]), members, strict=True))
+    if "fields" in node:  # namedtuple takes nothing but identifiers.
+        return collections.namedtuple(node["name"], node["fields"], rename=True)(*members)
+    return tuple(members) if kind == "tuple" else members
+
+
+def _encode_key(key: Any) -> Any:
+    if type(key) not in (str, int, float, bool, type(None)):
+        raise FileError(f"A dict key of type {type(key).__name__} cannot be saved.")
+    return key
+
+
+def _encode_info(info: Info | None) -> Any:
+    if isinstance(info, InputInfo):
+        dims = enumerate(zip(*info.shape_bounds, strict=True))
+        shape = [[info.dimension_names.get(dim), *bounds] for dim, bounds in dims]
+        return {"shape": shape, "dtype": info.dtype.name, "donate": info.donate}
+    return info and {"bounds": [bound[0] for bound in info.value_bounds]}
+
+
+def _decode_info(fields: Any) -> Info | None:
+    if fields is None or "bounds" in fields:
+        return fields and DimensionInputInfo(fields["bounds"])
+    shape = [
+        bounds if name is None else NamedDimension(name, *bounds)
+        for name, *bounds in fields["shape"]
+    ]
+    return InputInfo(shape, _TYPES[fields["dtype"]], fields["donate"])

@@ -1,0 +1,90 @@
+"""Values that are known while tracing: constants, and arithmetic on sizes.
+
+ONNX computes shapes with ordinary ops on small tensors. Each op is translated just once, into
+tensor ops; `settle` then runs those on arrays of symbolic sizes, wherever it can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinytrt.compiler.graph import describe, reachable
+from tinytrt.formats import symbolic
+from tinytrt.formats.onnx.graph import UnsupportedError
+from tinytrt.frontend import data
+from tinytrt.frontend.tensor import Tensor
+from tinytrt.ir import dtypes
+from tinytrt.ir.core import Op, postorder
+from tinytrt.ir.dtypes import DType, Number
+from tinytrt.ir.sizes import Expr, Size
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.creation import Literal, SizeValue
+from tinytrt.ops.views import Concatenate
+
+
+class Known(Tensor):
+    """A Tensor with its `values`: an array of its own type, or of sizes if some are dynamic."""
+
+    def __init__(self, values: np.ndarray, dtype: DType) -> None:
+        if values.dtype == object and not any(isinstance(x, Expr) for x in values.flat):
+            values = values.astype(dtype.numpy)
+        self.values = values
+        if values.dtype == object:
+            pieces = tuple(a.reshape(_size_value(size, dtype), (1,)) for size in values.flat)
+            self._op = a.reshape(Concatenate(pieces, 0), values.shape)
+        elif 0 < values.size <= symbolic.SMALL and len({x.tobytes() for x in values.flat}) == 1:
+            self._op = a.broadcast(Literal(Number(dtype, values.flat[0].tobytes())), values.shape)
+        else:
+            self._op = data.from_array(values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Known, (self.values, self.dtype)
+
+
+def _size_value(size: Size, dtype: DType) -> TensorOp:
+    return a.convert(a.size(size, dtype if dtype in SizeValue.types else dtypes.int64), dtype)
+
+
+def constant(array: np.ndarray) -> Known:
+    return Known(array, dtypes.FROM_NUMPY[array.dtype])
+
+
+def of_sizes(values: Size | Sequence[Size]) -> Known:
+    return Known(np.array(values, object), dtypes.int64)
+
+
+def listed(given: Any, what: str) -> list[Any]:
+    """The numbers and sizes in an attribute, or in an input that must be known by now."""
+    if not isinstance(given, Tensor):
+        return list(given) if isinstance(given, list | tuple) else [given]
+    if isinstance(given, Known):
+        return given.values.ravel().tolist()
+    if sources := [op for op in reachable([given._op]) if isinstance(op, Argument)]:
+        raise UnsupportedError(
+            f"The {what} must be known while compiling, but depends on the values of an input.",
+            notes=[describe("input", sources[0])],
+            hint="pass that input as an array in `args`, which bakes it in",
+        )
+    return given.numpy().ravel().tolist()
+
+
+def single(given: Any, what: str) -> Any:
+    (value,) = listed(given, what)
+    return value
+
+
+def settle(result: Tensor, inputs: Sequence[Tensor | None]) -> Tensor:
+    """A node's result, as a `Known` if it is small and follows from what is known of the inputs."""
+    if isinstance(result, Known) or not symbolic.is_small(result._op):
+        return result
+    found: dict[Op, Any] = {x._op: getattr(x, "values", None) for x in inputs if x is not None}
+    for op in postorder([result._op], lambda op: () if op in found else op.operands):
+        if op not in found:
+            found[op] = symbolic.value(op, [found[x] for x in op.operands])
+        if found[op] is None:
+            return result
+    return Known(found[result._op], result.dtype)

@@ -1,0 +1,217 @@
+"""An ONNX model as a Module."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import keyword
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinytrt.formats.onnx import known, protos
+from tinytrt.formats.onnx.check import check
+from tinytrt.formats.onnx.files import Files
+from tinytrt.formats.onnx.graph import Graph, Input, Model, ModelError
+from tinytrt.formats.onnx.run import Scope, run
+from tinytrt.frontend import rules, trees
+from tinytrt.frontend.inputs import InputInfo, NamedDimension
+from tinytrt.frontend.modules.base import Module
+from tinytrt.frontend.rules import Needs, respelled
+from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.ir.core import postorder
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
+from tinytrt.ir.sizes import Size
+from tinytrt.ops.base import Argument
+from tinytrt.ops.views import Reshape
+
+
+@entry_point
+def from_onnx(path_or_model: Any) -> OnnxModule:
+    """A Module that computes an ONNX model, given as a path, as bytes or as a `ModelProto`.
+
+    It takes the graph's inputs by position or by name, and returns a Tensor, or a tuple of several.
+
+    >>> import onnx.parser
+    >>> model = tp.from_onnx(onnx.parser.parse_model('''
+    ...     <ir_version: 10, opset_import: ["" : 21]>
+    ...     shift (float[n] x) => (float[n] y) <float one = {1}> { y = Add(x, one) }
+    ... '''))
+    >>> fast = tp.compile(model, args=model.input_infos(n=(1, 2, 8)))
+    >>> fast(x=tp.Tensor([1.0, 2.0])).tolist()
+    [2.0, 3.0]
+    """
+    with contextlib.closing(Files()) as files:
+        proto, reader = files.model(path_or_model), protos.Reader(files)
+        model = reader.model(proto)
+    check(model, reader.lacking)
+    return OnnxModule(model)
+
+
+class OnnxModule(Module):
+    """Its parameters are the initializers that are weights, under their names in the file."""
+
+    def __init__(self, model: Model) -> None:
+        graph, self._model = model.graph, model
+        deciding = _deciding_shapes(graph)
+        self._weights = {
+            name: Tensor(array)
+            for name, array in graph.initializers.items()
+            if _is_weight(array) and name not in deciding
+        }
+        self._constants = {
+            name: known.constant(array)
+            for name, array in graph.initializers.items()
+            if name not in self._weights
+        }
+        read = {*graph.outputs, *(name for node in graph.walk() for name in node.inputs)}
+        self._required = read - {name for name, each in model.inputs.items() if each.optional}
+        self._required -= graph.initializers.keys()
+        # An input with an initializer has a default, so it goes last.
+        self._names = _identifiers(sorted(model.inputs, key=graph.initializers.__contains__))
+        graph.initializers = {}
+        self._defaulted = self._weights.keys() | self._constants.keys()
+        plain = [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+            for name in self._names
+        ]
+        others = inspect.Parameter("_".join([*self._names, "named"]), inspect.Parameter.VAR_KEYWORD)
+        self.__signature__ = inspect.Signature([*plain, others])
+
+    def _members(self) -> Iterator[tuple[str, trees.Path, Any]]:
+        return ((name, ("_weights", name), x) for name, x in self._weights.items())
+
+    @entry_point
+    def input_infos(self, /, **dimensions: int | Sequence[int]) -> list[InputInfo]:
+        """The `args` for `compile`. Give each named axis a size, or `(min, opt, max)`.
+
+        An axis that the file leaves unnamed is called as in `"x.shape[0]"`.
+
+        >>> import onnx.parser
+        >>> model = tp.from_onnx(onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["" : 21]>
+        ...     negate (float[batch, 3] x) => (float[batch, 3] y) { y = Neg(x) }
+        ... '''))
+        >>> model.input_infos(batch=(1, 4, 8))[0].dimension_names
+        {0: 'batch'}
+        """
+        shapes: list[tuple[list[int | str], Input]] = []
+        for name, each in self._model.inputs.items():
+            if name not in self._defaulted:
+                if each.shape is None:
+                    message = f"The model does not give the rank of its input {name!r}."
+                    raise ModelError(message, hint="describe the inputs with tp.InputInfo")
+                axes = [f"{name}.shape[{d}]" if n is None else n for d, n in enumerate(each.shape)]
+                shapes.append((axes, each))
+        named = dict.fromkeys(n for axes, _ in shapes for n in axes if isinstance(n, str))
+        if named.keys() != dimensions.keys():
+            raise ArgumentError(
+                f"The model's dynamic axes are {list(named)}, but got {list(dimensions)}.",
+                hint="give each a size, or (min, opt, max)",
+            )
+        given = {name: _dimension(name, bounds) for name, bounds in dimensions.items()}
+        return [
+            InputInfo([given[n] if isinstance(n, str) else n for n in axes], each.dtype)
+            for axes, each in shapes
+        ]
+
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        model = self._model
+        values: dict[str, Any] = dict.fromkeys(model.inputs) | self._constants | self._weights
+        values |= _fitted(self._bind(args, kwargs), model.inputs)
+        results = []
+        outputs = run(model.graph, Scope(values, model.functions, {}))
+        for name, x in zip(model.graph.outputs, outputs, strict=True):
+            if x is None:
+                raise ModelError(f"The output {name!r} is an empty Optional, and not a Tensor.")
+            results.append(wrap(Reshape(x._op, x._op.shape)))  # It has memory of its own.
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = list(self._names.values())
+        takes = f"The model takes ({', '.join(names)})"
+        if len(args) > len(names):
+            raise ArgumentError(f"{takes}, but got {len(args)} arguments.")
+        given = dict(zip(names, args, strict=False))
+        for key, value in kwargs.items():
+            name = self._names.get(key, key)
+            if name not in names or name in given:
+                raise ArgumentError(
+                    f"{takes}, but got {key} {'twice' if name in given else 'too'}."
+                )
+            given[name] = value
+        given = {name: value for name, value in given.items() if value is not None}
+        if missing := [name for name in names if name in self._required and name not in given]:
+            raise ArgumentError(f"{takes}, but got no {', '.join(missing)}.")
+        return given
+
+
+def _is_weight(array: np.ndarray) -> bool:
+    """The rest are scales, sizes, indices and masks, which the translation may look at."""
+    return array.size > 1 and array.dtype not in (np.int32, np.int64, np.bool_)
+
+
+def _deciding_shapes(graph: Graph) -> set[str]:
+    """The values that decide the shape of a result, for the ops in which floats can."""
+    nodes = list(graph.walk())
+    sources = {out: n.inputs for n in nodes if n.op not in ("Shape", "Size") for out in n.outputs}
+    first = {"Resize": 1, "Range": 0}
+    roots = [name for n in nodes if n.op in first for name in n.inputs[first[n.op] :] if name]
+    return set(postorder(roots, lambda name: sources.get(name, ())))
+
+
+def _identifiers(names: Sequence[str]) -> dict[str, str]:
+    """Each name under one that Python takes, such as `input_1` for `input.1`."""
+    found: dict[str, str] = {}
+    for name in names:
+        plain = name if name.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
+        while keyword.iskeyword(plain) or plain in found or (plain != name and plain in names):
+            plain += "_"
+        found[plain] = name
+    return found
+
+
+def _dimension(name: str, bounds: Any) -> NamedDimension:
+    triple = rules.one_or_more(bounds)
+    what = f"The (min, opt, max) of {name}"
+    return NamedDimension(name, *rules.as_list(triple * 3 if len(triple) == 1 else triple, what, 3))
+
+
+def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str, Tensor]:
+    """Checks the inputs against the file. Axes of one name get one size."""
+    compiling = any(isinstance(getattr(x, "_op", None), Argument) for x in given.values())
+    named: dict[str, Size] = {}
+    fitted: dict[str, Tensor] = {}
+    for name, value in given.items():
+        dtype, shape, _ = declared[name]
+        x = _tensor(value, dtype, compiling)
+        needs = Needs(f"The input {name!r}", x._op)
+        if x.dtype is not dtype:
+            hint = f"cast it, as in tp.cast(x, tp.{dtype})"
+            raise DTypeError(f"{needs.name} must be {dtype}, but is {x.dtype}.", hint=hint)
+        if shape is not None and len(shape) != x.rank:
+            raise needs.fail(f"must have {len(shape)} dimensions, but has {x.rank}")
+        spelled = list(x._op.shape)
+        for dim, (size, wanted) in enumerate(zip(x._op.shape, shape or (), strict=False)):
+            if wanted is not None:
+                spelled[dim] = named.setdefault(wanted, size) if isinstance(wanted, str) else wanted
+                needs.equal(spelled[dim], size, f"needs the size {wanted} in dimension {dim}")
+        op = needs.on(respelled(x._op, spelled))
+        fitted[name] = x if op is x._op else wrap(op)
+    return fitted
+
+
+def _tensor(value: Any, dtype: DType, compiling: bool) -> Tensor:
+    if isinstance(value, DimensionSize):
+        return known.settle(wrap(value._op).cast(dtype), [])
+    if isinstance(value, Tensor):
+        return value
+    x = Tensor(value, None if hasattr(value, "dtype") else dtype)
+    return known.constant(x.numpy()) if compiling else x  # What is baked in may decide shapes.

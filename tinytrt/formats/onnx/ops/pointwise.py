@@ -1,0 +1,145 @@
+"""Ops that work element by element."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tinytrt.formats import elementary
+from tinytrt.formats.onnx.graph import ELEMENT_TYPES, UnsupportedError
+from tinytrt.formats.onnx.known import Known, single
+from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
+from tinytrt.frontend import rules
+from tinytrt.frontend.functions import pointwise as fn
+from tinytrt.frontend.functions.creation import ones_like
+from tinytrt.frontend.tensor import Tensor, operands, wrap
+from tinytrt.ir import dtypes
+from tinytrt.ir.dtypes import DType
+from tinytrt.ops import algebra as a
+from tinytrt.ops.pointwise import Bitcast
+
+NATIVE |= {
+    "Abs": fn.abs,
+    "Add": operator.add,
+    "And": operator.and_,
+    "BitwiseAnd": operator.and_,
+    "BitwiseNot": operator.invert,
+    "BitwiseOr": operator.or_,
+    "BitwiseXor": operator.xor,
+    "Ceil": fn.ceil,
+    "Clip": fn.clip,
+    "Cos": fn.cos,
+    "Div": operator.truediv,
+    "Equal": operator.eq,
+    "Erf": fn.erf,
+    "Exp": fn.exp,
+    "Floor": fn.floor,
+    "Gelu": fn.gelu,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "IsNaN": fn.isnan,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Log": fn.log,
+    "Max": lambda *inputs: functools.reduce(fn.maximum, inputs),
+    "Mean": rounding_once(lambda *inputs: functools.reduce(operator.add, inputs) / len(inputs)),
+    "Min": lambda *inputs: functools.reduce(fn.minimum, inputs),
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Not": operator.invert,
+    "Or": operator.or_,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": fn.relu,
+    "Round": fn.round,
+    "Sigmoid": fn.sigmoid,
+    "Sign": fn.sign,
+    "Sin": fn.sin,
+    "Sqrt": fn.sqrt,
+    "Sum": lambda *inputs: functools.reduce(operator.add, inputs),
+    "Tanh": fn.tanh,
+    "Where": fn.where,
+    "Xor": operator.xor,
+}
+
+
+def cast_to(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
+    if dtype is dtypes.float8 and saturate:
+        x = fn.clip(x if x.dtype is dtypes.float64 else x.cast(dtypes.float32), *dtype.limits)
+    elif dtype is dtypes.int4 and x.dtype.is_float:
+        x = x.cast(dtypes.int32)  # ONNX leaves a value out of range undefined. ONNX Runtime wraps.
+    return converted(x, dtype)
+
+
+# `round_mode` is only for a type that tinytrt lacks.
+
+
+@op("Cast")
+def cast(x: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast_to(x, ELEMENT_TYPES[to], saturate)
+
+
+@op("CastLike")
+def cast_like(x: Tensor, like: Tensor, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast_to(x, like.dtype, saturate)
+
+
+@op("Pow")
+def power(x: Tensor, y: Tensor) -> Tensor:
+    exponent = y.values.item() if isinstance(y, Known) and y.values.size == 1 else None
+    if exponent in (2, 3) and y.rank <= x.rank:  # as in a spelled-out layer norm or GELU
+        return converted(functools.reduce(operator.mul, [wide(x)] * int(exponent)), x.dtype)
+    work = dtypes.float64 if y.dtype.is_float and not x.dtype.is_float else x.dtype.computed
+    return converted(converted(x, work) ** converted(y, work), x.dtype)
+
+
+@op("Mod")
+def modulo(x: Tensor, y: Tensor, fmod: int = 0) -> Tensor:
+    return wrap(a.rem(*rules.broadcast("Mod", operands("Mod", x, y)))) if fmod else x % y
+
+
+@op("BitShift")
+def bit_shift(x: Tensor, y: Tensor, direction: str) -> Tensor:
+    def shifted(shift: Callable[..., Any], value: Tensor) -> Tensor:
+        pair = (converted(each, dtypes.UNSIGNED[x.dtype.bits])._op for each in (value, y))
+        return wrap(a.convert(shift(*rules.broadcast("BitShift", list(pair))), x.dtype))
+
+    if {"LEFT": True, "RIGHT": False}[direction]:
+        return shifted(a.shl, x)
+    return fn.where(x < 0, ~shifted(a.shr, ~x), shifted(a.shr, x))
+
+
+@op("BitCast")
+def bit_cast(x: Tensor, to: int) -> Tensor:
+    if x.dtype is dtypes.bool_:
+        x = x.cast(dtypes.uint8)
+    if ELEMENT_TYPES[to] is dtypes.bool_:
+        return x.cast(dtypes.bool_)
+    return wrap(Bitcast(x._op, ELEMENT_TYPES[to]))
+
+
+@op("IsInf")
+def is_infinite(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    above, below = wide(x) == math.inf, wide(x) == -math.inf
+    return (above & bool(detect_positive)) | (below & bool(detect_negative))
+
+
+@op("Dropout")
+def dropout(
+    x: Tensor, ratio: Any = None, training_mode: Tensor | None = None, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    trains = training_mode is not None and single(training_mode, "training mode")
+    if trains and (ratio is None or single(ratio, "ratio")):
+        raise UnsupportedError("Dropout in training mode is random.", hint="export in eval mode")
+    return x, ones_like(x, dtypes.bool_)
+
+
+def _elementary(name: str) -> Callable[..., Tensor]:
+    function = getattr(elementary, name.lower())
+    return rounding_once(lambda x: wrap(function(rules.check_dtype(name, x._op, dtypes.FLOATS))))
+
+
+for _name in ("Acosh", "Asinh", "Atanh", "Cosh", "Expm1", "Log1p", "Sinh", "Tan"):
+    NATIVE[_name] = _elementary(_name)

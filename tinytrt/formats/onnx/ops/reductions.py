@@ -1,0 +1,181 @@
+"""Reductions, softmax, scans and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tinytrt.formats.elementary import log1p
+from tinytrt.formats.onnx.known import listed, single
+from tinytrt.formats.onnx.ops.indexed import gather_elements
+from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
+from tinytrt.formats.onnx.ops.shapes import flatten
+from tinytrt.frontend import rules
+from tinytrt.frontend.functions import pointwise
+from tinytrt.frontend.functions import reductions as fn
+from tinytrt.frontend.functions.creation import iota_like
+from tinytrt.frontend.functions.shapes import flip, pad
+from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.ir.dtypes import float64, int32, int64
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.pointwise import Exp, Log, Subtract
+from tinytrt.ops.reductions import Reduce
+from tinytrt.ops.views import Broadcast, Reshape
+
+Dims = tuple[int, ...]
+Reducer = Callable[[Tensor, Dims], Tensor]
+
+
+def _reduction(reduce: Reducer, one_step: bool = False) -> Callable[..., Tensor]:
+    """One step works in float32 by itself, and with no cast after it, fusion can keep that."""
+
+    def translate(
+        x: Tensor, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
+        given = [] if axes is None else listed(axes, "axes")
+        dims = rules.as_dims(given if given or noop_with_empty_axes else None, x._op)
+        result = converted(reduce(x if one_step else wide(x), dims), x.dtype)
+        kept = [1 if dim in dims else size for dim, size in enumerate(x._op.shape)]
+        return result.reshape(kept) if keepdims else result
+
+    return translate
+
+
+def _plain(function: str) -> Reducer:
+    """Unlike `tp.max`, it gives the identity where there are no elements."""
+    return lambda x, dims: wrap(Reduce(x._op, function, dims))
+
+
+def _real(x: Tensor) -> Tensor:
+    return x if x.dtype.is_float else x.cast(float64)
+
+
+def _log_sum_exp(x: Tensor, dims: Dims) -> Tensor:
+    peak = _plain("max")(_real(x), dims)
+    peak = pointwise.where(abs(peak) < math.inf, peak, 0)
+    kept = peak.reshape([1 if dim in dims else size for dim, size in enumerate(x._op.shape)])
+    return pointwise.log(fn.sum(pointwise.exp(_real(x) - kept), dims)) + peak
+
+
+def _arg_extreme(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def translate(
+        x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Tensor:
+        found = find(flip(x, axis) if select_last_index else x, axis, bool(keepdims)).cast(int64)
+        return x.shape[axis] - 1 - found if select_last_index else found
+
+    return translate
+
+
+def _along_rows(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
+    def translate(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
+        if opset >= 13:
+            return function(x, -1 if axis is None else axis)
+        # A row was once all the dimensions from `axis` on.
+        dim = rules.as_dim(1 if axis is None else axis, x._op)
+        if dim == x.rank - 1:
+            return function(x, dim)
+        return function(flatten(x, dim), 1).reshape(x.shape)
+
+    return translate
+
+
+def _hardmax(x: Tensor, dim: int) -> Tensor:
+    return (iota_like(x, dim, int32) == fn.argmax(x, dim, True)).cast(x.dtype)
+
+
+def _log_softmax(x: Tensor, dim: int) -> Tensor:
+    """The peak's own 1 stays out of the sum, so that a result near 0 keeps its digits."""
+    shifted = wide(x) - _plain("max")(wide(x), (dim % x.rank,)).unsqueeze(dim)
+    below = shifted != 0
+    rest = fn.sum(pointwise.where(below, pointwise.exp(shifted), 0), dim, True)
+    ties = fn.sum(~below, dim, True).cast(rest.dtype) - 1
+    return converted(shifted - wrap(log1p((rest + ties)._op)), x.dtype)
+
+
+@op("Sub")
+def subtract(x: Tensor, y: Tensor) -> Tensor:
+    """Where it ends the body that defined LogSoftmax before opset 29, it gives that op's result."""
+    shifted, logarithm = x._op, y._op
+    if isinstance(shifted, Subtract) and isinstance(logarithm, Log) and x.dtype is x.dtype.computed:
+        logits, peak = shifted.inputs
+        peak = peak.x if isinstance(peak, Broadcast) and peak.x.rank == peak.rank else peak
+        greatest, total = _along_one(peak, "max"), _along_one(logarithm.inputs[0], "add")
+        if greatest and total and (greatest.x, greatest.dims) == (logits, total.dims):
+            powers = total.x
+            if isinstance(powers, Exp) and powers.inputs == (shifted,):
+                return _log_softmax(wrap(logits), total.dims[0])
+    return x - y
+
+
+def _along_one(kept: TensorOp, function: str) -> Reduce | None:
+    """The reduction, if `kept` is one along a single dimension, which stays with a size of 1."""
+    inner = kept.x if isinstance(kept, Reshape) else None
+    if not isinstance(inner, Reduce) or inner.applies != function or len(inner.dims) != 1:
+        return None
+    return inner if kept.shape == replaced(inner.x.shape, inner.dims[0], 1) else None
+
+
+def _globally(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x: reduce(x, range(2, x.rank), True)
+
+
+NATIVE |= {
+    "ArgMax": _arg_extreme(fn.argmax),
+    "ArgMin": _arg_extreme(fn.argmin),
+    "GlobalAveragePool": _globally(fn.mean),
+    "GlobalMaxPool": _globally(fn.max),
+    "Hardmax": _along_rows(_hardmax),
+    "LogSoftmax": _along_rows(_log_softmax),
+    "ReduceL1": _reduction(lambda x, dims: fn.sum(abs(x), dims)),
+    "ReduceL2": _reduction(lambda x, dims: pointwise.sqrt(fn.sum(_real(x) ** 2, dims))),
+    "ReduceLogSum": _reduction(lambda x, dims: pointwise.log(_real(fn.sum(x, dims)))),
+    "ReduceLogSumExp": _reduction(_log_sum_exp),
+    "ReduceMax": _reduction(_plain("max"), one_step=True),
+    "ReduceMean": _reduction(fn.mean),
+    "ReduceMin": _reduction(_plain("min"), one_step=True),
+    "ReduceProd": _reduction(fn.prod, one_step=True),
+    "ReduceSum": _reduction(fn.sum, one_step=True),
+    "ReduceSumSquare": _reduction(lambda x, dims: fn.sum(x * x, dims)),
+    "Softmax": _along_rows(fn.softmax),
+}
+
+
+def lp_norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
+    summed = total(abs(x) ** p)
+    return pointwise.sqrt(summed) if p == 2 else summed ** (1 / p)
+
+
+@op("GlobalLpPool")
+@rounding_once
+def global_lp_pool(x: Tensor, p: int = 2) -> Tensor:
+    return lp_norm(x, p, _globally(fn.sum))
+
+
+@op("LpNormalization")
+@rounding_once
+def lp_normalization(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
+    norm = lp_norm(x, p, lambda powers: fn.sum(powers, axis, True))
+    return pointwise.where(norm == 0, 0, x / norm)
+
+
+@op("CumSum")
+def cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    dim = rules.as_dim(single(axis, "axis"), x._op)
+    terms = flip(x, dim) if reverse else x
+    if exclusive:
+        shifted = pad(terms, [(int(d == dim), 0) for d in range(x.rank)])
+        terms = wrap(a.narrow(shifted._op, dim, 0, x._op.shape[dim]))
+    sums = fn.cumsum(terms, dim)
+    return flip(sums, dim) if reverse else sums
+
+
+@op("TopK")
+def top_k(
+    x: Tensor, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    keys = x if largest else -x if x.dtype.is_float else ~x
+    indices = fn.topk(keys, DimensionSize(single(k, "k")), axis)[1]
+    return gather_elements(x, indices, axis), indices.cast(int64)

@@ -1,0 +1,150 @@
+"""Arithmetic, comparisons and conversions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tinytrt.formats.stablehlo.attributes import Dense
+from tinytrt.formats.stablehlo.ops.bits import in_total_order
+from tinytrt.formats.stablehlo.step import Step, translates
+from tinytrt.ir.dtypes import bool_
+from tinytrt.ops import algebra as a
+from tinytrt.ops import pointwise as p
+from tinytrt.ops.base import TensorOp
+from tinytrt.ops.composites import Sigmoid, Softmax
+from tinytrt.ops.reductions import Reduce
+from tinytrt.ops.views import Broadcast
+from tinytrt.passes.tensor.simplify import splat
+
+_ON_BOOLS = {p.Add: p.Or, p.Multiply: p.And}
+
+
+def _same_op(kind: Any) -> None:
+    @translates(kind.name, pointwise=True)
+    def translate(step: Step, *inputs: TensorOp) -> TensorOp:
+        chosen = _ON_BOOLS.get(kind, kind) if inputs[0].dtype is bool_ else kind
+        return chosen(step.alike(*inputs))
+
+
+for _kind in (
+    p.Add, p.Subtract, p.Multiply, p.Remainder, p.Power, p.Minimum, p.And, p.Or, p.Xor, p.Not,
+    p.Negate, p.Abs, p.Sign, p.Floor, p.Ceil, p.RoundEven, p.Sqrt, p.Rsqrt, p.Exp, p.Log, p.Sine,
+    p.Cosine, p.Tanh, p.Erf,
+):  # fmt: skip
+    _same_op(_kind)
+
+
+@translates("constant", "chlo.constant", pointwise=True)
+def constant(step: Step) -> TensorOp:
+    step.check(isinstance(step.attr("value"), Dense), "needs a dense value")
+    return step.constant(step.attr("value"))
+
+
+@translates("maximum", pointwise=True)
+def maximum(step: Step, x: TensorOp, y: TensorOp) -> TensorOp:
+    """JAX follows each reduction with a maximum against its initial value."""
+    result, first = p.Maximum(step.alike(x, y)), splat(x)
+    return result.inputs[1] if first and first.value == -math.inf else result
+
+
+@translates("divide", pointwise=True)
+def divide(step: Step, x: TensorOp, y: TensorOp) -> TensorOp:
+    return _softmax(x, y) or p.Divide(step.alike(x, y))
+
+
+def _softmax(powers: TensorOp, total: TensorOp) -> TensorOp | None:
+    """StableHLO has only the pieces, and attention is found by its softmax."""
+    if type(powers) is not p.Exp or type(shifted := powers.operands[0]) is not p.Subtract:
+        return None
+    x, greatest = shifted.operands
+    dims = _spread_reduction(total, powers, "add")
+    return Softmax(x, dims) if dims and dims == _spread_reduction(greatest, x, "max") else None
+
+
+def _spread_reduction(op: TensorOp, x: TensorOp, function: str) -> tuple[int, ...]:
+    """The dimensions over which `op` reduces `x`, if it then repeats the result along them."""
+    places = list(range(op.rank))
+    if op.type != x.type:
+        return ()
+    while isinstance(op, Broadcast):
+        places, op = [places[dim] for dim in op.dims], op.x
+    if not isinstance(op, Reduce) or op.x is not x or op.applies != function:
+        return ()
+    return op.dims if places == [dim for dim in range(x.rank) if dim not in op.dims] else ()
+
+
+@translates("logistic", pointwise=True)
+def logistic(step: Step, x: TensorOp) -> TensorOp:
+    step.check(x.dtype.is_float, "takes floats")
+    return Sigmoid(x)
+
+
+@translates("chlo.square", pointwise=True)
+def square(step: Step, x: TensorOp) -> TensorOp:
+    return a.mul(x, x)
+
+
+@translates("compare", pointwise=True)
+def compare(step: Step, x: TensorOp, y: TensorOp) -> TensorOp:
+    words = [*step.node.bare, None, None]
+    direction = step.attr("comparison_direction", default=words[0])
+    step.check(direction in ("EQ", "NE", "LT", "LE", "GT", "GE"), "needs a direction such as LT")
+    step.check(x.dtype is y.dtype, "needs operands of one type")
+    x, y = step.alike(x, y)
+    if step.attr("compare_type", default=words[1]) == "TOTALORDER":
+        x, y = in_total_order(x), in_total_order(y)
+    return p.Compare(x, y, direction)
+
+
+def _like(step: Step, maybe_scalar: TensorOp, x: TensorOp) -> TensorOp:
+    return (
+        step.fit(maybe_scalar, x.shape) if maybe_scalar.rank else a.broadcast(maybe_scalar, x.shape)
+    )
+
+
+@translates("select", pointwise=True)
+def select(step: Step, condition: TensorOp, x: TensorOp, y: TensorOp) -> TensorOp:
+    return p.Select(_like(step, condition, x), *step.alike(x, y))
+
+
+@translates("clamp", pointwise=True)
+def clamp(step: Step, least: TensorOp, x: TensorOp, greatest: TensorOp) -> TensorOp:
+    return a.clip(x, _like(step, least, x), _like(step, greatest, x))
+
+
+@translates("convert", pointwise=True)
+def convert(step: Step, x: TensorOp) -> TensorOp:
+    return a.convert(x, step.dtype)
+
+
+def _finite_test(name: str, test: Any) -> None:
+    @translates(name, pointwise=True)
+    def translate(step: Step, x: TensorOp) -> TensorOp:
+        step.check(x.dtype.is_float, "takes floats")
+        return test(a.widen(x))
+
+
+_finite_test("is_finite", lambda x: a.compare(a.abs_(x), "LT", math.inf))
+_finite_test("chlo.is_inf", lambda x: a.compare(a.abs_(x), "EQ", math.inf))
+_finite_test("chlo.is_pos_inf", lambda x: a.compare(x, "EQ", math.inf))
+_finite_test("chlo.is_neg_inf", lambda x: a.compare(x, "EQ", -math.inf))
+
+
+@translates("optimization_barrier", "sdy.sharding_constraint", pointwise=True)
+def unchanged(step: Step, *inputs: TensorOp) -> list[TensorOp]:
+    return list(inputs)
+
+
+@translates("map")
+def map_(step: Step, *inputs: TensorOp) -> list[TensorOp]:
+    return step.body(len(inputs)).call(step.alike(*inputs))
+
+
+@translates("batch_norm_inference")
+def batch_norm(step: Step, x: TensorOp, *parameters: TensorOp) -> TensorOp:
+    dim = step.dim(x.rank, "feature_index")
+    vectors = (a.widen(step.fit(each, [x.shape[dim]])) for each in parameters)
+    scale, offset, mean, variance = (a.along(each, dim, x.shape) for each in vectors)
+    factor = a.mul(scale, a.rsqrt(a.add(variance, float(step.attr("epsilon")))))
+    return a.convert(a.add(a.mul(a.sub(a.widen(x), mean), factor), offset), x.dtype)

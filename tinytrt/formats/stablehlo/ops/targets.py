@@ -1,0 +1,37 @@
+"""The custom calls by which JAX writes what StableHLO has no op for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinytrt.formats.stablehlo.ops.reductions import over_windows
+from tinytrt.formats.stablehlo.ops.sorting import top_k
+from tinytrt.formats.stablehlo.step import RULES, Step, translates
+from tinytrt.ops.base import TensorOp
+
+
+@translates("custom_call")
+def custom_call(step: Step, *operands: TensorOp) -> Any:
+    target = str(step.attr("call_target_name", default=next(iter(step.node.bare), "")))
+    match target:
+        case "Sharding":
+            return list(operands)
+        case "mhlo.topk" | "stablehlo.dynamic_top_k":
+            return top_k(step, *operands)
+        case "mhlo.erf" | "mhlo.tan":
+            return RULES[target.replace("mhlo", "chlo")].translate(step, *operands)
+        case "stablehlo.dynamic_reduce_window":
+            rank = operands[0].rank
+            geometry = [step.sizes(each, rank) for each in operands[-5:-1]]
+            for size in (size for sizes in geometry for size in sizes):
+                step.needs.at_most(1, size, "needs positive sizes, strides and dilations")
+            return over_windows(step, operands[:-5], *geometry, step.sizes(operands[-1], 2 * rank))
+        case "shape_assertion":
+            holds = step.values(operands[0])
+            step.check(holds is not None, "asserts something that is not about sizes")
+            assert holds is not None
+            message = str(step.attr("error_message", default="")).partition(" Using the ")[0]
+            value = holds.item()
+            step.needs.at_most(1, value + 0, f"asserts its sizes: {message.rstrip('.')}")
+            return []
+    step.check(False, f"of @{target} is not supported")

@@ -1,0 +1,1 @@
+"""The public interface to the IR, which `tinytrt.ir` exports."""

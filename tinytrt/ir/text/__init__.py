@@ -1,0 +1,1 @@
+"""The IR and pass pipelines as text: printing and parsing."""

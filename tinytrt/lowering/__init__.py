@@ -1,0 +1,1 @@
+"""What compound operations mean, written once on ops for the frontend and every format."""

@@ -1,0 +1,107 @@
+"""Splits attention with few queries and many keys, as in decoding, into two kernels.
+
+The first takes each part of the keys by itself. The second weighs the parts' sums by their peaks,
+always in the same order, and runs the epilogue.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Block, Op, postorder
+from tinytrt.ir.dtypes import float32
+from tinytrt.ir.function import Module
+from tinytrt.ir.rewrite import rewrite
+from tinytrt.ir.sizes import Axis, Size
+from tinytrt.ir.types import TensorType
+from tinytrt.kernel import fused
+from tinytrt.kernel.memory import Load, Pointer, Store
+from tinytrt.kernel.scalar import ScalarOp, apply, index_value, select
+from tinytrt.ops.base import TensorOp
+from tinytrt.passes.target import Target
+from tinytrt.program.fused import Fused
+
+_PEAK, _TOTAL, _SUMS = 0, 1, 4  # places in a part's row. The sums start on 16 bytes.
+
+
+def split_keys(module: Module, target: Target) -> None:
+    def split(op: Op) -> Op | None:
+        if not isinstance(op, Fused) or type(attention := op.body.ops[0]) is not fused.Attention:
+            return None
+        if (count := target.key_parts(attention)) == 1:
+            return None
+        parts = _Parts(attention, count)
+        given = dict(zip(op.body.args, op.inputs, strict=False))
+        given[parts.read] = _kernel(parts.attend(), given, parts.written, "its keys are split")
+        return _kernel(parts.combine(), given, op.body.args[-1], op.refusal)
+
+    rewrite(module.main.body, split)
+
+
+def _kernel(root: Op, given: dict[Pointer, TensorOp], result: Pointer, refusal: str) -> Fused:
+    """A kernel that takes just those of the given tensors that it reads."""
+    used = {operand for op in root.walk() for operand in op.operands}
+    read = [pointer for pointer in given if pointer in used]
+    body = Block([*read, result], [root]).clone()
+    return Fused(tuple(given[pointer] for pointer in read), body, False, refusal)
+
+
+class _Parts:
+    """What passes from one kernel to the other: for each part and row, a peak, a total and sums."""
+
+    def __init__(self, op: fused.Attention, count: int) -> None:
+        self.op, self.part = op, sizes.axis("part", count)
+        self.shape = (count, op.batch.extent, op.row.extent, _SUMS + op.column.extent)
+        of = TensorType(self.shape, float32)
+        self.written, self.read = Pointer(of, written=True), Pointer(of)
+
+    def _offset(self, place: Size) -> Size:
+        return sizes.linearize((self.part, self.op.batch, self.op.row, place), self.shape)
+
+    def attend(self) -> fused.PartialAttention:
+        def storing(*places: Size) -> Block:
+            values = [fused.Dotted(float32) for _ in places]
+            pairs = zip(values, map(self._offset, places), strict=True)
+            return Block(values, [Store(self.written, *pair) for pair in pairs])
+
+        fields = dict(zip(self.op.attr_names, self.op.attrs, strict=True))
+        fields["epilogue"] = storing(_SUMS + self.op.column)
+        return fused.PartialAttention(**fields, part=self.part, statistics=storing(_PEAK, _TOTAL))
+
+    def combine(self) -> fused.Nest:
+        op = self.op
+        peak = _fold("max", self.part, self._load(_PEAK))
+        # While every score is -inf, subtracting the peak would make NaN of them.
+        shift = select(peak.eq(-math.inf), 0, peak)
+        before = _floating(shift)
+        total, dotted = (
+            _fold(
+                "add", self.part, self._load(at) * apply("exp", self._load(_PEAK) - shift), before
+            )
+            for at in (_TOTAL, _SUMS + op.column)
+        )
+        # With no keys the result is 0, not 0/0.
+        defined = total > 0 if op.zeroes_nan else index_value(op.key.extent) > 0
+        result = select(defined, dotted / total, 0)
+        epilogue = op.epilogue.clone()
+        for each in epilogue.ops:
+            each.operands = tuple(result if x in epilogue.args else x for x in each.operands)
+        ops = [*before, *_floating(result, before), *epilogue.ops]
+        return fused.Nest((op.batch, op.row, op.column), Block((), ops))
+
+    def _load(self, place: Size) -> ScalarOp:
+        return Load(self.read, self._offset(place))
+
+
+def _fold(function: str, axis: Axis, term: ScalarOp, outside: Sequence[Op] = ()) -> ScalarOp:
+    return fused.Fold(function, (axis,), Block((), _floating(fused.Yield(term), outside)))
+
+
+def _floating(root: Op, outside: Sequence[Op] = ()) -> list[Op]:
+    """The ops that `root` takes, in order, but for pointers and those that are `outside`."""
+    return postorder(
+        [root],
+        lambda op: [x for x in op.operands if not isinstance(x, Pointer) and x not in outside],
+    )

@@ -1,0 +1,62 @@
+"""Moves work that depends only on weights out of the program, to be done once."""
+
+from __future__ import annotations
+
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Op, postorder, sizes_in
+from tinytrt.ir.function import Module
+from tinytrt.ir.rewrite import remove_dead_ops, rewrite
+from tinytrt.ops.base import Composite, TensorOp
+from tinytrt.ops.creation import Constant
+from tinytrt.ops.pointwise import Convert
+from tinytrt.ops.views import Broadcast
+from tinytrt.ops.weights import Weight
+from tinytrt.weights import recipes
+
+ALWAYS_SMALL = 1 << 20  # bytes
+_SMALL_MATRIX = 1 << 14
+
+
+def fold_weights(module: Module) -> None:
+    """Splats, broadcasts and whatever depends only on its index stay symbolic."""
+    # For each op that could be computed now: the bytes of the weights that it would read, and of
+    # the largest tensor that it would make.
+    footprints: dict[Op, tuple[int, int]] = {}
+
+    def fold(op: Op) -> Op | None:
+        if not isinstance(op, TensorOp) or not op.type.is_static:
+            return None
+        nbytes = sizes.upper(op.type.nbytes)
+        if isinstance(op, Constant):
+            footprints[op] = (nbytes, 0)
+        elif _has_oracle(op) and all(x in footprints for x in op.operands):
+            read = sum(footprints[x][0] for x in op.operands)
+            made = max([nbytes, *(footprints[x][1] for x in op.operands)])
+            if not read or isinstance(op, Broadcast):
+                footprints[op] = (read, made)
+            elif made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL):
+                return folded(op)
+        return None
+
+    rewrite(module.main.body, fold)
+    remove_dead_ops(module.main.body)
+
+
+def _widens_matrix(op: TensorOp) -> bool:
+    """A matmul does that as it reads, and then has fewer bytes to wait for."""
+    return isinstance(op, Convert) and op.rank == 2 and op.x.dtype.bits < op.dtype.bits
+
+
+def _has_oracle(op: TensorOp) -> bool:
+    """Composites wait for their decomposition, which is what defines them."""
+    return (
+        hasattr(op, "reference") and not isinstance(op, Composite) and not any(sizes_in(op.attrs))
+    )
+
+
+def folded(root: TensorOp) -> Constant:
+    found: dict[TensorOp, Weight] = {}
+    for op in postorder([root], lambda op: op.operands):
+        inputs = (found[x] for x in op.operands)
+        found[op] = op.value if isinstance(op, Constant) else recipes.derive(op, inputs)
+    return Constant(found[root])

@@ -1,0 +1,61 @@
+"""A command's findings, for a person or as JSON. The end of a key gives its unit."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tinytrt.ir.errors import TinyTRTError
+from tinytrt.ir.location import caller
+from tinytrt.tools.cli import shapes
+
+_UNITS = {
+    "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
+    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+}
+
+
+def configure(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead")
+
+
+def show(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        print(json.dumps(facts, indent=2, default=str))
+        return
+    shown = {key: value for key, value in facts.items() if value not in (None, [])}
+    width = max(len(_label(key)) for key in shown) + 2
+    for key, value in shown.items():
+        lines = _table(value) if isinstance(value, list) else _text(key, value).splitlines()
+        print(f"{_label(key):{width}}" + f"\n{'':{width}}".join(lines))
+
+
+def explained(error: Exception) -> str:
+    if not isinstance(error, TinyTRTError | OSError | MemoryError):
+        return f"{type(error).__name__}: {error}\n  hint: --verbose shows where this came from"
+    # An error underlines the user's line, which here is only the launcher's.
+    launcher = caller()
+    return str(error).replace(f"\n{launcher.underlined()}", "") if launcher else str(error)
+
+
+def _label(key: str) -> str:
+    return key.removesuffix("_seconds").removesuffix("_bytes").replace("_", " ")
+
+
+def _text(key: str, value: Any) -> str:
+    if key == "shape":
+        return shapes.spelled(value)
+    if units := _UNITS.get(key.rpartition("_")[2]):
+        scale, unit = next((each for each in units if value >= each[0]), units[-1])
+        return f"{round(value / scale, 2):.4g} {unit}"
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    return "" if value is None else str(value)
+
+
+def _table(records: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    rows = [[_text(*each) for each in record.items()] for record in records]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,61 @@
+"""The user's weights, with one owner: executables that use the same one share its memory."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Container
+
+import numpy as np
+
+from tinytrt.ir.locks import fork_safe
+from tinytrt.ir.types import TensorType
+from tinytrt.ops.weights import Weight
+from tinytrt.runtime import buffers, pages
+from tinytrt.runtime.buffers import Buffer
+from tinytrt.runtime.devices import CPU
+
+_originals: weakref.WeakKeyDictionary[Buffer, weakref.ref[Weight]] = weakref.WeakKeyDictionary()
+lock = fork_safe(threading.RLock())
+
+
+def original(buffer: Buffer, of: TensorType) -> Weight:
+    """The buffer's contents as they are now. Memory that may yet change is copied."""
+    frozen = buffers.is_frozen(buffer)
+    with lock:
+        known = _originals[buffer]() if buffer in _originals else None
+        if known and (frozen or _same_bits(known.buffers[CPU].array(of), buffer.array(of))):
+            return known
+        weight = Weight(of)
+        # Reading a small one from its file would keep much of the file around it in memory.
+        if not frozen or (buffer.nbytes < pages.LARGE and pages.mapping_of(buffer.owner)):
+            weight.buffers[CPU] = buffer.copy(CPU)
+            pages.evict(buffer.owner)
+        else:
+            weight.buffers[CPU] = buffer
+        _originals[buffer] = weakref.ref(weight)
+        return weight
+
+
+@functools.lru_cache(maxsize=256)
+def table(data: bytes, of: TensorType) -> Weight:
+    """A few numbers that a pass needs: the same weight each time, so what derives is shared too."""
+    return original(buffers.copy_of(np.frombuffer(data, np.uint8)), of)
+
+
+def distinct(buffer: Buffer, of: TensorType, others: Container[Weight | None]) -> Weight:
+    """As `original`, but none of `others`: names that get equal values are not thereby tied."""
+    weight = original(buffer, of)
+    if weight in others:
+        shared, weight = weight.buffers[CPU], Weight(of)
+        weight.buffers[CPU] = shared
+    return weight
+
+
+def same(a: Weight, b: Weight) -> bool:
+    return a is b or _same_bits(a.buffers[CPU].array(a.type), b.buffers[CPU].array(b.type))
+
+
+def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
