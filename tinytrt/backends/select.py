@@ -10,7 +10,7 @@ from tinytrt.backends.cuda.runtime.program import CudaProgram
 from tinytrt.backends.cuda.target import CudaTarget
 from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.function import Module
-from tinytrt.program.frame import Program
+from tinytrt.program.base import Program
 from tinytrt.runtime import progress
 from tinytrt.runtime.devices import CPU, Device
 

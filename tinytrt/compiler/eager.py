@@ -20,7 +20,8 @@ from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.views import Slice
-from tinytrt.program.frame import Program, Sized
+from tinytrt.program.base import Program
+from tinytrt.program.frame import Sized
 from tinytrt.runtime import buffers, progress
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device, default_device

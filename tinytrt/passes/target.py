@@ -8,6 +8,7 @@ from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.kernel.fused import Attention
 from tinytrt.kernel.loops import Kernel
+from tinytrt.program.bufferized import LibraryCall, Run
 
 
 class Target(Protocol):
@@ -29,6 +30,9 @@ class Target(Protocol):
 
     def schedule(self, body: Block) -> Kernel:
         """Maps a fused kernel's axes to lanes, threads and loops."""
+
+    def library_call(self, op: Run) -> LibraryCall | None:
+        """The call that does a fused kernel's work, if a library can. Its kernel is named later."""
 
     def column_chunk(self, columns: int, length: int) -> int | None:
         """How many rows to reduce at a time, if so few columns would leave most cores idle."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from abc import abstractmethod
+from typing import Any, ClassVar
 
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.function import Function
@@ -82,6 +83,20 @@ class Launch(Step, name="kernel.launch"):
 
     buffers: tuple[BufferOp, ...]
     kernel: str
+
+
+class LibraryCall(Launch):
+    """Work that a vendor's library does. The kernel runs in its place if the library refuses.
+
+    A back end has a subclass for each routine, whose attributes describe the call.
+    """
+
+    library: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def numbers(self) -> list[Size]:
+        """The sizes that the call needs at run time."""
 
 
 class CallOut(Step, name="bufferization.custom_call"):

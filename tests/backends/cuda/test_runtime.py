@@ -371,7 +371,7 @@ def test_the_real_library_takes_our_descriptors():
     lowered = tp.lower(case.function, args=case.infos(), target="cuda:sm_90")
     owner = SimpleNamespace(functions=functions, handle=ctypes.c_void_p())
     numbers = (1, 90, 38, 72, 72, 0, 72, 0, 90, 0)
-    plan = cublaslt.Plan(owner, lowered._module.body.ops[1].gemm, False, numbers, 4096)
+    plan = cublaslt.Plan(owner, lowered._module.main.body.ops[-2].gemm, False, numbers, 4096)
     rows, written = ctypes.c_uint64(), ctypes.c_size_t()
     get = library.cublasLtMatrixLayoutGetAttribute
     get(

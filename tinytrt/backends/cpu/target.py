@@ -15,6 +15,7 @@ from tinytrt.ir.errors import DeviceError
 from tinytrt.kernel import fused
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.loops import Kernel
+from tinytrt.program.bufferized import Run
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class CpuTarget:
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder, self.machine)
+
+    def library_call(self, op: Run) -> None:
+        return None
 
     def column_chunk(self, columns: int, length: int) -> int | None:
         return None

@@ -14,6 +14,7 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.kernel import fused
 from tinytrt.kernel.loops import Kernel
 from tinytrt.passes.buffers.shared_memory import merged_bytes
+from tinytrt.program.bufferized import Run
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,18 @@ class CudaTarget:
             case fused.Matmul() if matmul.has_few_rows(op):
                 return matmul.few_rows(op, builder)
             case fused.Matmul():
-                return gemm.offer(self._largest_that_fits(matmul, body), body)
+                return self._largest_that_fits(matmul, body)
             case fused.Attention():
                 return self._largest_that_fits(attention, body)
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder)
+
+    def library_call(self, op: Run) -> gemm.GemmCall | None:
+        root = op.body.ops[0]
+        tiled = isinstance(root, fused.Matmul) and not matmul.has_few_rows(root)
+        found = gemm.describe(op.body) if tiled else None
+        return gemm.GemmCall(op.buffers, "", found) if found else None
 
     def _largest_that_fits(self, family: Any, body: Block) -> Kernel:
         op, machine = body.ops[0], Machine.of(self.architecture)

@@ -10,7 +10,6 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import rewrite
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel.fused import Nest
-from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.kernel.storage import stored
 from tinytrt.passes.target import Target
@@ -18,19 +17,21 @@ from tinytrt.program.bufferized import Copy, Launch, Run
 
 
 def schedule(module: Module, target: Target) -> None:
-    kernels: dict[Any, Kernel] = {}
+    launches: dict[Any, Launch] = {}  # one for each distinct body
 
     def launch(op: Op) -> Op | None:
         if not isinstance(op, Run | Copy):
             return None
         body = op.body if isinstance(op, Run) else _copy_kernel(op.source.type.tensor)
-        if (key := body.fingerprint()) not in kernels:
-            kernel = kernels[key] = target.schedule(body)
-            kernel.symbol = (
-                f"{'copy' if isinstance(op, Copy) else kernel.symbol}_{len(kernels) - 1}"
-            )
+        if (key := body.fingerprint()) not in launches:
+            kernel = target.schedule(body)
+            call = target.library_call(op) if isinstance(op, Run) else None
+            kind = call.library if call else "copy" if isinstance(op, Copy) else kernel.symbol
+            step = call or Launch(op.operands, "")
+            step.kernel = kernel.symbol = f"{kind}_{len(launches)}"
+            launches[key] = step
             module.body.append(kernel)
-        return Launch(op.operands, kernels[key].symbol)
+        return launches[key].rebuilt(op.operands)
 
     rewrite(module.main.body, launch)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
+import functools
 import struct
 import time
 from array import array
@@ -17,14 +17,15 @@ from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.weights import Weight
-from tinytrt.program.bufferized import CallOut, Global, Launch
-from tinytrt.program.frame import WORKSPACE, Program, Sized, raise_faults
-from tinytrt.runtime import buffers, pages
+from tinytrt.program.base import Program, raise_faults
+from tinytrt.program.bufferized import CallOut, Global
+from tinytrt.program.frame import WORKSPACE, Address, Sized
+from tinytrt.program.steps import CustomCall, KernelLaunch, Leaf, StraightRun, leaves
+from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer, allocate, allocate_together
 from tinytrt.runtime.devices import CPU, Stream
 
 _GRAIN = 8192  # instructions: the least work that is worth handing to another thread
-_MUCH = 16 << 20  # bytes of weights
 _STREAMED = 64 << 10  # bytes of a weight that idle threads should start to fetch
 _word = struct.Struct("q").pack
 
@@ -33,61 +34,54 @@ def _addresses(memory: Sequence[Buffer]) -> bytes:
     return array("q", [buffer.address for buffer in memory]).tobytes()
 
 
-def _make_room() -> None:
-    """Starting LLVM touches tens of megabytes of its code, and so does compiling."""
-    pages.evict_library("libllvmlite.so")
-    pages.trim()
-
-
 class CpuProgram(Program):
     def __init__(self, module: Module, target: CpuTarget, optimize: bool, source: str) -> None:
-        """Given their source, it needs only the kernels' heads."""
+        """Given their source, it needs only the kernels' signatures."""
         source = source or target.source(module.body.ops[1:])
-        constants = (op.of.nbytes for op in module.main.body.ops if isinstance(op, Global))
-        if large := sum(map(sizes.upper, constants)) > _MUCH:
-            _make_room()
         self._library = Library(source, target.machine, optimize)
         pool.runner()
-        if large:
-            _make_room()
         super().__init__(module, CPU, pool.thread_count())
-        # For each caller: a workspace, status words, and their addresses, which start a frame.
+        # For each concurrent caller: a workspace, status words, and their addresses.
         self._spare: list[tuple[Buffer, Buffer, bytes]] = []
-        self._keeps = True  # If they go after each call, malloc's used pages beat fresh huge ones.
-        self._parts: list[tuple[bytes, CallOut | None]] = []
-        self._alone: list[tuple[bytes, CallOut | None]] = []  # a part for each step, to time it
-        table = array("q")
-        upcoming = self._upcoming_weights()
-        for step in (*self.steps, None):
-            if step is None or isinstance(step, CallOut):
-                if step and step.callback.cpu is None:
-                    message = f"The custom op {step.callback.name!r} has no `cpu` function."
-                    raise DeviceError(message, location=step.location)
-                self._parts.append((table.tobytes() + bytes(8), step))
-                self._alone += [(bytes(8), step)] if step else []
-                table = array("q")
-                continue
-            start = len(table)
-            kernel, arguments = self.kernels[step.kernel], self.arguments(step)
-            grain = _GRAIN // sizes.maximum(kernel.task_cost, 1) + 1
-            table.extend((self._library.address(kernel.symbol), len(arguments)))
-            table.extend((self.number(kernel.grid[0].extent), self.number(grain)))
-            table.extend(itertools.chain(upcoming[step], *arguments))
-            self._alone.append((table[start:].tobytes() + bytes(8), None))
+        self._keeps_workspace = True
+        self._prefetched = self._upcoming_weights()
+        self._parts = list(map(self._part, self.body.steps))
 
-    def _upcoming_weights(self) -> dict[Launch | CallOut, tuple[int, int]]:
+    def _part(self, step: StraightRun | Leaf) -> bytes | CallOut:
+        """A custom op, or the table that `pool.ll` walks: a row for each launch, and then a 0."""
+        if isinstance(step, CustomCall):
+            if step.op.callback.cpu is None:
+                message = f"The custom op {step.op.callback.name!r} has no `cpu` function."
+                raise DeviceError(message, location=step.op.location)
+            return step.op
+        table, number = array("q"), self.layout.number
+        for launch in leaves(step):
+            assert isinstance(launch, KernelLaunch), "The CPU calls no library."
+            grain = _GRAIN // sizes.maximum(launch.kernel.task_cost, 1) + 1
+            table.extend((self._library.address(launch.kernel.symbol), len(launch.arguments)))
+            table.extend((launch.grid, number(grain), *self._prefetched[launch]))
+            for each in launch.arguments:  # The pool passes each as the sum of two entries.
+                table.extend(each if isinstance(each, Address) else (each.entry, number(0)))
+        return table.tobytes() + bytes(8)
+
+    @functools.cached_property
+    def _timed_parts(self) -> list[bytes | CallOut]:
+        return list(map(self._part, leaves(self.body)))
+
+    def _upcoming_weights(self) -> dict[Leaf, tuple[int, int]]:
         """For each step, the frame entries of the address and size of the next large weight."""
-        found, following = {}, (WORKSPACE, self.number(0))
-        for step in reversed(self.steps):
+        layout = self.layout
+        found, following = {}, (WORKSPACE, layout.number(0))
+        for step in reversed(list(leaves(self.body))):
             found[step] = following
-            for each in step.buffers:
+            for each in step.op.buffers:
                 if isinstance(each, Global) and sizes.upper(each.of.nbytes) >= _STREAMED:
-                    following = self._places[each][0], self.number(each.of.nbytes)
+                    following = layout.addresses[each].base, layout.number(each.of.nbytes)
         return found
 
     def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
         super().replace_weights(changes)
-        # Together, so that a call holds on to the very memory that its frame points to.
+        # One attribute, so that a call keeps alive the weights whose addresses it uses.
         self._placed = self.constants, _addresses(self.constants)
 
     def run(
@@ -117,13 +111,14 @@ class CpuProgram(Program):
             pieces.append(_word(buffer.address))
         pieces += addresses, sized.packed
         frame, run = b"".join(pieces), pool.runner()
-        for table, call_out in self._parts if seconds is None else self._alone:
+        for part in self._parts if seconds is None else self._timed_parts:
             if seconds is not None:
                 start = time.perf_counter()
-            run(table, frame)
-            if call_out:
+            if isinstance(part, bytes):
+                run(part, frame)
+            else:
                 raise_faults(words, statuses)
-                self.call_numpy(call_out, sized, [workspace, words, *inputs, *outputs, *constants])
+                self.call_numpy(part, sized, [workspace, words, *inputs, *outputs, *constants])
             if seconds is not None:
                 seconds.append(time.perf_counter() - start)
         if statuses and any(ctypes.string_at(words.address, words.nbytes)):
@@ -131,12 +126,16 @@ class CpuProgram(Program):
         self._spare.append(spare)
 
     def _reserve(self, sized: Sized) -> tuple[Buffer, Buffer, bytes]:
-        """The status words stay 0, because a call that ends in a fault does not put them back."""
+        """The status words are cleared only here: a call that sets one drops its workspace."""
         nbytes = sized.workspace_bytes, 8 * len(self.statuses)
-        memory = allocate_together(nbytes) if self._keeps else [allocate(CPU, n) for n in nbytes]
+        # Huge pages are slow to touch first, so they pay only in a workspace that is kept.
+        if self._keeps_workspace:
+            memory = allocate_together(nbytes)
+        else:
+            memory = [allocate(CPU, n) for n in nbytes]
         ctypes.memset(memory[1].address, 0, memory[1].nbytes)
         return memory[0], memory[1], _addresses(memory)
 
     def release(self) -> None:
         self._spare.clear()
-        self._keeps = False
+        self._keeps_workspace = False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.ops.indexing import Status
-from tinytrt.program.frame import raise_faults
+from tinytrt.program.base import raise_faults
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU
 from tinytrt.runtime.gpu import Gpu

@@ -15,7 +15,7 @@ import warnings
 from ctypes import addressof, c_size_t, c_uint, c_void_p
 from typing import Any
 
-from tinytrt.backends.cuda.runtime.launches import KernelLaunch
+from tinytrt.backends.cuda.runtime.launches import Loaded, LoadedKernel, LoadedLibraryCall
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Function
@@ -59,11 +59,12 @@ def pin_temporaries(function: Function) -> None:
 class Graphs:
     """The graphs of one program. The caller holds the GPU's lock."""
 
-    def __init__(
-        self, device: gpu.Gpu, launches: list[KernelLaunch], may_be_empty: set[int]
-    ) -> None:
-        self._gpu, self._launches, self._may_be_empty = device, launches, may_be_empty
-        self._frozen = set[int]().union(*(each.entries for each in launches if each.library))
+    def __init__(self, device: gpu.Gpu, launches: list[Loaded]) -> None:
+        self._gpu, self._launches = device, launches
+        calls = [each for each in launches if isinstance(each, LoadedLibraryCall)]
+        self._frozen = set[int]().union(*(each.entries for each in calls))
+        steps = [each.step for each in launches if isinstance(each, LoadedKernel)]
+        self._may_be_empty = {s.grid for s in steps if sizes.lower(s.kernel.grid[0].extent) < 1}
         self._known: collections.OrderedDict[Any, _Graph | None] = collections.OrderedDict()
         self._refused = False
 
@@ -96,7 +97,7 @@ class Graphs:
 
 
 class _Graph:
-    def __init__(self, device: gpu.Gpu, launches: list[KernelLaunch], frame: list[int]) -> None:
+    def __init__(self, device: gpu.Gpu, launches: list[Loaded], frame: list[int]) -> None:
         driver = gpu.load_library("cuda")
         self._capture_info, self._set = (gpu.bind(driver, n, *s) for n, s in SIGNATURES.items())
         self._frame = frame
@@ -106,7 +107,7 @@ class _Graph:
         try:
             for launch in launches:
                 launch.queue(frame, stream)
-                if frame[launch.blocks] and not launch.library:
+                if isinstance(launch, LoadedKernel) and launch.grid(frame):
                     node = _Node(launch, self._last_captured(stream))
                     for entry in launch.entries:
                         self._dependents[entry].append(node)
@@ -126,16 +127,17 @@ class _Graph:
         """Launches that are already queued keep their arguments."""
         changed = itertools.compress(self._dependents, map(operator.ne, frame, self._frame))
         for node in set(itertools.chain.from_iterable(changed)):
-            node.values[:] = [*node.launch.values(frame)]
+            for cell, value in zip(node.cells, node.launch.values(frame), strict=True):
+                cell.value = value
             node.parameters.gridDimX = node.launch.grid(frame)
             self._set(self.graph.graphExec, node.handle, addressof(node.parameters))
         self._frame = frame
 
 
 class _Node:
-    def __init__(self, launch: KernelLaunch, handle: int | None) -> None:
-        self.launch, self.handle, count = launch, handle, len(launch.arguments)
-        self.values = (ctypes.c_int64 * count)()
-        self._table = (c_void_p * count)(*(addressof(self.values) + 8 * i for i in range(count)))
-        geometry = (1, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+    def __init__(self, launch: LoadedKernel, handle: int | None) -> None:
+        self.launch, self.handle = launch, handle
+        self.cells = [argument.ctype() for argument in launch.step.arguments]
+        self._table = (c_void_p * len(self.cells))(*map(addressof, self.cells))
+        geometry = (1, 1, 1, launch.threads, 1, 1, launch.step.kernel.shared_bytes)
         self.parameters = NodeParameters(launch.function.ptr, *geometry, addressof(self._table))

@@ -1,49 +1,56 @@
-"""A launch, ready to be queued with the addresses and sizes that a call's frame holds."""
+"""Kernel launches and library calls, ready to be queued with the values in a call's frame."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
 from typing import Any
 
+from tinytrt.backends.cuda.runtime import cublaslt
+from tinytrt.backends.cuda.schedules.gemm import GemmCall
+from tinytrt.ir import sizes
 from tinytrt.ir.errors import DeviceError
-from tinytrt.ir.location import Location
+from tinytrt.program.steps import KernelLaunch, LibraryCall
 
 _MOST_BLOCKS = 2**31 - 1
 
 
-@dataclass(frozen=True, eq=False)
-class KernelLaunch:
-    location: Location | None
-    function: Any
-    arguments: list[tuple[int, int]]  # each the sum of two entries of the frame
-    blocks: int  # an entry, too
-    threads: int
-    shared_bytes: int
-    # Queues the same work through a library, given `numbers` and the arguments, if it can.
-    library: Callable[[list[int], list[int], int], bool] | None = None
-    numbers: tuple[int, ...] = ()
-
-    @property
-    def entries(self) -> set[int]:
-        """All of the frame that it depends on."""
-        return {self.blocks, *self.numbers, *(entry for pair in self.arguments for entry in pair)}
+class LoadedKernel:
+    def __init__(self, step: KernelLaunch, function: Any) -> None:
+        self.step, self.function = step, function
+        self.threads = sizes.upper(step.kernel.grid[1].extent)
+        self.entries = {step.grid, *itertools.chain(*step.arguments)}  # those that it reads
 
     def grid(self, frame: list[int]) -> int:
-        if (blocks := frame[self.blocks]) > _MOST_BLOCKS:
+        if (blocks := frame[self.step.grid]) > _MOST_BLOCKS:
             message = f"A kernel needs {blocks:,} blocks; CUDA allows {_MOST_BLOCKS:,}."
-            raise DeviceError(message, location=self.location)
+            raise DeviceError(message, location=self.step.op.location)
         return blocks
 
-    def values(self, frame: list[int]) -> list[int]:
-        return [frame[base] + frame[offset] for base, offset in self.arguments]
+    def values(self, frame: list[int]) -> tuple[int, ...]:
+        return tuple([argument.value(frame) for argument in self.step.arguments])
 
     def queue(self, frame: list[int], stream: Any) -> None:
-        if not (blocks := self.grid(frame)):  # CuPy would run an empty grid as one block.
-            return
-        values = self.values(frame)
-        if self.library and self.library([frame[n] for n in self.numbers], values, stream.ptr):
-            return
-        self.function(
-            (blocks,), (self.threads,), tuple(values), shared_mem=self.shared_bytes, stream=stream
-        )
+        if blocks := self.grid(frame):  # CuPy would run an empty grid as one block.
+            shared = self.step.kernel.shared_bytes
+            self.function(
+                (blocks,), (self.threads,), self.values(frame), shared_mem=shared, stream=stream
+            )
+
+
+class LoadedLibraryCall:
+    def __init__(
+        self, step: LibraryCall, fallback: LoadedKernel, library: cublaslt.Library, tf32: bool
+    ) -> None:
+        assert isinstance(step.op, GemmCall)
+        self._gemm, self._sizes, self._library, self._tf32 = step.op.gemm, step.sizes, library, tf32
+        self._fallback = fallback
+        self.entries = fallback.entries.union(*step.sizes)
+
+    def queue(self, frame: list[int], stream: Any) -> None:
+        numbers = [size.value(frame) for size in self._sizes]
+        addresses = self._fallback.values(frame)
+        if not self._library.multiply(self._gemm, self._tf32, numbers, addresses, stream.ptr):
+            self._fallback.queue(frame, stream)
+
+
+Loaded = LoadedKernel | LoadedLibraryCall

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -11,16 +10,17 @@ from typing import Any
 from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
 from tinytrt.backends.cuda.runtime import cublaslt, faults
 from tinytrt.backends.cuda.runtime.graphs import Graphs, pin_temporaries
-from tinytrt.backends.cuda.runtime.launches import KernelLaunch
+from tinytrt.backends.cuda.runtime.launches import Loaded, LoadedKernel, LoadedLibraryCall
 from tinytrt.backends.cuda.target import CudaTarget
-from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, DeviceError
 from tinytrt.ir.function import Module
 from tinytrt.ops.custom import Callback
 from tinytrt.ops.indexing import Status
 from tinytrt.passes.buffers.shared_memory import ALIGNMENT
-from tinytrt.program.bufferized import CallOut, Launch
-from tinytrt.program.frame import Program, Sized
+from tinytrt.program.base import Program
+from tinytrt.program.bufferized import CallOut
+from tinytrt.program.frame import Sized
+from tinytrt.program.steps import CustomCall, KernelLaunch, Leaf, LibraryCall, StraightRun, leaves
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, Stream
 from tinytrt.runtime.gpu import marked
@@ -38,44 +38,30 @@ class CudaProgram(Program):
             source = target.source(list(self.kernels.values()))
         functions = self._load(source, list(self.kernels), "the generated kernels")
         self._custom: dict[Callback, Any] = {}
-        self._launches: dict[Launch, KernelLaunch] = {}
-        for step in self.steps:
-            if isinstance(step, Launch):
-                self._launches[step] = self._prepare(step, functions[step.kernel])
-            elif (callback := step.callback).cuda_source and callback not in self._custom:
+        self._launches: dict[Leaf, Loaded] = {}
+        for step in leaves(self.body):
+            if not isinstance(step, CustomCall):
+                self._launches[step] = self._prepare(step, functions[step.op.kernel])
+            elif (callback := step.op.callback).cuda_source and callback not in self._custom:
                 what = f"the custom op {callback.name!r}"
-                self._custom[callback] = self._load(callback.cuda_source, [callback.name], what)[
-                    callback.name
-                ]
+                loaded = self._load(callback.cuda_source, [callback.name], what)
+                self._custom[callback] = loaded[callback.name]
         self._workspace: Buffer | None = None
         self._graphs = None
-        if len(self.steps) == len(self._launches) >= _FEWEST_IN_A_GRAPH:
-            grids = (kernel.grid[0].extent for kernel in self.kernels.values())
-            may_be_empty = {self.number(grid) for grid in grids if sizes.lower(grid) < 1}
-            self._graphs = Graphs(self._gpu, list(self._launches.values()), may_be_empty)
+        match self.body.steps:
+            case [StraightRun(steps)] if len(steps) >= _FEWEST_IN_A_GRAPH:
+                self._graphs = Graphs(self._gpu, list(self._launches.values()))
 
-    def _prepare(self, step: Launch, function: Any) -> KernelLaunch:
-        kernel, driver = self.kernels[step.kernel], self._gpu.cuda.driver
-        if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
+    def _prepare(self, step: KernelLaunch | LibraryCall, function: Any) -> Loaded:
+        if (nbytes := self.kernels[step.op.kernel].shared_bytes) > _SHARED_WITHOUT_ASKING:
+            driver = self._gpu.cuda.driver
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             with self._gpu.current():
-                driver.funcSetAttribute(function.ptr, limit, kernel.shared_bytes)
-        library, numbers = None, ()
-        if gemm := getattr(kernel, "gemm", None):
-            tf32 = os.environ.get("TINYTRT_TF32") == "1"
-            library = functools.partial(cublaslt.library(self._gpu).multiply, gemm, tf32)
-            numbers = gemm.numbers
-        blocks, threads = (axis.extent for axis in kernel.grid)
-        return KernelLaunch(
-            step.location,
-            function,
-            self.arguments(step),
-            self.number(blocks),
-            sizes.upper(threads),
-            kernel.shared_bytes,
-            library,
-            tuple(map(self.number, numbers)),
-        )
+                driver.funcSetAttribute(function.ptr, limit, nbytes)
+        if isinstance(step, KernelLaunch):
+            return LoadedKernel(step, function)
+        fallback, tf32 = LoadedKernel(step.fallback, function), os.environ.get("TINYTRT_TF32")
+        return LoadedLibraryCall(step, fallback, cublaslt.library(self._gpu), tf32 == "1")
 
     def _load(self, source: str, names: list[str], what: str) -> dict[str, Any]:
         if not names:
@@ -149,21 +135,23 @@ class CudaProgram(Program):
         frame, nvtx = [buffer.address for buffer in memory] + sized.numbers, self._gpu.cuda.nvtx
         if self._graphs and not marks and self._graphs.replay(frame, queue):
             return
-        for step, mark in itertools.zip_longest(self.steps, marks):
+        for step, mark in itertools.zip_longest(leaves(self.body), marks):
             if mark:
                 mark.record(queue)
-            nvtx.RangePush(step.kernel if isinstance(step, Launch) else step.callback.name)
+            nvtx.RangePush(
+                step.op.callback.name if isinstance(step, CustomCall) else step.op.kernel
+            )
             try:
-                if isinstance(step, Launch):
-                    self._launches[step].queue(frame, queue)
+                if isinstance(step, CustomCall):
+                    self._call_out(step.op, sized, memory, queue)
                 else:
-                    self._call_out(step, sized, memory, queue)
+                    self._launches[step].queue(frame, queue)
             finally:
                 nvtx.RangePop()
 
     def _time(self, sized: Sized, memory: list[Buffer], queue: Any) -> list[float]:
         cuda = self._gpu.cuda
-        marks, end = [cuda.Event() for _ in self.steps], cuda.Event()
+        marks, end = [cuda.Event() for _ in leaves(self.body)], cuda.Event()
         self._queue(sized, memory, queue, marks)
         end.record(queue)
         end.synchronize()
@@ -176,7 +164,7 @@ class CudaProgram(Program):
             self.call_numpy(step, sized, memory)
             _order(self._gpu.stream, queue)
             return
-        views = self.views(step, sized, memory)
+        views = [self.layout.view(buffer, sized, memory) for buffer in step.buffers]
         rule = callback.cuda_launch(*(of for _, of in views[: -step.results]))
         if not isinstance(rule, tuple | list) or len(rule) < 2:
             message = f"The launch rule of {callback.name!r} must give (grid, block, *scalars)."

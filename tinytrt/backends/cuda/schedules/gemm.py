@@ -12,9 +12,9 @@ from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.fused import Matmul, sole_load
-from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.scalar import Apply, Round
+from tinytrt.program.bufferized import LibraryCall
 
 _LARGE = 1 << 24  # multiply-adds
 
@@ -32,24 +32,19 @@ class Gemm(NamedTuple):
     matrices: tuple[Matrix, ...]  # two factors and the result
     bias: int | None  # the argument that has a number for each row
 
+
+class GemmCall(LibraryCall, name="cublaslt.matmul"):
+    gemm: Gemm
+
+    library = "cublaslt"
+
     @property
     def numbers(self) -> list[Size]:
-        return [*self.shape, *(n for each in self.matrices for n in each[2:])]
+        strides = (n for each in self.gemm.matrices for n in (each.pitch, each.batch_stride))
+        return [*self.gemm.shape, *strides]
 
 
-class LibraryKernel(Kernel, name="cublaslt.func"):
-    """A kernel whose body runs only at sizes for which the library has nothing."""
-
-    gemm: Gemm | None = None
-
-
-def offer(kernel: Kernel, body: Block) -> Kernel:
-    if (gemm := _describe(body)) is None:
-        return kernel
-    return LibraryKernel("cublaslt", kernel.sizes, kernel.grid, kernel.body, gemm=gemm)
-
-
-def _describe(body: Block) -> Gemm | None:
+def describe(body: Block) -> Gemm | None:
     op: Matmul = body.ops[0]
     shape = tuple(axis.extent for axis in (op.batch, op.column, op.row, op.depth))
     lhs, rhs, store = sole_load(op.lhs), sole_load(op.rhs), op.epilogue.ops[-1]
