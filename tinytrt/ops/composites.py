@@ -20,6 +20,8 @@ from tinytrt.ops.views import Broadcast
 
 Dims = tuple[int, ...]
 
+GELU_CUBIC = 0.044715  # the coefficient of x³ in the approximation with tanh
+
 
 def _name(name: str) -> str:
     return f'stablehlo.composite "tinytrt.{name}"'
@@ -105,7 +107,7 @@ class Gelu(Unary, name=_name("gelu")):
             return a.mul(a.mul(x, 0.5), a.add(a.erf(a.mul(x, math.sqrt(0.5))), 1))
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
         scale = 2 * math.sqrt(2 / math.pi)
-        return a.mul(x, _sigmoid(a.mul(x, a.add(a.mul(a.mul(x, x), 0.044715 * scale), scale))))
+        return a.mul(x, _sigmoid(a.mul(x, a.add(a.mul(a.mul(x, x), GELU_CUBIC * scale), scale))))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         x = x.astype(np.float64)
@@ -125,10 +127,15 @@ class Softmax(Unary, name=_name("softmax")):
     def compute(self, x: TensorOp) -> TensorOp:
         shifted = a.sub(x, _spread(Reduce(x, "max", self.dims), self.dims, x))
         powers = a.exp(shifted)
-        total = Reduce(powers, "add", self.dims)
-        if self.log:
-            return a.sub(shifted, _spread(a.log(total), self.dims, x))
-        return a.mul(powers, _spread(a.div(1, total), self.dims, x))
+        if not self.log:
+            return a.mul(powers, _spread(a.div(1, Reduce(powers, "add", self.dims)), self.dims, x))
+        # The maximum's own 1 stays out of the sum, so that a result near 0 keeps its digits.
+        is_peak = a.compare(shifted, "EQ", 0)
+        ties = a.sub(Reduce(a.convert(is_peak, x.dtype), "add", self.dims), 1)
+        rest = a.add(Reduce(a.select(is_peak, 0, powers), "add", self.dims), ties)
+        total = a.add(rest, 1)
+        log1p = a.add(a.log(total), a.div(a.sub(rest, a.sub(total, 1)), total))
+        return a.sub(shifted, _spread(log1p, self.dims, x))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         shifted = x.astype(np.float64) - x.max(self.dims, keepdims=True, initial=-np.inf)
