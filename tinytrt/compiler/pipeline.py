@@ -24,6 +24,7 @@ from tinytrt.passes.tensor.decompose import decompose
 from tinytrt.passes.tensor.fold import fold_weights
 from tinytrt.passes.tensor.layout import lay_out_matmuls
 from tinytrt.passes.tensor.quantized import multiply_quantized
+from tinytrt.passes.tensor.recognize import recognize_composites
 from tinytrt.passes.tensor.simplify import canonicalize, cse
 from tinytrt.runtime.gpu import marked
 
@@ -31,8 +32,9 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
 # Pipelines know each pass by its function's name, with hyphens. Its parameters are its options.
 ON_FUNCTIONS = (
-    canonicalize, cse, fold_weights, match_attention, decompose, lay_out_convolutions,
-    multiply_quantized, lay_out_matmuls, fuse, split_keys, bufferize, plan_memory,
+    canonicalize, cse, recognize_composites, fold_weights, match_attention, decompose,
+    lay_out_convolutions, multiply_quantized, lay_out_matmuls, fuse, split_keys, bufferize,
+    plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -40,11 +42,13 @@ ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
     """For each stage, the passes that lead to it from the one before."""
     step = partial(_step, target)
-    simplify = [step(canonicalize), step(cse), step(fold_weights)]
+    clean_up = [step(canonicalize), step(cse)]
+    simplify = [*clean_up, step(recognize_composites), step(fold_weights)]
     to_fused = [
         step(match_attention),
         step(decompose),
-        *simplify,
+        *clean_up,
+        step(fold_weights),
         step(lay_out_convolutions),
         step(multiply_quantized),
         step(lay_out_matmuls),

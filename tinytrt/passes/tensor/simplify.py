@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -163,6 +164,15 @@ def drop_identity(op: Arithmetic) -> Op | None:
         if (value := splat(other)) and value == Number.of(
             neutral if op.dtype.is_float else int(neutral), op.dtype
         ):
+            return kept
+    return None
+
+
+@rule(pointwise.Maximum)
+def drop_maximum_with_least(op: Arithmetic) -> Op | None:
+    """JAX follows each reduction with a maximum against its initial value, which is -inf."""
+    for kept, other in (op.inputs, op.inputs[::-1]):
+        if (value := splat(other)) and value.value == -math.inf:
             return kept
     return None
 
