@@ -50,7 +50,8 @@ def match_attention(module: Module, target: Target) -> None:
         if not (found := _score_products(scores)):
             return None
         products.update(found)
-        fused = SoftmaxDot(scores, output.y, *output.attrs, zeroes_nan)
+        dims = output.batching_dims, output.contracting_dims
+        fused = SoftmaxDot(scores, output.y, *dims, dot.of, zeroes_nan)
         return _transposed(fused, [order.index(dim) for dim in range(dot.rank)])
 
     rewrite(body, match)
