@@ -11,6 +11,7 @@ import numpy as np
 
 import tinytrt as tp
 from examples.hub import DownloadError, download
+from tinytrt.runtime import lfs
 
 TYPES = {"BF16": ml_dtypes.bfloat16, "BOOL": "?", "U8": "u1", "I8": "i1"}
 TYPES |= {f"{kind}{8 * n}": f"{kind.lower()}{n}" for kind in "FIU" for n in (2, 4, 8)}
@@ -55,6 +56,7 @@ class Checkpoint:
             return download(self.source, filename)
         if not (path := Path(self.source, filename)).is_file():
             raise DownloadError(f"The folder {self.source} has no {filename}.")
+        lfs.refuse_pointer(path)
         return str(path)
 
     def json(self, filename):

@@ -9,10 +9,12 @@ from PIL import Image, ImageOps
 import tinytrt as tp
 from examples.checkpoint import Checkpoint
 from examples.hub import DownloadError
+from tinytrt.runtime import lfs
 
 
 def read_picture(path, settings):
     """[1, 3, size, size], prepared as the model's preprocessor_config.json says."""
+    lfs.refuse_pointer(path)
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file).convert("RGB")
     size, resample = settings["size"], settings.get("resample", Image.Resampling.BILINEAR)
@@ -46,7 +48,7 @@ def main(model_class, repository):
     try:
         checkpoint = Checkpoint(args.model)
         pixels = read_picture(args.picture, checkpoint.json("preprocessor_config.json"))
-    except (DownloadError, OSError) as error:
+    except (DownloadError, OSError, tp.TinyTRTError) as error:
         sys.exit(str(error))
     for number, probability in top_five(model_class(checkpoint), pixels).items():
         print(f"{probability:6.1%}  {checkpoint.config['id2label'][str(number)]}")

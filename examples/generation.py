@@ -101,7 +101,7 @@ def main(model_class, repository, prompt, template="{}"):
     try:
         checkpoint = Checkpoint(args.model)
         tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json")).compile()
-    except DownloadError as error:
+    except (DownloadError, tp.TinyTRTError) as error:
         sys.exit(str(error))
     model = model_class(checkpoint, STORAGE[args.weights])
     ids = tokenizer.encode(template.format(args.prompt)).ids

@@ -11,13 +11,10 @@ from typing import IO, TYPE_CHECKING, Any
 from tinytrt.formats.onnx import wire
 from tinytrt.formats.onnx.graph import ModelError
 from tinytrt.ir.errors import ArgumentError
-from tinytrt.runtime import extras, pages
+from tinytrt.runtime import extras, lfs, pages
 
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
-
-_POINTER = b"version https://git-lfs"
-_POINTER_BYTES = 1024  # at most, by the Git LFS specification
 
 
 class Files:
@@ -85,15 +82,10 @@ class Files:
 
     @contextlib.contextmanager
     def _open(self, path: Path, role: str) -> Iterator[tuple[IO[bytes], int]]:
+        lfs.refuse_pointer(path, f"{role} file", ModelError)
         try:
             with path.open("rb") as file:
-                size = self._check_version(path, role, file)
-                if size <= _POINTER_BYTES and _POINTER in file.read(len(_POINTER) + len("BOM")):
-                    message = (
-                        f"The {role} file {path} is a Git LFS pointer, and not the file itself."
-                    )
-                    raise ModelError(message, hint="fetch it with `git lfs pull`")
-                yield file, size
+                yield file, self._check_version(path, role, file)
                 self._check_version(path, role, file)
         except FileNotFoundError:
             raise ModelError(f"The {role} file {path} is missing.") from None

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import ArgumentError, DTypeError
+from tinytrt.runtime import lfs
 from tinytrt.tools.cli import shapes
 
 _SUFFIXES = (".npy", ".npz", ".safetensors")
@@ -61,6 +62,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
     suffix = check_suffix(path)
     if not path.exists():
         raise ArgumentError(f"There is no file {path}.")
+    lfs.refuse_pointer(path)
     try:
         if suffix == ".safetensors":
             return safetensors.numpy.load_file(path)

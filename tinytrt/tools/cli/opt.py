@@ -16,6 +16,7 @@ from pathlib import Path
 from tinytrt.ir import PassManager, passes
 from tinytrt.ir.api.handles import read_module
 from tinytrt.ir.text.scanner import LONGEST_TEXT
+from tinytrt.runtime import lfs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def read_text(name: str) -> str:
     """A byte that is not UTF-8 does no harm in a comment, and is a syntax error elsewhere."""
+    lfs.refuse_pointer(name)
     with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
         data = file.read(LONGEST_TEXT + 1)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
