@@ -9,13 +9,14 @@ import warnings
 from typing import Any
 
 from tinytrt.ir.errors import ArgumentError, DeviceError, entry_point
-from tinytrt.runtime import extras, gpu
+from tinytrt.runtime import gpu, requirements
 
 
 class Device:
     """Where data lives and kernels run: `"cpu"`, `"gpu"` or `"gpu:1"`. Has `kind` and `index`.
 
     The default is the first GPU if there is one, else the CPU; `TINYTRT_DEVICE` overrides it.
+    If that GPU cannot be used, a warning says why, and the default is the CPU. Naming it raises.
 
     >>> tp.device("cpu").kind
     'cpu'
@@ -50,7 +51,7 @@ _devices: dict[tuple[str, int], Device] = {}
 def _device(kind: str, index: int) -> Device:
     """There is one object for each device, so `is` compares them."""
     if kind == "gpu":
-        gpu.gpu(index)
+        requirements.check(index)
     made = object.__new__(Device)
     made.kind, made.index = kind, index
     return _devices.setdefault((kind, index), made)
@@ -70,18 +71,23 @@ def _choose(setting: str) -> Device:
             return Device(setting)
         except ArgumentError:
             raise DeviceError(f"TINYTRT_DEVICE is {setting!r}, not cpu, gpu or gpu:N.") from None
-    if not gpu.has_driver():
-        return CPU
-    try:
-        gpu.import_cupy()
-    except DeviceError:
-        message = "Found an NVIDIA driver but no CuPy, so tinytrt uses the CPU."
-        warnings.warn(f"{message} Run: {extras.install_command('cuda')}", stacklevel=2)
+    if why_no_gpu():
         return CPU
     try:
         return Device("gpu")
-    except DeviceError:
+    except DeviceError as error:
+        message = "tinytrt cannot use the GPU, and runs on the CPU (TINYTRT_DEVICE=cpu hides this)."
+        warnings.warn(f"{message}\n{error}", stacklevel=2)
         return CPU
+
+
+def why_no_gpu() -> str | None:
+    """A reason to expect no GPU at all, which needs neither a warning nor the import of CuPy."""
+    if not gpu.has_driver():
+        return "No NVIDIA driver was found: libcuda.so.1 does not load."
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU."
+    return None
 
 
 class Stream:

@@ -19,5 +19,10 @@ class Machine:
 
     @staticmethod
     def of(architecture: str) -> Machine:
-        capability = int(re.sub(r"\D", "", architecture))
-        return Machine(_SHARED_KIB.get(capability, 64) << 10, capability >= 80)
+        number = capability(architecture)
+        return Machine(_SHARED_KIB.get(number, 64) << 10, number >= 80)
+
+
+def capability(architecture: str) -> int:
+    """The compute capability: 90 for sm_90 and for sm_90a."""
+    return int(re.sub(r"\D", "", architecture))

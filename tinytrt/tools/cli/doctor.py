@@ -25,8 +25,8 @@ from tinytrt.executable.compiling import compile
 from tinytrt.frontend.inputs import InputInfo
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import DeviceError, TinyTRTError
-from tinytrt.runtime import cache, extras, gpu
-from tinytrt.runtime.devices import CPU, Device, default_device
+from tinytrt.runtime import cache, extras
+from tinytrt.runtime.devices import CPU, Device, default_device, why_no_gpu
 from tinytrt.tools.cli import report
 from tinytrt.version import __version__
 
@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     machine, python = host().machine, f"Python {platform.python_version()}"
+    other_cuda = {"cuda", "cuda12"} - {extras.cuda_extra()}
     found: dict[str, Any] = {
         "device": None,
         "gpu": None,
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
             if name.startswith("TINYTRT_") or name == "CUDA_VISIBLE_DEVICES"
         ],
         "versions": f"tinytrt {__version__}, {python}, {_versions(_CORE)}",
-        "extras": [_extra(name) for name in extras.PACKAGES],
+        "extras": [_extra(name) for name in extras.PACKAGES if name not in other_cuda],
         "check": "failed",
     }
     try:
@@ -72,8 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _why_not_the_gpu() -> str:
     if setting := os.environ.get("TINYTRT_DEVICE"):
         return f"TINYTRT_DEVICE is {setting}."
-    if not gpu.has_driver():
-        return "No NVIDIA driver was found: libcuda.so.1 does not load."
+    if reason := why_no_gpu():
+        return reason
     try:
         Device("gpu")
     except DeviceError as error:
