@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from tinytrt.runtime.files import write_atomically
 
 LIMIT = 256 << 20  # bytes
 _DIGEST = hashlib.sha256().digest_size
@@ -31,11 +32,10 @@ def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
     code = build()
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".kernels", delete=False) as draft:
-            draft.write(_digest(path, code) + code)
-        os.replace(draft.name, path)
-        # A scan costs more than a small compile, so only one write in 16 makes it.
-        if path.name.startswith("0"):
+        # Listing the folder costs more than a small compile, so only one write in 16 cleans it.
+        clean = path.name.startswith("0")
+        write_atomically(path, _digest(path, code) + code, mode=0o600, sync=False, sweep=clean)
+        if clean:
             _evict(folder)
     return code
 
@@ -45,7 +45,7 @@ def _digest(path: Path, code: bytes) -> bytes:
 
 
 def _evict(folder: Path) -> None:
-    entries = [(path.stat(), path) for path in folder.glob("*.kernels")]
+    entries = [(path.stat(), path) for path in folder.glob("?" * 2 * _DIGEST + ".kernels")]
     room = LIMIT
     for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         room -= stat.st_size
