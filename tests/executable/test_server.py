@@ -15,7 +15,7 @@ import pytest
 import tinytrt as tp
 from tests.support import f32, seeded
 from tinytrt.backends.cpu.runtime import pool
-from tinytrt.runtime import cache
+from tinytrt.runtime import cache, system
 
 
 def python(code):
@@ -157,7 +157,7 @@ def test_a_failed_allocation_raises_and_the_next_call_works(device):
 @pytest.mark.parametrize("quota, threads", [("max 100000", 8), ("150000 100000", 2), ("9 1", 8)])
 def test_the_pool_keeps_within_a_containers_quota(quota, threads, tmp_path, monkeypatch):
     (tmp_path / "cpu.max").write_text(quota + "\n")
-    monkeypatch.setattr(pool, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(system, "_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8))
     monkeypatch.delenv("TINYTRT_NUM_THREADS", raising=False)
     assert pool.thread_count() == threads

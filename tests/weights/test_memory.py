@@ -1,19 +1,22 @@
 """Where weights and results live: recycled memory, huge pages and mapped files."""
 
+import ctypes
 import gc
 import itertools
 import mmap
+import os
 import resource
 import tempfile
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import tinytrt as tp
-from benchmarks.timing import resident
 from tests.support import assert_close, f32, normal
-from tinytrt.runtime import buffers
+from tinytrt.runtime import buffers, dlpack, pages
 from tinytrt.runtime.devices import CPU
+from tinytrt.weights import store
 
 SIZE = 1 << 19  # elements of a large result
 
@@ -80,13 +83,47 @@ def test_a_weight_in_a_file_that_others_can_write_is_copied(tmp_path):
     assert set(np.unique(exe(np.ones(SIZE, np.float32)))) == {2}
 
 
-def test_a_mapped_original_leaves_memory_once_it_is_packed():
-    array, x = normal(4096, 2048), normal(2, 4096)
-    tp.compile(lambda x: x @ tp.Tensor(array), args=[f32(2, 4096)])  # It loads LLVM.
+@pytest.mark.parametrize("change", ["overwritten", "truncated"])
+def test_a_weight_in_a_file_with_no_name_is_copied_too(change):
     with tempfile.TemporaryFile() as file:
-        weight = mapped(file, array)
-    before = resident("RssFile") + resident("RssShmem")
-    exe = tp.compile(lambda x: x @ weight, args=[f32(2, 4096)])
-    assert resident("RssFile") + resident("RssShmem") - before < array.nbytes / 2
-    np.testing.assert_allclose(exe(x), x @ array, atol=1e-3)
-    np.testing.assert_array_equal(weight, array)
+        weight = mapped(file, np.ones(SIZE, np.float32))
+        exe = tp.compile(lambda x: x + weight, args=[f32(SIZE)])
+        if change == "truncated":
+            file.truncate(0)
+        else:
+            os.pwrite(file.fileno(), bytes(4 * SIZE), 0)
+    assert set(np.unique(exe(np.ones(SIZE, np.float32)))) == {2}
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: read_only(x[:]),
+        lambda x: np.frombuffer(memoryview(x).toreadonly(), x.dtype),
+        lambda x: np.from_dlpack(read_only(x[:])),
+        lambda x: read_only(np.frombuffer((ctypes.c_char * 16).from_buffer(x), x.dtype)),
+    ],
+    ids=["array", "memoryview", "dlpack", "ctypes"],
+)
+def test_a_read_only_view_of_writable_memory_is_copied(view):
+    memory = np.ones(4, np.float32)
+    weight = tp.Tensor(view(memory))
+    exe = tp.compile(lambda x: x + weight, args=[f32(4)])
+    memory[:] = 7
+    assert exe(np.zeros(4, np.float32)).tolist() == [1] * 4
+
+
+def test_memory_that_cannot_change_is_not_copied():
+    with tempfile.TemporaryFile(buffering=0) as file, closing(pages.Snapshot()) as snapshot:
+        file.write(bytes(16))
+        sources = [snapshot.add(file, 0, 16), bytes(16), bytearray(16)]
+    arrays = [np.frombuffer(source, np.float32) for source in sources]
+    pages.freeze(arrays[-1])
+    for array in (*arrays, read_only(np.zeros(4, np.float32))):
+        weight = store.original(*dlpack.import_array(array))
+        assert weight.buffers[CPU].address == array.ctypes.data

@@ -1,64 +1,34 @@
-"""Host memory, page by page: huge pages, and pages that need not stay resident."""
+"""Which host arrays can be trusted not to change, and arrays that are mapped from files."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-import itertools
 import mmap
 import os
-import re
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 
-HUGE = 2 << 20  # bytes
-LARGE = 64 << 10  # Anything smaller is left to malloc.
-_SEGMENT = 1 << 30  # of a snapshot: a file with holes, which takes no more room than is written
-# In smaps: a read-only mapping of a file, in which no relocation or debugger has changed a page.
-_UNTOUCHED = rb"\n(\w+)-(\w+) r-.p .*/%b\n(?:[A-Z].*\n)*?Anonymous: +0 kB"
+from tinytrt.ir.errors import TinyTRTError
+from tinytrt.runtime import system
 
-_libc = ctypes.CDLL(None)
-_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("madvise", _libc)
-)
+HUGE, carve = system.HUGE_PAGE, system.allocate_pages
+LARGE = 64 << 10  # bytes: a smaller array is not worth pages of its own
+_SEGMENT = 1 << 30  # bytes in a temporary file; it is sparse, so it takes only the space written
+_CHUNK = 1 << 20  # bytes copied at a time
+_ours: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def carve(sizes: Sequence[int]) -> list[np.ndarray]:
-    """Arrays side by side on huge pages, which fault in many times sooner and spare the TLB.
-
-    Each gives its own part back when it goes.
-    """
-    rounded = [size + -size % mmap.PAGESIZE for size in sizes]
-    whole = mmap.mmap(-1, sum(rounded) + 2 * HUGE, mmap.MAP_PRIVATE)
-    start = np.frombuffer(whole, np.uint8).ctypes.data
-    _madvise(start + -start % HUGE, round(sum(rounded) / HUGE) * HUGE, mmap.MADV_HUGEPAGE)
-    pieces = []
-    offsets = itertools.accumulate(rounded, initial=-start % HUGE)
-    for size, offset in zip(rounded, offsets, strict=False):
-        pieces.append(np.frombuffer(whole, np.uint8, size, offset))
-        weakref.finalize(pieces[-1], _discard, whole, offset, size).atexit = False
-    return pieces
-
-
-def _discard(mapping: mmap.mmap, offset: int, nbytes: int) -> None:
-    with contextlib.suppress(OSError):  # The process has locked its memory.
-        mapping.madvise(mmap.MADV_DONTNEED, offset, nbytes)
-
-
-def trim() -> None:
-    """Has malloc, if it is glibc's, give back what has been freed."""
-    if hasattr(_libc, "malloc_trim"):
-        _libc.malloc_trim(0)
+class _PrivateMapping(mmap.mmap):
+    """A read-only mapping of one of Snapshot's files."""
 
 
 class Snapshot:
-    """Copies of parts of files, in a temporary file that has no name, so nothing can change it.
+    """Copies parts of files to temporary files that have no name, so that nothing can change them.
 
-    Unlike a copy in memory, this one is resident only where and while it is being read.
+    Unlike a copy in memory, the system can drop these pages when it runs short.
     """
 
     def __init__(self) -> None:
@@ -67,74 +37,86 @@ class Snapshot:
         self._used = 0
 
     def add(self, source: IO[bytes], offset: int, nbytes: int) -> memoryview | None:
-        """None if that fails, as on a full disk."""
+        """A page-aligned copy of these bytes, or None if that fails, as on a full disk."""
         try:
-            if self._used + nbytes > len(self._mapping):
-                self._extend(max(nbytes, _SEGMENT))
-            assert self._file is not None
+            if self._file is None or self._used + nbytes > len(self._mapping):
+                self.close()
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                size = self._file.truncate(max(nbytes, _SEGMENT))
+                self._mapping = _PrivateMapping(self._file.fileno(), size, access=mmap.ACCESS_READ)
             start, done = self._file.seek(self._used), 0
             while done < nbytes:
-                sent = os.sendfile(
-                    self._file.fileno(), source.fileno(), offset + done, nbytes - done
-                )
-                if not sent:
+                if not (
+                    chunk := os.pread(source.fileno(), min(_CHUNK, nbytes - done), offset + done)
+                ):
                     return None
-                done += sent
+                done += self._file.write(chunk)
         except OSError:
             return None
         self._used += nbytes + -nbytes % mmap.PAGESIZE
         return memoryview(self._mapping)[start : start + nbytes]
 
-    def _extend(self, nbytes: int) -> None:
-        self.close()
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._file.truncate(nbytes)
-        self._mapping = mmap.mmap(self._file.fileno(), nbytes, access=mmap.ACCESS_READ)
-
     def close(self) -> None:
-        """What has been added stays."""
+        """The copies stay valid."""
         if self._file is not None:
             self._file.close()
         self._file, self._mapping, self._used = None, b"", 0
 
 
-def mapping_of(array: Any) -> mmap.mmap | None:
-    """The read-only mapping that an array lies in, if any."""
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.base if isinstance(array, np.ndarray) else array.obj
-    return array if isinstance(array, mmap.mmap) and memoryview(array).readonly else None
+def freeze(array: np.ndarray) -> np.ndarray:
+    """Marks an array as constant. The caller must hold the only reference to its memory."""
+    view: Any = array
+    while isinstance(view, np.ndarray):
+        view.flags.writeable = False
+        _ours[id(view)] = view
+        view = view.base
+    return array
 
 
-_nameless: weakref.WeakKeyDictionary[mmap.mmap, bool] = weakref.WeakKeyDictionary()
+def is_frozen(array: Any) -> bool:
+    """Whether it is read-only all the way down to memory that nothing else can write.
+
+    A read-only view of another object, such as a mapped file or another library's tensor, says
+    nothing about who else writes that memory.
+    """
+    for each in _bases(array):
+        if isinstance(each, np.ndarray):
+            if each.flags.writeable:
+                return False
+            if each.flags.owndata or id(each) in _ours:
+                return True
+    return isinstance(each, bytes | _PrivateMapping)
 
 
 def is_nameless(mapping: mmap.mmap) -> bool:
-    """Whether its file is one that no other program can open, and so change."""
-    if mapping not in _nameless:
-        start, listing = np.frombuffer(mapping, np.uint8).ctypes.data, _listing("maps")
-        _nameless[mapping] = bool(re.search(rb"(?m)^0*%x-.* \(deleted\)$" % start, listing))
-    return _nameless[mapping]
+    return isinstance(mapping, _PrivateMapping)
 
 
-def evict_library(name: str) -> None:
-    """A shared library's code and tables leave memory until they are next used."""
-    for entry in re.finditer(_UNTOUCHED % re.escape(name.encode()), _listing("smaps")):
-        start, end = (int(address, 16) for address in entry.groups())
-        _madvise(start, end - start, mmap.MADV_DONTNEED)
+def mapping_of(array: Any) -> mmap.mmap | None:
+    *_, owner = _bases(array)
+    return owner if isinstance(owner, mmap.mmap) else None
 
 
-def _listing(name: str) -> bytes:
+def check_readable(array: Any) -> None:
+    """Raises if a dense array is mapped from a file that has shrunk. Reading it would be fatal."""
+    if getattr(array, "base", None) is None or mapping_of(array) is None:
+        return
+    # The system call fails on such a page, where a load would get SIGBUS.
+    reader, writer = os.pipe()
     try:
-        with open(f"/proc/self/{name}", "rb") as file:
-            return file.read()
+        os.write(writer, array.reshape(-1)[-1:].view(np.uint8))
     except OSError:
-        return b""
+        raise TinyTRTError("This array is mapped from a file that has since shrunk.") from None
+    finally:
+        os.close(reader)
+        os.close(writer)
 
 
-def evict(array: np.ndarray) -> None:
-    """If it is mapped from a file, it leaves memory until it is next read."""
-    if (mapping := mapping_of(array)) is not None:
-        # Its neighbours go too, because a fault maps more than it has to.
-        offset = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
-        start = max(offset - HUGE, 0) // mmap.PAGESIZE * mmap.PAGESIZE
-        _discard(mapping, start, offset + array.nbytes + HUGE - start)
+def _bases(array: Any) -> Iterator[Any]:
+    """The array, then what it is a view of, and so on to the owner of the memory."""
+    while array is not None:
+        yield array
+        if isinstance(array, np.ndarray):
+            array = array.base
+        else:
+            array = array.obj if isinstance(array, memoryview) else None

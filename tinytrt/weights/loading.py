@@ -13,7 +13,7 @@ import numpy as np
 from tinytrt.ir import sizes
 from tinytrt.ir.core import postorder
 from tinytrt.ops.weights import Weight
-from tinytrt.runtime import buffers, pages
+from tinytrt.runtime import buffers, system
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device
 from tinytrt.weights.store import lock
@@ -49,8 +49,8 @@ def _compute(weights: list[Weight], device: Device, threads: int) -> None:
     recipes = sorted(_recipes(wanted), key=_largest, reverse=True)
     targets = set(wanted)
     _share_out([functools.partial(_follow, each, targets, store) for each in recipes], threads)
-    if recipes and _largest(recipes[0]) > pages.HUGE:
-        pages.trim()
+    if recipes and _largest(recipes[0]) > system.HUGE_PAGE:
+        system.release_freed_memory()
 
 
 def _steps_to(wanted: Iterable[Weight]) -> list[Weight]:
@@ -83,7 +83,7 @@ def _largest(steps: list[Weight]) -> int:
 def _follow(
     steps: list[Weight], wanted: set[Weight], store: Callable[[Weight, np.ndarray], None]
 ) -> None:
-    """Each array goes after its last use, and the pages of mapped originals at the end."""
+    """Each intermediate array is freed after its last use."""
     ready = {x for weight in steps for x in (weight, *weight.inputs) if CPU in x.buffers}
     arrays = {weight: weight.buffers[CPU].array(weight.type) for weight in ready}
     uses = collections.Counter(x for weight in steps if weight not in ready for x in weight.inputs)
@@ -96,8 +96,6 @@ def _follow(
         for done in (weight, *weight.inputs):
             if not uses[done]:
                 arrays.pop(done, None)
-    for weight in ready:
-        pages.evict(weight.buffers[CPU].owner)
 
 
 def _share_out(jobs: list[Callable[[], None]], threads: int) -> None:

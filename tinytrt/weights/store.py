@@ -22,18 +22,13 @@ lock = fork_safe(threading.RLock())
 
 def original(buffer: Buffer, of: TensorType) -> Weight:
     """The buffer's contents as they are now. Memory that may yet change is copied."""
-    frozen = buffers.is_frozen(buffer)
+    frozen = buffer.device is CPU and pages.is_frozen(buffer.owner)
     with lock:
         known = _originals[buffer]() if buffer in _originals else None
         if known and (frozen or _same_bits(known.buffers[CPU].array(of), buffer.array(of))):
             return known
         weight = Weight(of)
-        # Reading a small one from its file would keep much of the file around it in memory.
-        if not frozen or (buffer.nbytes < pages.LARGE and pages.mapping_of(buffer.owner)):
-            weight.buffers[CPU] = buffer.copy(CPU)
-            pages.evict(buffer.owner)
-        else:
-            weight.buffers[CPU] = buffer
+        weight.buffers[CPU] = buffer if frozen else buffer.copy(CPU)
         _originals[buffer] = weakref.ref(weight)
         return weight
 

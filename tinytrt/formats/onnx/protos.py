@@ -19,7 +19,7 @@ from tinytrt.formats.onnx.graph import (
 )
 from tinytrt.ir import dtypes
 from tinytrt.ir.types import TensorType
-from tinytrt.runtime.buffers import freeze
+from tinytrt.runtime.pages import freeze
 
 if TYPE_CHECKING:
     import onnx

@@ -2,38 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
 import threading
 from collections.abc import Callable
 from importlib import resources
-from pathlib import Path
 
 from tinytrt.backends.cpu.codegen.jit import Library
 from tinytrt.backends.cpu.target import host
 from tinytrt.ir.errors import DeviceError
+from tinytrt.runtime import system
 
 _POOL_BYTES, _LINE = 512, 64
-_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _lock = threading.Lock()
 _started: list[Callable[[bytes, bytes], None]] = []
-
-
-def _allowed_cpus() -> int:
-    """Threads past a container's quota would only spin it away."""
-    count = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
-        quota, period = map(int, _QUOTA.read_text().split())
-        return min(count, -(-quota // period))
-    return count
 
 
 def thread_count() -> int:
     setting = os.environ.get("TINYTRT_NUM_THREADS", "").strip()
     if not setting:
-        return _allowed_cpus()
+        return system.cpu_count()
     if not (setting.isdecimal() and 0 < int(setting) <= 1024):
         raise DeviceError(f"TINYTRT_NUM_THREADS is {setting!r}, not a number from 1 to 1024.")
     return int(setting)

@@ -1,0 +1,61 @@
+"""Everything that only Linux offers. Each function also has a plain form for other systems."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+LINUX = sys.platform == "linux"
+HUGE_PAGE = 2 << 20  # bytes
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def cpu_count() -> int:
+    """How many CPUs this process can keep busy, given its affinity and its container's quota."""
+    if not LINUX:
+        return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0))
+    cgroup_v1 = [_QUOTA.parent / "cpu" / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+    for files in ([_QUOTA], cgroup_v1):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            quota, period = (int(word) for file in files for word in file.read_text().split())
+            if quota > 0:
+                count = min(count, -(-quota // period))
+    return count
+
+
+def allocate_pages(sizes: Sequence[int]) -> list[np.ndarray]:
+    """Page-aligned byte arrays, each freed on its own. On Linux they share huge pages."""
+    if not LINUX:
+        return [np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8) for size in sizes]
+    rounded = [size + -size % mmap.PAGESIZE for size in sizes]
+    whole = mmap.mmap(-1, sum(rounded) + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+    start = -np.frombuffer(whole, np.uint8).ctypes.data % HUGE_PAGE
+    _advise(whole, mmap.MADV_HUGEPAGE, start, round(sum(rounded) / HUGE_PAGE) * HUGE_PAGE)
+    arrays = []
+    for size, offset in zip(rounded, itertools.accumulate(rounded, initial=start), strict=False):
+        arrays.append(np.frombuffer(whole, np.uint8, size, offset))
+        weakref.finalize(
+            arrays[-1], _advise, whole, mmap.MADV_DONTNEED, offset, size
+        ).atexit = False
+    return arrays
+
+
+def _advise(mapping: mmap.mmap, advice: int, offset: int, nbytes: int) -> None:
+    with contextlib.suppress(OSError):  # The kernel has no huge pages, or the memory is locked.
+        mapping.madvise(advice, offset, nbytes)
+
+
+def release_freed_memory() -> None:
+    """Returns freed memory to the system, which glibc's malloc otherwise keeps for reuse."""
+    if LINUX and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
