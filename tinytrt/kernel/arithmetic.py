@@ -7,28 +7,42 @@ from typing import Any
 
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType, float32, float64
-from tinytrt.kernel.scalar import Round, ScalarOp, apply, const, select
+from tinytrt.kernel.scalar import Const, Round, ScalarOp, apply, const, select
 
 
 def maximum(x: ScalarOp, y: ScalarOp) -> ScalarOp:
-    return _passing_nan("max", x, y)
+    return _extreme("max", x, y)
 
 
 def minimum(x: ScalarOp, y: ScalarOp) -> ScalarOp:
-    return _passing_nan("min", x, y)
+    return _extreme("min", x, y)
 
 
-def _passing_nan(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
+def _extreme(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
+    """IEEE 754's maximum or minimum: NaN if either operand is, and -0.0 is less than 0.0."""
     if x.dtype is dtypes.bool_:
         return x | y if function == "max" else x & y
-    chosen = apply(function, x, y)
-    return select(y.ne(y), y, chosen) if x.dtype.is_float else chosen
+    if not x.dtype.is_float:
+        return apply(function, x, y)
+    for other, bound in ((x, y), (y, x)):
+        if isinstance(bound, Const) and not math.isnan(number := bound.value.value):
+            # The primitive gives `other` on a tie, which is wrong only if this zero should win.
+            if number == 0 and (math.copysign(1, number) > 0) == (function == "max"):
+                return select(other <= 0 if function == "max" else other >= 0, bound, other)
+            return apply(function, other, bound)
+    # The two orders differ only for NaN and for opposite zeros. The OR of their bits keeps a NaN,
+    # and the sign of a minimum; the sign of a maximum is their AND.
+    word = dtypes.UNSIGNED[x.dtype.bits]
+    first, second = apply(function, x, y).view(word), apply(function, y, x).view(word)
+    if function == "min":
+        return (first | second).view(x.dtype)
+    return (first & second | (first | second) & word.limits[1] >> 1).view(x.dtype)
 
 
 def combine(function: str, total: ScalarOp, x: ScalarOp) -> ScalarOp:
     """One step of a reduction."""
     if function in ("max", "min"):
-        return _passing_nan(function, total, x)
+        return _extreme(function, total, x)
     return apply(function, total, x)
 
 

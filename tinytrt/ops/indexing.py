@@ -15,6 +15,7 @@ from tinytrt.ir.types import Index, Shape, TensorType
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.scalar import ScalarOp, apply, index_value, select
 from tinytrt.ops.base import Pointwise, Samples, Site, TensorOp, Writer, replaced, static
+from tinytrt.ops.pointwise import ordering_zeros
 from tinytrt.ops.reductions import UFUNCS
 
 
@@ -161,12 +162,17 @@ class Scatter(Writer, name="stablehlo.scatter"):
     def reference(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         where: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         where[self.dim] = np.clip(indices.astype(np.int64), 0, x.shape[self.dim] - 1)
-        result = x.copy()
-        if self.applies:
-            UFUNCS[self.applies].at(result, tuple(where), updates)
-        else:
-            result[tuple(where)] = updates
-        return result
+
+        def scattered(x: np.ndarray, updates: np.ndarray) -> np.ndarray:
+            result = x.copy()
+            if self.applies:
+                UFUNCS[self.applies].at(result, tuple(where), updates)
+            else:
+                result[tuple(where)] = updates
+            return result
+
+        extreme = self.applies in ("max", "min")
+        return (ordering_zeros(scattered) if extreme else scattered)(x, updates)
 
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:

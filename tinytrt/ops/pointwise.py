@@ -76,6 +76,18 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(y >= 0, x ** np.maximum(y, 0), np.where(np.abs(x) == 1, x ** (y & 1), 0))
 
 
+def ordering_zeros(extreme: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes one of NumPy's maximum or minimum functions treat -0.0 as less than 0.0."""
+
+    def reference(*arrays: np.ndarray) -> Any:
+        result = extreme(*arrays)
+        if result.dtype.kind != "f":
+            return result
+        return np.copysign(result, extreme(*(np.copysign(np.ones_like(x), x) for x in arrays)))
+
+    return reference
+
+
 def _sign(x: ScalarOp) -> ScalarOp:
     return select(x > 0, 1, x if x.dtype.kind == "uint" else select(x < 0, -1, x))
 
@@ -93,8 +105,8 @@ Multiply = _arithmetic("multiply", 2, NUMBERS, "mul", np.multiply)
 Divide = _arithmetic("divide", 2, NUMBERS, arithmetic.divide, _divide, cost=4)
 Remainder = _arithmetic("remainder", 2, NUMBERS, arithmetic.remainder, _remainder, cost=30)
 Power = _arithmetic("power", 2, NUMBERS, arithmetic.power, _power, cost=30)
-Maximum = _arithmetic("maximum", 2, ALL, arithmetic.maximum, np.maximum)
-Minimum = _arithmetic("minimum", 2, ALL, arithmetic.minimum, np.minimum)
+Maximum = _arithmetic("maximum", 2, ALL, arithmetic.maximum, ordering_zeros(np.maximum))
+Minimum = _arithmetic("minimum", 2, ALL, arithmetic.minimum, ordering_zeros(np.minimum))
 And = _arithmetic("and", 2, _LOGICAL, "and", np.bitwise_and)
 Or = _arithmetic("or", 2, _LOGICAL, "or", np.bitwise_or)
 Xor = _arithmetic("xor", 2, _LOGICAL, "xor", np.bitwise_xor)
