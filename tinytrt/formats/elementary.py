@@ -11,7 +11,7 @@ from typing import Any
 
 from tinytrt.ir.dtypes import UNSIGNED, float64
 from tinytrt.ops import algebra as a
-from tinytrt.ops.algebra import abs_, add, compare, div, exp, log, mul, select, sub
+from tinytrt.ops.algebra import abs_, add, compare, div, exp, log, log1p, mul, select, sub
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.pointwise import Bitcast, Cosine, Sine, Sqrt
 
@@ -39,13 +39,6 @@ def horner(x: TensorOp, coefficients: Sequence[float]) -> TensorOp:
     for coefficient in reversed(coefficients[:-1]):
         total = add(mul(x, total), coefficient)
     return total
-
-
-def log1p(x: TensorOp) -> TensorOp:
-    """The quotient makes up for the rounding of `1 + x`."""
-    rounded = add(x, 1)
-    plain = a.or_(compare(rounded, "EQ", 1), compare(x, "EQ", math.inf))
-    return select(plain, x, mul(log(rounded), div(x, sub(rounded, 1))))
 
 
 def expm1(x: TensorOp) -> TensorOp:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -88,6 +89,8 @@ shl, shr = _lifted(pointwise.ShiftLeft), _lifted(pointwise.ShiftRight)
 not_, neg, abs_ = _lifted(pointwise.Not), _lifted(pointwise.Negate), _lifted(pointwise.Abs)
 floor, round_ = _lifted(pointwise.Floor), _lifted(pointwise.RoundEven)
 exp, log, rsqrt = _lifted(pointwise.Exp), _lifted(pointwise.Log), _lifted(pointwise.Rsqrt)
+sqrt, sin, cos = _lifted(pointwise.Sqrt), _lifted(pointwise.Sine), _lifted(pointwise.Cosine)
+ceil, power = _lifted(pointwise.Ceil), _lifted(pointwise.Power)
 tanh, erf = _lifted(pointwise.Tanh), _lifted(pointwise.Erf)
 
 
@@ -102,3 +105,10 @@ def select(condition: TensorOp, if_true: Any, if_false: Any) -> TensorOp:
 
 def clip(x: TensorOp, least: Any, greatest: Any) -> TensorOp:
     return minimum(maximum(x, least), greatest)
+
+
+def log1p(x: TensorOp) -> TensorOp:
+    """`log(1 + x)` for float32 or float64. The quotient corrects for the rounding of `1 + x`."""
+    rounded = add(x, 1)
+    plain = or_(compare(rounded, "EQ", 1), compare(x, "EQ", math.inf))
+    return select(plain, x, mul(log(rounded), div(x, sub(rounded, 1))))
