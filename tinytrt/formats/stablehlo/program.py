@@ -44,7 +44,12 @@ def from_stablehlo(text: str) -> Program:
     >>> double(tp.Tensor([1.0, 2.0])).tolist()
     [2.0, 4.0]
     """
-    source = Source(text, "<stablehlo>")
+    return read_program(text, "<stablehlo>")
+
+
+def read_program(text: str, name: str) -> Program:
+    """Errors call the text by `name`."""
+    source = Source(text, name)
     functions = _functions(source)
     if "main" not in functions and len(functions) != 1:
         raise error_at(TextLocation(source, 0), "There is no function @main")
