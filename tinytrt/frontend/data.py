@@ -34,6 +34,14 @@ def from_array(array: Any, device: Device | None = None) -> Data:
     return Data(buffer.on(device or buffer.device), of, bool(device) or buffer.device is not CPU)
 
 
+def copy_of(array: Any) -> Data:
+    """The array's value as it is now. A lazy Tensor that shared it would see later writes."""
+    data = from_array(array)
+    if data.buffer.foreign:
+        data.buffer = data.buffer.copy(data.buffer.device)
+    return data
+
+
 def from_numbers(data: Any, dtype: DType | None, device: Device | None) -> Data:
     try:
         array = np.array(data)

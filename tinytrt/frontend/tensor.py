@@ -448,7 +448,7 @@ def _is_operand(value: Any) -> bool:
 
 
 def operand(value: Any, dtype: DType | None = None) -> TensorOp:
-    """The op of a Tensor or an array. A number or a size takes `dtype`, if one is given."""
+    """The op of a Tensor, or of a copy of an array. A number or a size takes `dtype`, if given."""
     if isinstance(value, DimensionSize) and dtype and dtype is not dtypes.bool_:
         if value._truncated and dtype.is_float:
             message = f"`/` on sizes truncates, so the quotient {value} does not mix with {dtype}."
@@ -463,7 +463,7 @@ def operand(value: Any, dtype: DType | None = None) -> TensorOp:
         return rules.number(number, dtype or leaves.default_dtype(number))
     if not _is_operand(value):
         raise ArgumentError(f"Expected a Tensor, an array or a number, but got {_show(value)}.")
-    return Tensor(value)._op
+    return (wrap(leaves.copy_of(value)) if leaves.is_array(value) else Tensor(value))._op
 
 
 def operands(name: str, *values: Any) -> list[TensorOp]:
