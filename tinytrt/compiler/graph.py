@@ -13,6 +13,7 @@ from tinytrt.ir.text.scanner import MOST_OPS
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.views import Assume
+from tinytrt.runtime import pages
 from tinytrt.runtime.buffers import Buffer
 
 
@@ -38,6 +39,8 @@ class Data(TensorOp):
                 notes=[describe("tensor", self)],
                 hint="use the function's result, or call eval() on what needs the old value first",
             )
+        if buffer.foreign:
+            pages.check_readable(buffer.owner)
         return buffer
 
 
