@@ -76,6 +76,31 @@ def test_a_version_1_file_opens_for_good(device):
         assert_close(got, wanted[name], 1e-4)
 
 
+def test_an_old_file_goes_through_each_later_upgrade(tmp_path, monkeypatch):
+    def renaming(old, new):
+        def upgrade(archive):
+            signature = archive.metadata["signature"].replace(f'"{old}"', f'"{new}"')
+            return archive._replace(metadata=archive.metadata | {"signature": signature})
+
+        return upgrade
+
+    exe = tp.compile(lambda a: -a, args=[f32(1)])
+    exe.save(tmp_path / "1")
+    monkeypatch.setattr(saving, "UPGRADES", [renaming("a", "b")])
+    exe.save(tmp_path / "2")
+    saving.UPGRADES.append(renaming("b", "c"))
+    assert saving.read(tmp_path / "2").metadata["version"] == "2"
+    assert tp.Executable.load(tmp_path / "1")(c=np.float32([1])).tolist() == [-1]
+    assert tp.Executable.load(tmp_path / "2")(a=np.float32([1])).tolist() == [-1]
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    path = tmp_path / "model.ttrt"
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    with pytest.raises(tp.TinyTRTError, match="is a Git LFS pointer"):
+        tp.Executable.load(path)
+
+
 def test_a_custom_op_is_not_saved(tmp_path):
     exe = tp.compile(
         tp.custom_op("twice", result_types=lambda x: x, cpu=lambda x: 2 * x), args=[f32(1)]

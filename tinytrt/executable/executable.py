@@ -39,10 +39,11 @@ from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.pointwise import Compare
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.weights import Weight
-from tinytrt.program.frame import Sized
+from tinytrt.program.frame import Sized, check_condition
 from tinytrt.runtime import dlpack, progress
 from tinytrt.runtime.buffers import Buffer, Recycler, from_array, overlapping
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
+from tinytrt.runtime.interrupts import uninterrupted
 from tinytrt.weights import store
 
 _REMEMBERED_SIZES = 256
@@ -65,6 +66,7 @@ class Executable:
     def __init__(self, traced: Trace, optimize: bool, device: Device) -> None:
         self._signature, self._results, self._fixed = traced.signature, traced.results, traced.fixed
         self._weights, self._device, self._stream = traced.weights, device, default_stream(device)
+        self._guards = traced.guards
         self._lowered = lowered = Lowered(traced.module, select.target_for(device), optimize)
         source = lowered.source if device is CPU else ""
         self._program = select.load(lowered._module, lowered._target, device, optimize, source)
@@ -168,6 +170,8 @@ class Executable:
     def update_weights(self, state_dict: Mapping[str, Any]) -> None:
         """Swaps some or all of a compiled Module's weights, without generating code.
 
+        The update is atomic: a call in another thread sees all of it, or none.
+
         >>> layer = tp.Linear(2, 1, bias=False)
         >>> layer.weight = tp.Tensor([[1.0, 1.0]])
         >>> fast = tp.compile(layer, args=[tp.InputInfo((1, 2), tp.float32)])
@@ -177,26 +181,20 @@ class Executable:
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"A state dict is a dict, but got a {type(state_dict).__name__}.")
-        changes: dict[Weight, Weight] = {}
+        values = {}
         for name, value in state_dict.items():
             if name not in self._weights:
                 hint = None if self._weights else "only a compiled Module has named weights"
                 raise ArgumentError(f"The compiled function has no weight {name!r}.", hint=hint)
             of, old = self._weights[name]
             tensor = fitting(name, value, of)
-            if old is None:
-                if name in self._fixed and _same(tensor._op, self._fixed[name]):
-                    continue
+            if old is not None:
+                values[name] = eager.evaluate(tensor._op)
+            elif name not in self._fixed or not _same(tensor._op, self._fixed[name]):
                 message = f"{name} cannot be swapped, because its value was compiled in."
                 raise ArgumentError(message, hint=_WHY_FIXED)
-            new = store.distinct(eager.evaluate(tensor._op), of, self._in_use(changes, old))
-            if not store.same(changes.setdefault(old, new), new):
-                raise ArgumentError(f"{name} is tied to another weight, which got other values.")
-        self._program.replace_weights(changes)
-        self._lowered._replace_weights(changes)
-        self._weights = {
-            name: (of, old and changes.get(old, old)) for name, (of, old) in self._weights.items()
-        }
+        with store.lock:
+            self._swap(values)
 
     @entry_point
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -221,13 +219,29 @@ class Executable:
         return _unpickle, (*self._archive(), "cpu" if on_cpu else None)
 
     def _archive(self) -> saving.Archive:
-        traced = Trace(self._lowered._traced, self._signature, self._results, self._weights, {})
+        with store.lock:  # An update changes the program and the names in turn.
+            module, named = self._lowered._traced.clone(), self._weights
+        traced = Trace(module, self._signature, self._results, named, {})
         return saving.pack(traced, self._lowered._optimize)
 
-    def _in_use(self, changes: Mapping[Weight, Weight], but: Weight) -> set[Weight | None]:
-        return {weight for _, weight in self._weights.values() if weight is not but} | {
-            *changes.values()
-        }
+    def _swap(self, values: Mapping[str, Buffer]) -> None:
+        """All that can fail or take long comes first, and changes nothing."""
+        changes: dict[Weight, Weight] = {}
+        for name, buffer in values.items():
+            of, old = self._weights[name]
+            assert old is not None
+            others = {weight for _, weight in self._weights.values() if weight is not old}
+            new = store.distinct(buffer, of, others.union(changes.values()))
+            if not store.same(changes.setdefault(old, new), new):
+                raise ArgumentError(f"{name} is tied to another weight, which got other values.")
+        prepared = self._program.prepare_weights(changes)
+        with uninterrupted():
+            self._program.use_weights(*prepared)
+            self._lowered._replace_weights(changes)
+            self._weights = {
+                name: (of, old and changes.get(old, old))
+                for name, (of, old) in self._weights.items()
+            }
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sized, list[Buffer]]:
         """Checks the arguments, and only then evaluates those that are lazy."""
@@ -247,6 +261,8 @@ class Executable:
                 if not op.type.is_static:
                     eager.evaluate(op)  # raises: it is being traced
             sized = self._program.sized(self._signature.match(key))
+            for guard in self._guards:
+                check_condition(guard, sized.values)
             if len(self._sized) >= _REMEMBERED_SIZES:
                 self._sized.clear()
             self._sized[types] = sized

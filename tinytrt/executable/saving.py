@@ -10,8 +10,8 @@ import collections
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,19 +23,21 @@ from tinytrt.frontend.inputs import DimensionInputInfo, Info, InputInfo, NamedDi
 from tinytrt.frontend.signature import Signature
 from tinytrt.frontend.tracing import Trace
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import ArgumentError, TinyTRTError
+from tinytrt.ir.errors import ArgumentError, TinyTRTError, VerifyError
 from tinytrt.ir.function import Module
 from tinytrt.ir.text.parser import parse
 from tinytrt.ir.text.printer import to_text
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.bounds import verify_bounds
 from tinytrt.ops.custom import CustomCall
 from tinytrt.ops.weights import Weight
-from tinytrt.runtime import buffers
+from tinytrt.runtime import buffers, lfs, pages
 from tinytrt.runtime.devices import CPU
+from tinytrt.runtime.files import write_atomically
 from tinytrt.weights import store
 
-FORMAT, VERSION = "tinytrt", 1
+FORMAT = "tinytrt"
 _TYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 # NumPy's side of safetensors lacks these types, so they are stored as their bits.
 _AS_BITS = {dtypes.bfloat16: np.uint16, dtypes.float8: np.uint8, dtypes.int4: np.uint8}
@@ -50,6 +52,15 @@ class Archive(NamedTuple):
 
     metadata: dict[str, str]
     arrays: dict[str, np.ndarray]
+
+
+# The function at position n turns an archive of version n + 1 into one of version n + 2. To change
+# the format, append one, and keep a file of the old version under tests/data.
+UPGRADES: list[Callable[[Archive], Archive]] = []
+
+
+def latest_version() -> int:
+    return len(UPGRADES) + 1
 
 
 def pack(traced: Trace, optimize: bool) -> Archive:
@@ -79,7 +90,7 @@ def pack(traced: Trace, optimize: bool) -> Archive:
         .view(_AS_BITS.get(each.type.dtype, each.type.dtype.numpy))
         for key, each in resources.items()
     }
-    metadata = {"format": FORMAT, "version": str(VERSION), "program": program}
+    metadata = {"format": FORMAT, "version": str(latest_version()), "program": program}
     metadata["signature"] = json.dumps(signature)
     return Archive(metadata | {"sha256": checksum(Archive(metadata, arrays))}, arrays)
 
@@ -88,13 +99,15 @@ def unpack(archive: Archive, name: str) -> tuple[Trace, bool]:
     metadata = archive.metadata
     if metadata.get("format") != FORMAT:
         raise FileError(f"{name} is a safetensors file, but not a saved executable.")
-    version = metadata.get("version", "")
-    if version.isascii() and version.isdecimal() and float(version) > VERSION:
-        message = f"{name} has format version {version}, and this tinytrt reads up to {VERSION}."
+    version, latest = metadata.get("version", ""), latest_version()
+    if version not in map(str, range(1, latest + 1)):
+        message = f"{name} has format version {version}, and this tinytrt reads up to {latest}."
         raise FileError(message, hint="upgrade tinytrt")
     if metadata.get("sha256") != checksum(archive):
         raise FileError(f"{name} is damaged: its checksum does not match.")
     try:
+        for upgrade in UPGRADES[int(version) - 1 :]:
+            archive = upgrade(archive)
         return _restore(archive, name)
     except TinyTRTError:
         raise
@@ -106,7 +119,7 @@ def unpack(archive: Archive, name: str) -> tuple[Trace, bool]:
         TypeError,
         ValueError,
     ) as error:
-        raise FileError(f"{name} has a malformed signature: {error!r}.") from None
+        raise FileError(f"{name} has a malformed signature or program: {error!r}.") from None
 
 
 def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
@@ -116,7 +129,7 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
         dtype = _TYPES[fields["types"][key]]
         if array.dtype != _AS_BITS.get(dtype, dtype.numpy):
             raise ValueError(f"{key} is not stored as {dtype}")
-        buffer = buffers.from_array(buffers.freeze(array))
+        buffer = buffers.from_array(pages.freeze(array))
         resources[key] = store.original(buffer, TensorType(array.shape, dtype))
     module = parse(archive.metadata["program"], resources, name)
     _check_stage(module, name)
@@ -130,6 +143,11 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
     traced = Trace(module, signature, _decode(fields["results"], bool), named, {})
     if not _agrees(traced, module):
         raise ValueError("it is not the program's")
+    try:
+        traced = traced._replace(guards=verify_bounds(module.main))
+    except VerifyError as error:
+        cause = str(error).partition("\n")[0]
+        raise FileError(f"{name} holds a program that is not valid: {cause}") from None
     return traced, bool(fields["optimize"])
 
 
@@ -176,23 +194,15 @@ def _path(path: Any) -> str:
 
 
 def write(archive: Archive, path: Any) -> None:
-    """Whatever stops this, the file that was there stays whole."""
-    final = os.path.realpath(_path(path))
-    draft = os.path.join(os.path.dirname(final), f".{uuid.uuid4().hex}.saving")
+    data = safetensors.numpy.save(archive.arrays, archive.metadata)
     try:
-        with open(draft, "xb") as file:
-            file.write(safetensors.numpy.save(archive.arrays, archive.metadata))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, final)
+        write_atomically(Path(os.path.realpath(_path(path))), data)
     except OSError as error:
         raise FileError(f"Could not save {_path(path)}: {error.strerror}.") from None
-    finally:
-        if os.path.exists(draft):
-            os.unlink(draft)
 
 
 def read(path: Any) -> Archive:
+    lfs.refuse_pointer(_path(path), error=FileError)
     try:
         with safetensors.safe_open(_path(path), "numpy") as file:
             arrays = {key: file.get_tensor(key) for key in file.offset_keys()}

@@ -29,6 +29,7 @@ class Trace(NamedTuple):
     results: Any  # the function's containers, with whether each leaf is a DimensionSize
     weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None for a fixed one
     fixed: dict[str, TensorOp]  # weights that are symbolic, or whose values the function looked at
+    guards: tuple[function.Condition, ...] = ()  # keep a program from a file within its buffers
 
 
 def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Trace:

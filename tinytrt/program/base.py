@@ -35,15 +35,21 @@ class Program(ABC):
         self.takes_over = [
             function.body.args.index(r) if isinstance(r, Input) else None for r in function.returned
         ]
-        self.replace_weights({})
+        self.use_weights(*self.prepare_weights({}))
 
-    def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
-        """Folds and packs again what derives from the changed weights: all of it, or none."""
+    def prepare_weights(
+        self, changes: Mapping[Weight, Weight]
+    ) -> tuple[list[Weight], list[Buffer]]:
+        """Folds and packs again what derives from the changed weights, for `use_weights`."""
         new = [op.weight for op in self.layout.globals]
         new = recipes.rederive(new, changes) if changes else new
         with progress.task("preparing weights"):
-            self.constants = loading.load(new, self.device, self._threads)
-        for op, weight in zip(self.layout.globals, new, strict=True):
+            return new, loading.load(new, self.device, self._threads)
+
+    def use_weights(self, weights: list[Weight], memory: list[Buffer]) -> None:
+        """A call reads `constants` once, so it sees either the old ones or the new."""
+        self.constants = memory
+        for op, weight in zip(self.layout.globals, weights, strict=True):
             op.weight = weight
 
     @abstractmethod

@@ -7,7 +7,7 @@ import functools
 import struct
 import time
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tinytrt.backends.cpu.codegen.jit import Library
 from tinytrt.backends.cpu.runtime import pool
@@ -79,10 +79,10 @@ class CpuProgram(Program):
                     following = layout.addresses[each].base, layout.number(each.of.nbytes)
         return found
 
-    def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
-        super().replace_weights(changes)
+    def use_weights(self, weights: list[Weight], memory: list[Buffer]) -> None:
+        super().use_weights(weights, memory)
         # One attribute, so that a call keeps alive the weights whose addresses it uses.
-        self._placed = self.constants, _addresses(self.constants)
+        self._placed = memory, _addresses(memory)
 
     def run(
         self,
