@@ -46,9 +46,8 @@ class Snapshot:
                 self._mapping = _PrivateMapping(self._file.fileno(), size, access=mmap.ACCESS_READ)
             start, done = self._file.seek(self._used), 0
             while done < nbytes:
-                if not (
-                    chunk := os.pread(source.fileno(), min(_CHUNK, nbytes - done), offset + done)
-                ):
+                chunk = os.pread(source.fileno(), min(_CHUNK, nbytes - done), offset + done)
+                if not chunk:
                     return None
                 done += self._file.write(chunk)
         except OSError:

@@ -43,10 +43,9 @@ def allocate_pages(sizes: Sequence[int]) -> list[np.ndarray]:
     _advise(whole, mmap.MADV_HUGEPAGE, start, round(sum(rounded) / HUGE_PAGE) * HUGE_PAGE)
     arrays = []
     for size, offset in zip(rounded, itertools.accumulate(rounded, initial=start), strict=False):
-        arrays.append(np.frombuffer(whole, np.uint8, size, offset))
-        weakref.finalize(
-            arrays[-1], _advise, whole, mmap.MADV_DONTNEED, offset, size
-        ).atexit = False
+        array = np.frombuffer(whole, np.uint8, size, offset)
+        weakref.finalize(array, _advise, whole, mmap.MADV_DONTNEED, offset, size).atexit = False
+        arrays.append(array)
     return arrays
 
 
