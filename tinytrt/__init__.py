@@ -4,6 +4,9 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
+if sys.platform == "win32":
+    raise ImportError("tinytrt does not support Windows. It does support Linux under WSL.")
+
 from tinytrt import ir, renamed, types
 from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable

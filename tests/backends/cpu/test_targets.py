@@ -1,6 +1,7 @@
 """Processors other than the one that runs the tests."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests.support import f32, seeded
 from tinytrt.backends import select
 from tinytrt.backends.cpu.codegen import jit
 from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.runtime import pool
 from tinytrt.backends.cpu.target import CpuTarget, host
 from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
 from tinytrt.compiler import eager
@@ -59,6 +61,16 @@ def test_float16_needs_its_instructions(narrower):
 @pytest.mark.parametrize("name", ["exp", "tanh", "sin"])
 def test_narrower_vectors_do_math(name, narrower):
     test_math.assert_within_4_ulp(name, 10007)
+
+
+def test_kernels_and_the_pool_compile_for_macos(monkeypatch):
+    machine = Machine("arm64-apple-darwin24.0.0", "apple-m1", "")
+    monkeypatch.setattr(select, "host", lambda: CpuTarget(machine))
+    function, args = everything(tp.float16)
+    pool_source = Path(pool.__file__).with_suffix(".ll").read_text()
+    for source in (tp.lower(function, args=args).source, pool_source):
+        code = jit.compile_object(source, machine)
+        assert np.frombuffer(code, "<u4", 2).tolist() == [0xFEEDFACF, 0x0100000C]  # Mach-O, arm64
 
 
 def test_kernels_compile_for_neon(monkeypatch):

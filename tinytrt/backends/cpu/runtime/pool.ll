@@ -14,11 +14,13 @@
   i64, [7 x i64],                       ; 2 unfinished
   ptr, ptr, i64, i64, %Next,            ; 4 kernel, 5 arguments, 6 runs in use, 7 grain, 8 next
   i64, i64, [6 x i64],                  ; 9 owned, 10 sleepers
-  [16 x i64], [16 x i64],               ; 12 mutex, 13 condition
+  [16 x i64], [16 x i64],               ; 12 mutex, 13 condition: 64 bytes at most on Linux or macOS
   [0 x %Run]                            ; 14 one for each thread
 }
 
 ; With `nonlazybind` they go through the offset table, for which the loader leaves room nearby.
+declare i32 @pthread_attr_init(ptr) nonlazybind
+declare i32 @pthread_attr_setstacksize(ptr, i64) nonlazybind
 declare i32 @pthread_create(ptr, ptr, ptr, ptr) nonlazybind
 declare i32 @pthread_mutex_init(ptr, ptr) nonlazybind
 declare i32 @pthread_mutex_lock(ptr) nonlazybind
@@ -163,6 +165,10 @@ wake:
 define void @start(ptr %pool, i64 %threads) {
 entry:
   %handle = alloca i64
+  %attributes = alloca [16 x i64]
+  call i32 @pthread_attr_init(ptr %attributes)
+  ; 8 MiB, because a kernel may need more than the 512 KiB that macOS gives a thread.
+  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 8388608)
   %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
   %condition = getelementptr %Pool, ptr %pool, i64 0, i32 13
   store i64 %threads, ptr %pool
@@ -179,7 +185,7 @@ spawn:
   %thread.at = getelementptr %Run, ptr %run, i64 0, i32 3
   store ptr %pool, ptr %pool.at
   store i64 %started, ptr %thread.at
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %run)
+  call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @worker, ptr %run)
   %next = add i64 %started, 1
   br label %test
 done:
