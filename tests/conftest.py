@@ -1,6 +1,8 @@
 """End-to-end tests take the `device` fixture, and run once on each device that is chosen."""
 
+import itertools
 import os
+import random
 
 import pytest
 
@@ -17,6 +19,18 @@ def pytest_addoption(parser):
     )
     parser.addoption("--all-ops", action="store_true", help="run the whole matrix of ops and types")
     parser.addoption("--mutations", type=int, default=1000, help="inputs for each parser's fuzzer")
+    parser.addoption("--sample", type=int, help="run only this many tests of each file")
+    parser.addoption("--sample-seed", type=int, default=0, help="chooses those tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (count := config.getoption("sample")) is not None:
+        rng = random.Random(config.getoption("sample_seed"))
+        files = [list(tests) for _, tests in itertools.groupby(items, lambda item: item.path)]
+        chosen = {test for tests in files for test in rng.sample(tests, min(count, len(tests)))}
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
 
 
 def pytest_generate_tests(metafunc):
