@@ -14,7 +14,7 @@ from tinytrt.ir.types import TensorType
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Composite, Samples, TensorOp, without
 from tinytrt.ops.creation import SizeValue
-from tinytrt.ops.pointwise import erf_reference
+from tinytrt.ops.pointwise import erf_reference, ordering_zeros
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.views import Broadcast
 
@@ -68,7 +68,7 @@ class Relu(Unary, name=_name("relu")):
         return a.maximum(x, 0)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return np.maximum(x, 0)
+        return ordering_zeros(np.maximum)(x, np.zeros_like(x))
 
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:
@@ -133,13 +133,11 @@ class Softmax(Unary, name=_name("softmax")):
         is_peak = a.compare(shifted, "EQ", 0)
         ties = a.sub(Reduce(a.convert(is_peak, x.dtype), "add", self.dims), 1)
         rest = a.add(Reduce(a.select(is_peak, 0, powers), "add", self.dims), ties)
-        total = a.add(rest, 1)
-        log1p = a.add(a.log(total), a.div(a.sub(rest, a.sub(total, 1)), total))
-        return a.sub(shifted, _spread(log1p, self.dims, x))
+        return a.sub(shifted, _spread(a.log1p(rest), self.dims, x))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         shifted = x.astype(np.float64) - x.max(self.dims, keepdims=True, initial=-np.inf)
-        logs = shifted - np.log(np.exp(shifted).sum(self.dims, keepdims=True))
+        logs = shifted - np.logaddexp.reduce(shifted, self.dims, keepdims=True)
         return logs if self.log else np.exp(logs)
 
     @staticmethod
