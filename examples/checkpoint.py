@@ -1,9 +1,8 @@
 """A model's files, from a folder or from the Hugging Face hub."""
 
+import contextlib
 import json
-import mmap
-import shutil
-import tempfile
+import os
 from pathlib import Path
 
 import ml_dtypes
@@ -11,7 +10,7 @@ import numpy as np
 
 import tinytrt as tp
 from examples.hub import DownloadError, download
-from tinytrt.runtime import lfs
+from tinytrt.runtime import lfs, pages
 
 TYPES = {"BF16": ml_dtypes.bfloat16, "BOOL": "?", "U8": "u1", "I8": "i1"}
 TYPES |= {f"{kind}{8 * n}": f"{kind.lower()}{n}" for kind in "FIU" for n in (2, 4, 8)}
@@ -28,18 +27,13 @@ def frozen(array):
 
 
 def load(path):
-    """A mapping of the file's data, and the arrays in it, which take memory only while in use.
-
-    It maps a copy, which is aligned, and which no later change to the file can reach.
-    """
-    with open(path, "rb") as file, tempfile.TemporaryFile() as copy:
+    """The file's arrays, mapped from a copy that is aligned and that nothing else can change."""
+    with open(path, "rb") as file, contextlib.closing(pages.Snapshot()) as snapshot:
         entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        shutil.copyfileobj(file, copy)
-        copy.flush()
-        mapping = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+        nbytes = os.path.getsize(path) - file.tell()
+        data = np.frombuffer(snapshot.add(file, file.tell(), nbytes) or file.read(), np.uint8)
     entries.pop("__metadata__", None)
-    data = np.frombuffer(mapping, np.uint8)
-    return mapping, {
+    return {
         name: data[slice(*each["data_offsets"])].view(TYPES[each["dtype"]]).reshape(each["shape"])
         for name, each in entries.items()
     }
@@ -49,7 +43,7 @@ class Checkpoint:
     def __init__(self, source):
         self.source = str(source)
         self.config = self.json("config.json")
-        self.mapping, self.arrays = load(self.path("model.safetensors"))
+        self.arrays = load(self.path("model.safetensors"))
 
     def path(self, filename):
         if not Path(self.source).is_dir():
@@ -64,7 +58,6 @@ class Checkpoint:
 
     def take(self, name):
         """Each weight is handed out once, so that no copy outlives its conversion."""
-        self.mapping.madvise(mmap.MADV_DONTNEED)
         return self.arrays.pop(name).astype("float32", copy=False)
 
     def fill(self, module, prefix):

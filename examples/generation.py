@@ -25,11 +25,10 @@ class Matrix(tp.Module):
             extreme = np.take_along_axis(weight, np.abs(weight).argmax(1)[:, None], 1)[:, 0]
             least = -8 if storage is tp.int4 else -128
             self.scale = frozen(np.where(extreme == 0, 1, extreme / least))
-            self.weight = frozen(tp.quantize(tp.Tensor(weight), self.scale, storage, 0).numpy())
-        else:
-            self.weight = frozen(
-                weight if storage is tp.float32 else tp.cast(weight, storage).numpy()
-            )
+            weight = tp.quantize(tp.Tensor(weight), self.scale, storage, 0).numpy().copy()
+        elif storage is not tp.float32:
+            weight = tp.cast(weight, storage).numpy().copy()
+        self.weight = frozen(weight)  # Only an array that owns its memory can be frozen.
 
     def dense(self):
         """Compiled, this is never stored: the kernel that reads it widens each element."""
