@@ -238,6 +238,13 @@ def test_the_examples_in_the_help_parse(shell, name):
     assert name in parsed
 
 
+def test_stablehlo_errors_name_the_file(shell):
+    for old, new in [("stablehlo.add", "stablehlo.odd"), ("%x, %x", "%x, %y"), ("return", "(")]:
+        Path("broken.mlir").write_text(DOUBLE.replace(old, new))
+        for command in ("inspect", "compile", "opt"):
+            assert re.search(r"broken\.mlir:[23]", shell(f"{command} broken.mlir", status=1))
+
+
 def test_doctor_checks_the_device_in_use(shell, device):
     found = shell("doctor --json")
     assert found["device"].startswith(device) and found["check"] == "passed"
@@ -246,7 +253,9 @@ def test_doctor_checks_the_device_in_use(shell, device):
 
 def doctor(prelude, **settings):
     settings = {k: v for k, v in os.environ.items() if k != "TINYTRT_DEVICE"} | settings
-    code = f"import sys; from tinytrt import cli; from tinytrt.runtime import gpu; {prelude}\n"
+    code = (
+        f"import sys; from tinytrt.tools import cli; from tinytrt.runtime import gpu; {prelude}\n"
+    )
     command = [sys.executable, "-c", f"{code}sys.exit(cli.main(['doctor', '--json']))"]
     done = subprocess.run(command, env=settings, cwd=ROOT, capture_output=True, text=True)
     return done.returncode, json.loads(done.stdout), done.stderr

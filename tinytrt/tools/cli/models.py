@@ -14,7 +14,7 @@ import numpy as np
 from tinytrt.executable import saving
 from tinytrt.executable.executable import Executable
 from tinytrt.formats.onnx.module import from_onnx
-from tinytrt.formats.stablehlo.program import from_stablehlo
+from tinytrt.formats.stablehlo.program import read_program
 from tinytrt.frontend.inputs import InputInfo
 from tinytrt.frontend.tracing import Trace, trace
 from tinytrt.ir import dtypes, sizes
@@ -145,6 +145,6 @@ def _onnx(path: Path) -> tuple[Callable[..., Any], dict[str, Declared]]:
 
 
 def _stablehlo(path: Path) -> tuple[Callable[..., Any], dict[str, Declared]]:
-    program = from_stablehlo(opt.read_text(str(path)))
+    program = read_program(opt.read_text(str(path)), str(path))
     pairs = zip(program.__signature__.parameters, program._types, strict=True)
     return program, {name: _declared(name, of.dtype, of.shape) for name, of in pairs}
