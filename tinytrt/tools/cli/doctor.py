@@ -3,9 +3,13 @@
 It exits with 1 if the check fails. Having no GPU is not a failure, unless TINYTRT_DEVICE
 asks for one.
 
+--test runs a small case of every schedule, element type and library path on that device, and
+compares each with NumPy. A case that hangs or crashes is named, and the rest still run.
+
 examples:
   tinytrt doctor
-  tinytrt doctor --json
+  tinytrt doctor --test
+  tinytrt doctor --test attention --json
 """
 
 from __future__ import annotations
@@ -14,6 +18,8 @@ import argparse
 import importlib.metadata
 import os
 import platform
+import sys
+import textwrap
 import warnings
 from typing import Any
 
@@ -24,16 +30,26 @@ from tinytrt.backends.cpu.target import host
 from tinytrt.executable.compiling import compile
 from tinytrt.frontend.inputs import InputInfo
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import DeviceError, TinyTRTError
-from tinytrt.runtime import cache, extras
+from tinytrt.ir.errors import ArgumentError, DeviceError, TinyTRTError
+from tinytrt.runtime import cache, extras, requirements
 from tinytrt.runtime.devices import CPU, Device, default_device, why_no_gpu
-from tinytrt.tools.cli import report
+from tinytrt.tools.cli import models, report
+from tinytrt.tools.selftest import cases, runner
 from tinytrt.version import __version__
 
 _CORE = ("numpy", "llvmlite", "ml-dtypes", "safetensors")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--test", nargs="?", const="", metavar="TEXT", help="run the cases whose names have TEXT")
+    add(
+        "--timeout",
+        type=models.count,
+        default=15,
+        metavar="SECONDS",
+        help="after which a case counts as hung; default: 15",
+    )
     report.configure(parser)
 
 
@@ -43,6 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     found: dict[str, Any] = {
         "device": None,
         "gpu": None,
+        "cuda": None,
         "why_not_the_gpu": None,
         "cpu": f"{machine.name}, with {32 * machine.lanes}-bit vectors",
         "threads": None,
@@ -57,17 +74,53 @@ def run(arguments: argparse.Namespace) -> None:
         "check": "failed",
     }
     try:
+        # The tests go first, since their workers are forked and CUDA does not survive a fork.
+        outcomes = [] if arguments.test is None else _test(arguments)
+        if outcomes and arguments.json:
+            found["tests"] = [*map(vars, outcomes)]
         with warnings.catch_warnings(action="ignore"):  # The report says the same.
             found["device"] = device = default_device()
-        if device is CPU:
-            found["why_not_the_gpu"] = _why_not_the_gpu()
-        else:
-            found["gpu"] = device._gpu.architecture
+        found |= {"why_not_the_gpu": _why_not_the_gpu()} if device is CPU else _gpu_facts(device)
         found["threads"] = thread_count()
-        _check(device)
+        if not outcomes:
+            _check(device)
+        elif failed := [each.case for each in outcomes if each.failure]:
+            raise TinyTRTError(
+                f"{len(failed)} of {len(outcomes)} cases failed: {'; '.join(failed)}."
+            )
         found["check"] = "passed"
     finally:
         report.show(found, arguments)
+
+
+def _test(arguments: argparse.Namespace) -> list[runner.Outcome]:
+    """Prints each row as it comes, so that the table is there even if the machine locks up."""
+    chosen = {name: case for name, case in cases.CASES.items() if arguments.test in name}
+    if not chosen:
+        raise ArgumentError(f"No case has {arguments.test!r} in its name.")
+    if arguments.json:
+        return list(runner.run(chosen, arguments.timeout))
+    outcomes, width = [], max(map(len, ["case", *chosen]))
+    print(f"{'case':{width}}  result  error    seconds  kernels", flush=True)
+    for each in runner.run(chosen, arguments.timeout):
+        result = "FAILED" if each.failure else "ok"
+        error = "" if each.error is None else f"{each.error:.1e}"
+        print(f"{each.case:{width}}  {result:6}  {error:7}  {each.seconds:7.2f}  {each.kernels}")
+        if each.failure:
+            print(textwrap.indent(each.failure, "    "))
+        sys.stdout.flush()
+        outcomes.append(each)
+    print()
+    return outcomes
+
+
+def _gpu_facts(device: Device) -> dict[str, str]:
+    runtime, (major, minor) = device._gpu.cuda.runtime, requirements.nvrtc_version()
+    driver = requirements.spelled(runtime.driverGetVersion())
+    return {
+        "gpu": device._gpu.architecture,
+        "cuda": f"driver for {driver}, NVRTC {major}.{minor}",
+    }
 
 
 def _why_not_the_gpu() -> str:

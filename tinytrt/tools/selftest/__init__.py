@@ -1,0 +1,1 @@
+"""What `tinytrt doctor --test` runs: small cases, each checked against NumPy."""
