@@ -13,9 +13,10 @@ from typing import Any
 
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
-from tinytrt.ir.dtypes import DType, bool_
+from tinytrt.ir.dtypes import DType, bool_, float64
 from tinytrt.ir.sizes import Axis, Call, Size, Symbol
 from tinytrt.kernel import arithmetic, fused, loops, storage
+from tinytrt.kernel.accumulators import Accumulators
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.memory import Bind, Load, Store
 from tinytrt.kernel.scalar import (
@@ -50,6 +51,14 @@ class Schedule:
         """Opens loops that cover `axes`, and gives each copy of their body its accumulator."""
         for index in self.builder.nest([axis.extent for axis in axes]):
             yield 0, outer.at(zip(axes, index, strict=True))
+
+    def steps(self, axes: Sequence[Axis]) -> Size:
+        """About how many terms each accumulator takes in a sweep over `axes`."""
+        return sizes.product(axis.extent for axis in axes)
+
+    def accumulators(self, function: str, dtype: DType, axes: Sequence[Axis]) -> Accumulators:
+        steps = sizes.upper(self.steps(axes))
+        return Accumulators(self.builder, function, dtype, self.width, self.copies, steps)
 
     def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
         """Combines the partial results of the lanes or threads that shared a sweep."""
@@ -138,8 +147,8 @@ class Point:
                 self._each(op)
             case fused.Running():
                 total = self.values[op]
-                builder.set(total, builder.get(total) + inputs[0])
-                return builder.get(total)
+                builder.set(total, builder.get(total) + inputs[0].to(total.type.dtype))
+                return builder.get(total).to(op.dtype)
             case _:
                 return op.rebuilt(inputs, op.attrs)  # type: ignore[return-value]
         return None
@@ -147,20 +156,20 @@ class Point:
     # Inner loops
 
     def _fold(self, op: fused.Fold) -> ScalarOp:
-        schedule, builder = self.schedule, self.schedule.builder
-        start = arithmetic.identity(op.function, op.dtype)
-        combine = functools.partial(arithmetic.combine, op.function)
-        totals = [builder.variable(start, op.dtype, schedule.width) for _ in range(schedule.copies)]
-        for copy, point in schedule.sweep(self, op.axes, len(totals)):
-            term = point.masked(point.call(op.body), start)
-            builder.set(totals[copy], combine(builder.get(totals[copy]), term))
-        return schedule.merge(op.function, functools.reduce(combine, map(builder.get, totals)))
+        schedule = self.schedule
+        totals = schedule.accumulators(op.function, op.dtype, op.axes)
+        for copy, point in schedule.sweep(self, op.axes, schedule.copies):
+            term = point.masked(point.call(op.body), totals.identity)
+            totals.set(copy, arithmetic.combine(op.function, totals.get(copy), term))
+        return schedule.merge(op.function, totals.result())
 
     def _each(self, op: fused.Each) -> None:
         schedule = self.schedule
         for inner in op.body.ops:
             if isinstance(inner, fused.Running):
-                self.values[inner] = schedule.builder.variable(0, inner.dtype, schedule.width)
+                # Every partial sum is a result, so there are no blocks to add up in float32.
+                dtype = float64 if inner.dtype.is_float else inner.dtype
+                self.values[inner] = schedule.builder.variable(0, dtype, schedule.width)
         for _, point in schedule.sweep(replace(self, writer=()), op.axes, 1):
             point.run(op.body.ops)
 

@@ -21,8 +21,12 @@ UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, 
 
 def _reduce(function: str, x: np.ndarray, dims: tuple[int, ...], op: TensorOp) -> np.ndarray:
     start = arithmetic.identity(function, op.dtype.computed)
-    wide = np.float64 if op.dtype.is_float and function == "add" else x.dtype
+    wide = _sum_type(x) if function == "add" else x.dtype
     return UFUNCS[function].reduce(x, dims, wide, initial=start)
+
+
+def _sum_type(x: np.ndarray) -> np.dtype:
+    return np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
 
 
 def _wrapped(x: ScalarOp, op: TensorOp) -> ScalarOp:
@@ -178,7 +182,7 @@ class CumulativeSum(Writer, name="tinytrt.cumulative_sum"):
         return at.index, Running(at.read(self.x))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return np.cumsum(x, self.dim, x.dtype)
+        return np.cumsum(x, self.dim, _sum_type(x))
 
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:

@@ -36,6 +36,13 @@ class Vectors(Schedule):
             for copy, i in unrolled(self.builder, last.extent, copies):
                 yield copy, point.at([(last, i)])
 
+    def steps(self, axes: Sequence[Axis]) -> Size:
+        return self._steps(axes, self.copies)
+
+    def _steps(self, axes: Sequence[Axis], terms_per_step: int) -> Size:
+        extents = [axis.extent for axis in axes] or [1]
+        return sizes.product(extents[:-1]) * sizes.ceil_div(extents[-1], terms_per_step)
+
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
         x, plain = inputs[0], Apply(tuple(inputs), function)
         avx512 = x.lanes == self.machine.lanes == 16
@@ -66,6 +73,9 @@ class Rows(Vectors):
         *leading, last = axes or [sizes.axis("once", 1)]
         for _, point in super().sweep(outer, leading, 1):
             yield from in_vectors(point, last, 0, last.extent, copies)
+
+    def steps(self, axes: Sequence[Axis]) -> Size:
+        return self._steps(axes, self.copies * self.width)
 
     def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
         return fold_lanes(function, partial)

@@ -61,7 +61,7 @@ def _along_rows(nest: Nest, builder: Builder) -> Group:
     steps = 4 if rows * length >= 16 * _MANY * width else 1
     size = power_of_two(length // (width * steps), 8, 512)
     group = Group(builder, max(size, THREADS // 2), size, width)
-    elements = width * max(sizes.upper(group.turns(loop.axes)) for loop in nest.loops)
+    elements = width * max(sizes.upper(group.steps(loop.axes)) for loop in nest.loops)
     ops = sum(len(loop.body.ops) for loop in nest.loops)
     group.unrolled = elements <= _IN_REGISTERS and elements * ops <= _LONGEST_UNROLLED
     return group

@@ -103,15 +103,15 @@ class Group(Schedule):
         point.writer = (-self.member,)
         return (block, self.thread), guarded(point, rows - 1 - row)
 
-    def turns(self, axes: Sequence[Axis]) -> Size:
-        return sizes.ceil_div(sizes.product(self._steps(axes)), self.size)
+    def steps(self, axes: Sequence[Axis]) -> Size:
+        return sizes.ceil_div(sizes.product(self._vectors(axes)), self.size)
 
-    def _steps(self, axes: Sequence[Axis]) -> list[Size]:
+    def _vectors(self, axes: Sequence[Axis]) -> list[Size]:
         return [sizes.ceil_div(a.extent, self.width if a is axes[-1] else 1) for a in axes]
 
     def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
         axes = axes or [sizes.axis("once", 1)]
-        steps, turns = self._steps(axes), self.turns(axes)
+        steps, turns = self._vectors(axes), self.steps(axes)
         each = range(sizes.upper(turns)) if self.unrolled else self.builder.range(turns)
         for turn in each:
             number = turn * self.size + self.member
