@@ -1,12 +1,15 @@
 """Ops and blocks.
 
-An op is also the value that it defines. It is made floating, in no block, which is all that a lazy
-Tensor needs; a block adopts it later. Nothing refers to an op's users, so a floating graph has no
-cycles, and its memory goes as soon as its last Tensor does.
+An op is also the value that it defines; if it has several, a `Projection` stands for each. An op
+starts out floating, in no block, which is all that a lazy Tensor needs, and a block adopts it
+later. Nothing refers to an op's users, so a floating graph has no cycles, and is freed with its
+last Tensor.
 """
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
@@ -14,6 +17,7 @@ from tinytrt.ir import sizes
 from tinytrt.ir.errors import VerifyError
 from tinytrt.ir.location import Location
 from tinytrt.ir.sizes import Axis, Expr, Size, Symbol
+from tinytrt.ir.types import Results
 
 T = TypeVar("T", covariant=True)
 N = TypeVar("N")
@@ -21,6 +25,7 @@ N = TypeVar("N")
 # Field annotations that make an operand. Any other field is an attribute, or a region (`Block`).
 _OPERANDS = ("Op", "TensorOp", "ScalarOp", "BufferOp")
 _VARIADIC = tuple(f"tuple[{name}, ...]" for name in _OPERANDS)
+_MENTIONS_OP = re.compile(rf"\b({'|'.join(_OPERANDS)})\b")
 
 registry: dict[str, type[Op]] = {}
 
@@ -32,7 +37,8 @@ class Op(Generic[T]):
     name: ClassVar[str]
     attr_names: ClassVar[tuple[str, ...]] = ()
     axis_names: ClassVar[tuple[str, ...]] = ()  # attributes that define axes
-    pure: ClassVar[bool] = True  # may be merged with its twin, and dropped when unused
+    pure: ClassVar[bool] = True  # may be merged with an equal op, and dropped when unused
+    isolated: ClassVar[bool] = False  # its regions use no value from outside, like a function's
     _fixed: ClassVar[int] = 0
     _variadic: ClassVar[bool] = False
     _defaults: ClassVar[dict[str, Any]] = {}
@@ -49,7 +55,9 @@ class Op(Generic[T]):
         if name is not None:
             cls.name = name
             registry[name] = cls
-        for field, annotation in cls.__dict__.get("__annotations__", {}).items():
+        for field, annotation in inspect.get_annotations(cls).items():
+            if not isinstance(annotation, str):
+                raise TypeError(f"{cls.__name__} needs `from __future__ import annotations`.")
             if not annotation.startswith("ClassVar"):
                 setattr(cls, field, cls._declare(field, annotation))
 
@@ -62,6 +70,8 @@ class Op(Generic[T]):
         if annotation in _VARIADIC:
             cls._variadic = True
             return property(lambda op: op.operands[position:])
+        if _MENTIONS_OP.search(annotation):
+            raise TypeError(f"{cls.__name__}.{field} must be one op, or a tuple of any number.")
         cls.attr_names += (field,)
         if field in cls.__dict__:
             cls._defaults = {**cls._defaults, field: cls.__dict__[field]}
@@ -106,9 +116,11 @@ class Op(Generic[T]):
             raise error
 
     def rebuilt(self, operands: Iterable[Op], attrs: tuple[Any, ...] | None = None) -> Self:
-        """A floating op of the same kind."""
+        """A floating copy with other operands, and other attributes if they are given."""
         twin = object.__new__(type(self))
         twin.operands, twin.location = tuple(operands), self.location
+        if attrs is None and self.isolated:  # A region belongs to one op.
+            attrs = tuple(a.clone() if isinstance(a, Block) else a for a in self.attrs)
         if attrs is None:
             twin.attrs, twin.type = self.attrs, self.type
         else:
@@ -138,6 +150,20 @@ class Op(Generic[T]):
                     yield from op.walk()
                 else:
                     yield op
+
+
+class Projection(Op[Any]):
+    """One result of an op that has several. The text and the public API show it as `%0#1`."""
+
+    source: Op
+    position: int
+
+    name = "tinytrt.result"
+
+    def infer(self) -> Any:
+        several = isinstance(self.source.type, Results)
+        self.check(several and 0 <= self.position < len(self.source.type.members), "does not exist")
+        return self.source.type.members[self.position]
 
 
 class Block:

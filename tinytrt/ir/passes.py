@@ -11,11 +11,11 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tinytrt.ir.core import Block, Op
+from tinytrt.ir.core import Block, Op, Projection
 from tinytrt.ir.errors import VerifyError
 from tinytrt.ir.function import Function, Module
 from tinytrt.ir.text.printer import to_text
@@ -98,28 +98,34 @@ class Runner:
 
 
 def _apply(step: Pass, root: Op) -> None:
-    """The compiler's passes take a module of one function, so each function is lent one."""
+    """The compiler's passes take a module of one function, so each body is wrapped in one."""
     if step.anchor != Function.name:
-        return step.run(root)
-    for function in _functions(root):
-        home = function.parent
-        try:
-            step.run(Module(Block((), [function])))
-        finally:
-            function.parent = home
-
-
-def _functions(root: Op) -> Iterator[Function]:
-    if isinstance(root, Function):
-        yield root
+        step.run(root)
     elif isinstance(root, Module):
         for op in root.body.ops:
-            yield from _functions(op)
+            _apply(step, op)
+    elif isinstance(root, Function):
+        home = root.parent
+        try:
+            step.run(Module(Block((), [root])))
+        finally:
+            root.parent = home
+        for op in root.body.ops:
+            if op.isolated:
+                _apply(step, op)
+    elif root.isolated:
+        for region in root.regions:
+            results = tuple(x.type for x in region.ops[-1].operands)
+            try:
+                _apply(step, Function((), (), results, region))
+            finally:
+                region.parent = root
 
 
 def print_op_stats(root: Op, json: bool = False) -> None:
     """Counts the ops of each name, on standard error."""
-    counts = dict(sorted(collections.Counter(op.name for op in root.walk()).items()))
+    ops = (op for op in root.walk() if not isinstance(op, Projection))
+    counts = dict(sorted(collections.Counter(op.name for op in ops).items()))
     table = "\n".join(f"{name}, {count}" for name, count in counts.items())
     print(_as_json(counts) if json else f"Operations encountered:\n{table}", file=sys.stderr)
 

@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tinytrt.ir.core import Block, Op, postorder
+from tinytrt.ir.core import Block, Op, Projection, postorder
 
-# Gives the value that replaces an op: an earlier one, or a new floating graph. None keeps the op.
-Rule = Callable[[Any], Op | None]
+# Gives what replaces an op: an earlier value, or a new floating graph. None keeps the op.
+# For an op with several results, that is either another such op or a tuple with a value for each.
+Rule = Callable[[Any], Op | tuple[Op, ...] | None]
 
 
 def rewrite(block: Block, rule: Rule) -> None:
-    """Applies `rule` to every op, and to every op that it makes. New ops inherit the location."""
+    """Applies `rule` to every op, and to every op that it makes. New ops inherit the location.
+
+    It does not enter regions: the pass manager runs a pass on each isolated one in turn.
+    """
+    unpacked: dict[Op, tuple[Op, ...]] = {}
     replaced: dict[Op, Op] = {arg: arg for arg in block.args}
     kept: list[Op] = []
     # Each entry is an op, and the replacement whose own rewriting it is waiting for.
@@ -23,7 +28,13 @@ def rewrite(block: Block, rule: Rule) -> None:
             replaced[op] = replaced[replacement]
             continue
         op.operands = tuple([replaced.get(each, each) for each in op.operands])
-        replacement = rule(op)
+        if unpacked and isinstance(op, Projection) and op.source in unpacked:
+            replacement = unpacked[op.source][op.position]
+        elif isinstance(found := rule(op), tuple):
+            replaced[op], unpacked[op] = op, found
+            continue
+        else:
+            replacement = found
         if replacement is None:
             replaced[op] = op
             kept.append(op)

@@ -56,6 +56,15 @@ class ScalarType(NamedTuple):
         return self.dtype.short if self.lanes == 1 else f"vector<{self.lanes}x{self.dtype.short}>"
 
 
+class Results(NamedTuple):
+    """What an op with several results has in place of a type. Unlike a tuple, it is no value."""
+
+    members: tuple[TensorType, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.members))})"
+
+
 class TupleType(NamedTuple):
     members: tuple[TensorType, ...]
 

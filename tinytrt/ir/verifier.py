@@ -14,14 +14,20 @@ def verify(root: Op) -> None:
         block, inner = inner.parent, inner.parent.parent
         outer = [*block.args, *block.ops, inner] if inner.name != "builtin.module" else []
         visible.update(outer, *(op.defined_axes for op in outer))
+        if inner.isolated:
+            break
     _verify(root, visible.difference(root.walk()) if visible else visible)
 
 
 def _verify(op: Op, visible: set[object]) -> None:
-    op.check(visible.issuperset(op.operands), "uses a value that is not defined before it")
+    if not visible.issuperset(op.operands):
+        isolated = op.parent and op.parent.parent and op.parent.parent.isolated
+        problem = "is not captured, or not defined" if isolated else "is not defined"
+        op.check(False, f"uses a value that {problem} before it")
     loose = [each for each in op.used_symbols() if isinstance(each, Axis) and each not in visible]
     op.check(not loose, f"uses {loose} outside the loop that defines it")
     op.check(op.infer() == op.type, "has a type that its operands do not give")
+    visible = set() if op.isolated else visible
     for region in op.regions:
         op.check(region.parent is op, "has a region that belongs to another op")
         outside = visible.intersection(op.defined_axes)

@@ -20,6 +20,7 @@ from tinytrt.ir.errors import ArgumentError, BoundsError, TinyTRTError
 from tinytrt.ir.text import parser
 from tinytrt.ir.text.printer import attribute_text, to_text
 from tinytrt.ir.text.scanner import ParseError
+from tinytrt.ir.types import Results
 from tinytrt.ir.verifier import verify
 
 H = TypeVar("H", bound="Handle")
@@ -67,6 +68,7 @@ class Context:
         self.live: weakref.WeakValueDictionary[Any, Handle] = weakref.WeakValueDictionary()
         # Both make erasing an op cheap. The uses are counted when the first is erased.
         self._holed: set[core.Block] = set()
+        self._shown: dict[core.Block, list[Op]] = {}
         self._uses: collections.defaultdict[Op, set[Op]] | None = None
 
     def handle(self, kind: type[H], node: Any) -> H:
@@ -91,14 +93,43 @@ class Context:
     def ops(self, block: core.Block) -> list[Op]:
         if block in self._holed:
             self._holed.remove(block)
+            self._shown.pop(block, None)
             block.ops = [op for op in block.ops if op.parent is block]
         return block.ops
 
+    def shown(self, block: core.Block) -> list[Op]:
+        """Its ops, without the projections, which users see as results."""
+        ops = self.ops(block)
+        if block not in self._shown:
+            self._shown[block] = [op for op in ops if not isinstance(op, core.Projection)]
+        return self._shown[block]
+
+    def results(self, op: Op) -> list[Op]:
+        """Passes may drop or repeat the projections of an op. This leaves one for each result."""
+        if not isinstance(op.type, Results):
+            return [] if op.type is None else [op]
+        assert op.parent is not None
+        ops: list[Any] = self.ops(op.parent)
+        found: dict[int, Op] = {}
+        for each in [each for each in ops if each in self.users(op)]:
+            if (first := found.setdefault(each.position, each)) is not each:
+                self.replace(each, first)
+                self.erase(each)
+        for position in range(len(op.type.members)):
+            if position not in found:
+                found[position] = new = core.registry[core.Projection.name](op, position)
+                new.parent, new.location = op.parent, op.location
+                ops.insert(ops.index(op) + 1, new)
+                self.users(op).add(new)
+        return [found[position] for position in sorted(found)]
+
     def settle(self, *, forget_uses: bool = False) -> None:
-        """Makes the IR fit for the compiler's own code."""
+        """Takes erased ops out of their blocks. Before a built-in pass, drops the caches too."""
         for block in list(self._holed):
             self.ops(block)
-        self._uses = None if forget_uses else self._uses
+        if forget_uses:
+            self._uses = None
+            self._shown.clear()
 
     def users(self, value: Op) -> set[Op]:
         if self._uses is None:
@@ -108,6 +139,13 @@ class Context:
                 for operand in op.operands:
                     self._uses[operand].add(op)
         return self._uses[value]
+
+    def replace(self, old: Op, new: Op) -> None:
+        users = set(self.users(old))
+        for op in users:
+            op.operands = tuple(new if each is old else each for each in op.operands)
+        self.users(old).clear()
+        self.users(new).update(users)
 
     def erase(self, op: Op) -> None:
         assert op.parent is not None
@@ -208,8 +246,8 @@ class Operation(Handle):
 
     @property
     def results(self) -> Sequence[Value]:
-        """The value that it defines, if any."""
-        return self._list(Value, lambda op: [] if op.type is None else [op])
+        """The values that it defines."""
+        return self._list(Value, self._context.results)
 
     @property
     def regions(self) -> Sequence[Region]:
@@ -247,14 +285,17 @@ class Operation(Handle):
         return True
 
     def erase(self) -> None:
-        """Removes the op, whose result must have no uses left."""
+        """Removes the op, whose results must have no uses left."""
         op = self._get()
         if op is self._context.top:
             raise ArgumentError("The outermost module cannot be erased.")
-        if users := self._context.users(op):
+        context = self._context
+        results = context.results(op)
+        if users := set().union(*map(context.users, results)):
             message = f"{op.name} cannot be erased, because {len(users)} op(s) still use it."
             raise ArgumentError(message, hint="call replace_all_uses_with on its result first")
-        self._context.erase(op)
+        for each in {*results, op}:
+            context.erase(each)
 
     def walk(
         self,
@@ -281,7 +322,7 @@ class Operation(Handle):
                     continue
             else:
                 stack.append((op, True))
-            inside = [(inner, False) for block in op.regions for inner in context.ops(block)]
+            inside = [(inner, False) for block in op.regions for inner in context.shown(block)]
             stack += inside if reverse else inside[::-1]
 
     def __str__(self) -> str:
@@ -308,7 +349,9 @@ class Value(Handle):
         return self._node in self._node.parent.args
 
     def _owner(self) -> Op:
-        return self._node.parent.parent if self._is_argument() else self._node
+        if self._is_argument():
+            return self._node.parent.parent
+        return self._node.source if isinstance(self._node, core.Projection) else self._node
 
     @property
     def type(self) -> str:
@@ -321,7 +364,7 @@ class Value(Handle):
         op = self._get()
         if self._is_argument():
             return self._context.handle(Block, op.parent)
-        return self._context.handle(Operation, op)
+        return self._context.handle(Operation, self._owner())
 
     def replace_all_uses_with(self, other: Value) -> None:
         """Makes every op that uses this value use `other`, which must be of the same type."""
@@ -330,14 +373,11 @@ class Value(Handle):
             raise ArgumentError("A value can only be replaced by another of its module.")
         if (new := other._get()).type != old.type:
             raise ArgumentError(f"A value of type {old.type} cannot be replaced by a {new.type}.")
-        users = set(context.users(old))
-        for op in users:
-            op.operands = tuple(new if each is old else each for each in op.operands)
-        context.users(old).clear()
-        context.users(new).update(users)
+        context.replace(old, new)
 
     def __str__(self) -> str:
-        return f"Value({self._get().name} : {self.type})"
+        op = self._get()
+        return f"Value({(op.source if isinstance(op, core.Projection) else op).name} : {op.type})"
 
 
 class _Inside(Handle):
@@ -361,7 +401,7 @@ class Block(_Inside):
     @property
     def operations(self) -> Sequence[Operation]:
         """Its ops."""
-        return self._list(Operation, self._context.ops)
+        return self._list(Operation, self._context.shown)
 
     @property
     def arguments(self) -> Sequence[Value]:

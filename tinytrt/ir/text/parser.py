@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tinytrt.ir.core import Block, Op, registry
+from tinytrt.ir.core import Block, Op, Projection, registry
 from tinytrt.ir.errors import VerifyError
 from tinytrt.ir.function import Function, Module
 from tinytrt.ir.location import Location
@@ -18,16 +18,18 @@ from tinytrt.ir.text.scanner import (
     MOST_OPS,
     VALUE,
     WORD,
+    ParseError,
     Source,
     TextLocation,
     blaming,
     error_at,
     nearest,
 )
+from tinytrt.ir.types import Results
 from tinytrt.ir.verifier import verify
 
 _OP_NAME = re.compile(r'stablehlo\.composite "[\w.]*"|[A-Za-z_][\w.]*', re.ASCII)
-_OPERAND = re.compile(r"%[\w.$-]++(?!\s*=)", re.ASCII)
+_OPERAND = re.compile(r"%[\w.$-]++(?!\s*=|:[0-9])(?:#[0-9]{1,9})?", re.ASCII)
 _FIELD = re.compile(r"(?:\w++\.)?(\w++)\s*=", re.ASCII)
 _SYMBOL = re.compile(r"@([\w.$-]+)", re.ASCII)
 _VISIBILITY = re.compile(r"(public|private)\b")
@@ -37,7 +39,12 @@ _SHORT_NAMES = {"module": "builtin.module", "return": "func.return"}
 def parse(text: str, resources: Mapping[str, Any] | None = None, name: str = "<text>") -> Module:
     """The verified module. `resources` is what `to_text` reported; without it, the module can be
     printed and transformed, but not run."""
-    return _Parser(Source(text, name), resources).module()
+    parser = _Parser(Source(text, name), resources)
+    try:
+        return parser.module()
+    except ParseError as error:
+        error.offset = parser.at  # An error points at the start of its op, which may be far back.
+        raise
 
 
 class _Parser(AttributeReader):
@@ -50,7 +57,7 @@ class _Parser(AttributeReader):
     def module(self) -> Module:
         start, ops = self.here(), []
         while self.at < len(self.text):
-            ops.append(self.op())
+            ops += self.op()
         module = ops[0] if len(ops) == 1 and isinstance(ops[0], Module) else Module(Block((), ops))
         with blaming(start, "An op of this module"):
             try:
@@ -60,11 +67,14 @@ class _Parser(AttributeReader):
                 raise error_at(where, str(error).partition("\n")[0].rstrip(".")) from None
         return module
 
-    def op(self) -> Op:
+    def op(self) -> list[Op]:
+        """An op, followed by a projection for each result if it has several."""
         start = self.here()
         if len(self.starts) >= MOST_OPS:
             raise error_at(start, f"A program is limited to {MOST_OPS:,} ops")
+        count = 1
         if result := self.match(VALUE):
+            count = self.integer() if self.accept(":") else 1
             self.expect("=")
         kind = self.kind()
         if kind._region_slots:
@@ -72,13 +82,23 @@ class _Parser(AttributeReader):
                 op = self.function(start) if kind is Function else self.fields_and_type(kind, start)
         else:
             op = self.fields_and_type(kind, start)
-        if result:
-            self.define(result[0], op, start)
-        return op
+        members = op.type.members if isinstance(op.type, Results) else [op.type]
+        if result and count != len(members):
+            raise error_at(start, f"{op.name} has {len(members)} result(s), not {count}")
+        if not isinstance(op.type, Results):
+            if result:
+                self.define(result[0], op, start)
+            return [op]
+        projections = [registry[Projection.name](op, n) for n in range(len(members))]
+        for position, each in enumerate(projections):
+            each.location = op.location
+            if result:
+                self.define(f"{result[0]}#{position}" if position else result[0], each, start)
+        return [op, *projections]
 
     def kind(self) -> type[Op]:
         start, name = self.here(), self.take(_OP_NAME, "an op")
-        if (kind := registry.get(_SHORT_NAMES.get(name, name))) is None:
+        if (kind := registry.get(_SHORT_NAMES.get(name, name))) is None or name == Projection.name:
             raise error_at(start, f"There is no op {name}", nearest(name, registry))
         return kind
 
@@ -114,14 +134,14 @@ class _Parser(AttributeReader):
                 actual = ", ".join(str(each.type) for each in operands)
                 raise error_at(start, f"The operands' types are ({actual})")
             self.expect("->")
-            return [self.type()]
+            return [Results(tuple(self.items("()", self.type))) if self.sees("(") else self.type()]
         types = [self.type()]
         while self.accept(","):
             types.append(self.type())
         return types
 
     def operand(self) -> Op:
-        start, name = self.here(), self.take(VALUE, "a value")
+        start, name = self.here(), self.take(_OPERAND, "a value").removesuffix("#0")
         if name not in self.values:
             raise error_at(start, f"The value {name} is not defined")
         return self.values[name]
@@ -199,7 +219,7 @@ class _Parser(AttributeReader):
         with self.nested():
             self.expect("{")
             while not self.accept("}"):
-                ops.append(self.op())
+                ops += self.op()
         return Block(arguments, ops)
 
     def function(self, start: TextLocation) -> Op:

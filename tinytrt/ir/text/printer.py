@@ -1,4 +1,7 @@
-"""The text form of every stage: `%0 = name %x, attr = value : (types) -> type { regions }`."""
+"""The text form of every stage: `%0 = name %x, attr = value : (types) -> type { regions }`.
+
+An op with two results starts with `%0:2 =`, and they are used as `%0#0` and `%0#1`.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,13 @@ import json
 from typing import Any
 
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block, Op
+from tinytrt.ir.core import Block, Op, Projection
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.function import Condition, Function
 from tinytrt.ir.location import Location
 from tinytrt.ir.sizes import Axis, Expr, Symbol
 from tinytrt.ir.text import syntax
-from tinytrt.ir.types import BufferType, ScalarType, TensorType, TupleType
+from tinytrt.ir.types import BufferType, Results, ScalarType, TensorType, TupleType
 
 
 def to_text(
@@ -24,6 +27,7 @@ def to_text(
 ) -> str:
     """`resources` is filled with what each `resource<name>` stands for. `brief` omits regions."""
     printer = _Printer(locations, brief)
+    op = op.source if isinstance(op, Projection) else op
     for operand in op.operands:  # They are defined outside what is printed.
         printer.names.setdefault(operand, f"%in{len(printer.names)}")
     printer.op(op, "")
@@ -55,11 +59,18 @@ class _Printer:
         if isinstance(op, Function):
             self.function(op, indent)
             return
+        if isinstance(op, Projection):
+            self.names[op] = f"{self.names.get(op.source, '%<undefined>')}#{op.position}"
+            return
         fields = [self.names.get(each, "%<undefined>") for each in op.operands] + self.attrs(op)
         text = f"{op.name} {', '.join(fields)}".rstrip()
         inputs = ", ".join(str(each.type) for each in op.operands)
         if op.type is None:
             text += f" : {inputs}" if inputs else ""
+        elif isinstance(op.type, Results):
+            count = len(op.type.members)
+            names = f"{self.define(op, '%')}:{count} = " if count else ""
+            text = f"{names}{text} : ({inputs}) -> {op.type}"
         else:
             # Inside a kernel the operands' types would only be noise.
             brief = isinstance(op.type, ScalarType) or not inputs

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.ir.core import Op
+from tinytrt.ir.errors import TinyTRTError
 from tinytrt.ir.function import Module, Return
 from tinytrt.ir.rewrite import users
+from tinytrt.ops.control import While
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.custom import CustomCall, Member
 from tinytrt.ops.indexing import Status
@@ -60,6 +62,8 @@ def bufferize(module: Module) -> None:
                 emit(CallOut((*given, *buffers[op]), op.callback, len(buffers[op])))
             case Member():
                 buffers[op] = given[0][op.position]
+            case While():
+                raise TinyTRTError("tinytrt cannot run a loop.", location=op.location)
             case Return():
                 results: dict[Op, None] = {}
                 for buffer in given:
