@@ -14,6 +14,7 @@ from tinytrt.kernel import arithmetic
 from tinytrt.kernel.fused import Running
 from tinytrt.kernel.scalar import Round, ScalarOp, const
 from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, without
+from tinytrt.ops.pointwise import ordering_zeros
 from tinytrt.ops.views import View, read_or
 
 UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -22,7 +23,11 @@ UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, 
 def _reduce(function: str, x: np.ndarray, dims: tuple[int, ...], op: TensorOp) -> np.ndarray:
     start = arithmetic.identity(function, op.dtype.computed)
     wide = _sum_type(x) if function == "add" else x.dtype
-    return UFUNCS[function].reduce(x, dims, wide, initial=start)
+
+    def reduce(terms: np.ndarray) -> np.ndarray:
+        return np.asarray(UFUNCS[function].reduce(terms, dims, wide, initial=start))
+
+    return ordering_zeros(reduce)(x) if function in ("max", "min") else reduce(x)
 
 
 def _sum_type(x: np.ndarray) -> np.dtype:
