@@ -19,7 +19,7 @@ TYPES |= {f"{kind}{8 * n}": f"{kind.lower()}{n}" for kind in "FIU" for n in (2, 
 def frozen(array):
     """A Tensor that cannot change, and so is not copied when compiling."""
     if array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous:
-        return frozen(array.T).transpose(0, 1)  # A Tensor would copy it as it is.
+        return frozen(array.T).transpose(0, 1)  # A Tensor copies an array that is not row-major.
     view = array
     while isinstance(view, np.ndarray):
         view.flags.writeable, view = False, view.base
@@ -57,7 +57,7 @@ class Checkpoint:
         return json.loads(Path(self.path(filename)).read_bytes())
 
     def take(self, name):
-        """Each weight is handed out once, so that no copy outlives its conversion."""
+        """Removes a weight and returns it as float32, so that the checkpoint keeps no reference."""
         return self.arrays.pop(name).astype("float32", copy=False)
 
     def fill(self, module, prefix):

@@ -55,7 +55,7 @@ class Actor(Embedder):
 
 def embedded(texts, *model, workers, cpus=1, gpus=0, actor=Actor):
     """The dataset with its vectors. `model` is what each actor is constructed with."""
-    # Text is small beside the work that it takes, so Ray would give one actor all of a corpus.
+    # Ray sizes blocks in bytes, and text is small, so one actor would get the whole corpus.
     return texts.repartition(target_num_rows_per_block=2 * BATCH).map_batches(
         actor,
         fn_constructor_args=model,

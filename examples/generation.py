@@ -21,7 +21,7 @@ class Matrix(tp.Module):
         self.shape, self.bias, self.scale = weight.shape, bias, None
         if issubclass(storage, tp.integer):
             weight = weight.reshape(-1, INT4_BLOCK) if storage is tp.int4 else weight
-            # The most extreme weight of a block takes the least integer, which has no opposite.
+            # A block's largest magnitude maps to -8 or -128, which uses the type's whole range.
             extreme = np.take_along_axis(weight, np.abs(weight).argmax(1)[:, None], 1)[:, 0]
             least = -8 if storage is tp.int4 else -128
             self.scale = frozen(np.where(extreme == 0, 1, extreme / least))
@@ -31,7 +31,7 @@ class Matrix(tp.Module):
         self.weight = frozen(weight)  # Only an array that owns its memory can be frozen.
 
     def dense(self):
-        """Compiled, this is never stored: the kernel that reads it widens each element."""
+        """When compiled, this is never stored: the kernel that reads it widens each element."""
         if self.scale is None:
             return self.weight.cast(tp.float32)
         return tp.dequantize(self.weight, self.scale, tp.float32, 0).reshape(self.shape)
@@ -42,7 +42,7 @@ class Matrix(tp.Module):
 
 
 def embedding_table(weight, storage):
-    """It also gives the logits, which four bits would blur."""
+    """The table also computes the logits, for which int4 is too coarse."""
     return Matrix(weight, tp.int8 if storage is tp.int4 else storage)
 
 

@@ -14,7 +14,7 @@ with warnings.catch_warnings():  # In a notebook the client asks for widgets, wh
 
 
 class Bar(tqdm):
-    """Shows when and where the compiler's progress does, and is gone afterward."""
+    """A download bar that appears like the compiler's status line, and is cleared when done."""
 
     def __init__(self, **options):
         file = progress.screen()
@@ -24,7 +24,7 @@ class Bar(tqdm):
 
 
 class DownloadError(Exception):
-    """Its message is one line, fit to show as it is."""
+    """Its message is one line, ready to print."""
 
 
 def download(repository, filename):

@@ -7,7 +7,7 @@ REPOSITORY = "microsoft/resnet-50"
 
 
 def convolution(checkpoint, prefix, stride=1):
-    """With its batch norm. The sizes come from the checkpoint's weight."""
+    """A convolution and its batch norm. The sizes come from the checkpoint's weight."""
     outputs, inputs, *kernel = checkpoint.arrays[f"{prefix}.convolution.weight"].shape
     padding = [(size // 2, size // 2) for size in kernel]
     conv = tp.Conv(inputs, outputs, kernel, (stride, stride), padding, bias=False)

@@ -45,7 +45,7 @@ class Block(tp.Module):
 
 
 class SmolLM2(tp.Module):
-    """The tokens from `position` on, and a cache, to the last one's logits and the new cache."""
+    """Takes the tokens from `position` on and a cache. Gives the last logits and a new cache."""
 
     def __init__(self, checkpoint, storage=tp.float32):
         config = checkpoint.config

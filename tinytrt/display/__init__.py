@@ -1,6 +1,6 @@
-"""What a person sees of a compiled function: its launches, their times, and pictures of both.
+"""Notebook views and plots of a compiled function and its profile.
 
-Most programs show nothing, so `display.page` and its like are imported on first use.
+Most programs show nothing, so the submodules are imported on first use.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""The inside of a fused kernel as the user wrote it: one node for each of their expressions."""
+"""The dataflow inside a fused kernel, with one node for each expression in the user's source."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ from tinytrt.kernel import fused, scalar
 from tinytrt.kernel.memory import Bind
 from tinytrt.program.fused import Fused
 
-_WORDS = {Bind: "lookup", scalar.Cast: "cast", scalar.Round: "cast", fused.Running: "cumsum"}
+_OP_NAMES = {Bind: "lookup", scalar.Cast: "cast", scalar.Round: "cast", fused.Running: "cumsum"}
 _FOLDS = {"add": "sum", "mul": "product"}
 
 
 @dataclass(eq=False)
 class Node:
     location: Location | None
-    # Dicts serve as sets that keep their order. A node reads others, and tensors in memory.
+    # The dicts are ordered sets. A node reads other nodes, and tensors in memory.
     words: dict[str, None] = field(default_factory=dict)
     reads: dict[Node | Op, None] = field(default_factory=dict)
 
 
 def nodes(kernel: Any) -> list[Node]:
-    """Of a `Fused` or a custom call. The last gives the result."""
+    """The nodes of a `Fused` or a custom call. The last one computes the result."""
     if not isinstance(kernel, Fused):
         return [Node(kernel.location, {"custom op": None}, dict.fromkeys(kernel.operands))]
     uses = _uses(kernel.body, {}, {})
-    places: dict[Op, Location | None] = {}
-    for op in reversed(uses):  # An expression's inner steps take the place of its result.
-        places[op] = op.location or places.get(op) or kernel.location
-        places |= {each: places[op] for each in uses[op] if each not in places}
+    locations: dict[Op, Location | None] = {}
+    for op in reversed(uses):  # An op with no location inherits that of its user.
+        locations[op] = op.location or locations.get(op) or kernel.location
+        locations |= {each: locations[op] for each in uses[op] if each not in locations}
 
     found: dict[Location | None, Node] = {}
     tensors = (*kernel.inputs[kernel.in_place :], None)
@@ -42,8 +42,8 @@ def nodes(kernel: Any) -> list[Node]:
     stored: dict[Any, None] = dict.fromkeys(kernel.inputs[: kernel.in_place])
     for op, used in uses.items():
         sources[op] = {source: None for each in used for source in sources[each]}
-        if word := _word(op):
-            node = found[places[op]] = found.pop(places[op], Node(places[op]))
+        if word := _op_name(op):
+            node = found[locations[op]] = found.pop(locations[op], Node(locations[op]))
             node.words[word] = None
             node.reads |= {each: None for each in sources[op] if each is not node}
             sources[op] = {node: None}
@@ -55,11 +55,11 @@ def nodes(kernel: Any) -> list[Node]:
 
 
 def _uses(block: Block, uses: dict[Op, list[Op]], binds: dict[Any, Op]) -> dict[Op, list[Op]]:
-    """Each op after all that it depends on, through operands, regions or a looked-up index."""
+    """Each op's dependencies (operands, regions and looked-up indices), in topological order."""
     for op in block.ops:
         yields: list[Op] = []
         for region in op.regions:
-            for product in region.args:  # It multiplies what the regions before it yield.
+            for product in region.args:  # A product depends on what the earlier regions yield.
                 uses[product], yields = yields, []
             _uses(region, uses, binds)
             yields += [each for each in region.ops[-1:] if isinstance(each, fused.Yield)]
@@ -70,7 +70,7 @@ def _uses(block: Block, uses: dict[Op, list[Op]], binds: dict[Any, Op]) -> dict[
     return uses
 
 
-def _word(op: Any) -> str | None:
+def _op_name(op: Any) -> str | None:
     match op:
         case fused.Dotted(parent=Block(parent=fused.Attention() as whole) as region):
             return "softmax, matmul" if region is whole.epilogue else "matmul"
@@ -82,4 +82,4 @@ def _word(op: Any) -> str | None:
             return "sort"
         case scalar.Apply():
             return op.function
-    return _WORDS.get(type(op))
+    return _OP_NAMES.get(type(op))

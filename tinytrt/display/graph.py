@@ -20,7 +20,7 @@ from tinytrt.ir.types import TensorType
 from tinytrt.ops.custom import Member
 from tinytrt.runtime.extras import require
 
-MOST_KERNELS = 200  # after folding; the time of a layout grows faster than its graph
+MOST_KERNELS = 200  # not counting repeated layers; layout time grows faster than linearly
 _MOST_NODES = 10  # in one kernel
 _MOST_WORDS = 6  # in one node
 _WRAP, _LONGEST_LINE = 30, 44  # characters
@@ -41,10 +41,10 @@ def svg(
     function: Function,
     inputs: Sequence[str],
     shown: Sequence[Kernel],
-    twins: Mapping[Op, Op],
+    originals: Mapping[Op, Op],
     repeats: Sequence[Repeat],
 ) -> str:
-    """`twins` gives, for each kernel in the rest of a repeat, its like in the first round."""
+    """`originals` maps each kernel of a repeated layer to the same kernel in the first layer."""
     graph = require("pygraphviz", "display", "Drawing a graph").AGraph(directed=True)
     graph.graph_attr.update(
         _FONT, bgcolor="transparent", labeljust="l", ranksep=0.22, nodesep=0.2, newrank=True
@@ -65,35 +65,35 @@ def svg(
     for name, argument in zip(inputs, function.body.args, strict=True):
         if argument in read:  # A decoder has inputs for every layer.
             add(graph, argument, "end", name, argument.type.describe())
-    homes: dict[int, Any] = {}
+    parents: dict[int, Any] = {}
     for repeat in repeats:
         if any(kernel.number in repeat.first for kernel in shown):
             title = f"× {repeat.times}: launches {repeat.start} to {repeat.rest.stop - 1}"
-            homes |= dict.fromkeys(repeat.first, box(graph, "repeat", repeat.start, title))
+            parents |= dict.fromkeys(repeat.first, box(graph, "repeat", repeat.start, title))
     edges: list[tuple[Any, Any]] = []
     for number, name, op, reason in shown:
-        home = homes.get(number, graph)
-        group, nodes = box(home, "kernel", number, f"{number}  {name}"), _abridged(op)
+        parent = parents.get(number, graph)
+        group, nodes = box(parent, "kernel", number, f"{number}  {name}"), _abridged(op)
         for node in nodes:
             words = [*node.words][:_MOST_WORDS] + ["…"] * (len(node.words) > _MOST_WORDS)
             add(group, node, "op", ", ".join(words), *[str(node.location)] * bool(node.location))
             edges += [(each, node) for each in node.reads]
         types = [op.type] if isinstance(op.type, TensorType) else op.type.members
         title = ", ".join(each.describe() for each in types)
-        add(home, op, "stored", title, *textwrap.wrap(reason, _LONGEST_LINE))
+        add(parent, op, "stored", title, *textwrap.wrap(reason, _LONGEST_LINE))
         edges.append((nodes[-1], op))
     results = function.returned
     add(graph, function, "end", "result" if len(results) == 1 else f"{len(results)} results")
     edges += [(each, function) for each in results]
     for tail, head in edges:
         tail = tail.call if isinstance(tail, Member) else tail
-        if (tail := twins.get(tail, tail)) in names:  # Weights would only be clutter.
+        if (tail := originals.get(tail, tail)) in names:  # Weights are not drawn.
             graph.add_edge(names[tail], names[head])
-    return _laid_out(graph.string())
+    return _run_graphviz(graph.string())
 
 
-def _laid_out(dot: str) -> str:
-    """In another process: Graphviz is not thread-safe, and its font library prints warnings."""
+def _run_graphviz(dot: str) -> str:
+    """Runs in a subprocess: Graphviz is not thread-safe, and its font library prints warnings."""
     command = [sys.executable, "-P", "-c", _DRAW]
     done = subprocess.run(command, input=dot.encode(), capture_output=True)
     if done.returncode:
@@ -104,7 +104,7 @@ def _laid_out(dot: str) -> str:
 
 
 def _abridged(kernel: Op) -> list[dataflow.Node]:
-    """Its nodes; or one for all of them, if they are many."""
+    """The kernel's nodes, merged into one if there are too many."""
     nodes = dataflow.nodes(kernel)
     if len(nodes) <= _MOST_NODES:
         return nodes

@@ -1,4 +1,4 @@
-"""IR and source text, cut into sections that fold, and highlighted by Pygments."""
+"""IR and source text, split into collapsible sections, and highlighted by Pygments."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 from tinytrt.display import repeats
 from tinytrt.runtime.extras import require
 
-# Characters of one listing. Highlighting is slow and triples the size; a browser has limits too.
+# In characters per listing. Highlighting is slow and triples the size of the page.
 _MOST_HIGHLIGHTED, _MOST_SHOWN = 300_000, 2_000_000
 _WORTH_FOLDING = 12  # ops
 _KERNEL = re.compile(
     r'(?ms)^(?:  kernel\.func symbol = "(\w+)".*?^  \}|define [^\n]*?@(\w+)\(.*?^\}'
     r'|extern "C" __global__ [^\n]*?(\w+)\([^()\n]*\) *\{.*?^\})\n'
 )
-_OP = re.compile(r"(?m)^(?=    [^ }])")  # the start of one in the function's own block
+_OP = re.compile(r"(?m)^(?=    [^ }])")  # the start of a top-level op
 _NUMBERING = re.compile(r"%\w+|resource<\w+>|(?<=workspace offset = )[^:]*")
 
 
 class Section(NamedTuple):
-    summary: str  # if it is folded
+    summary: str  # empty unless the section is collapsed
     html: str
 
 
@@ -44,7 +44,7 @@ def sections(text: str, language: str) -> Iterator[Section]:
 
 
 def _parts(text: str) -> Iterator[tuple[str, str, bool]]:
-    """Each with its summary, and whether it is more than a repeat. Several kernels are folded."""
+    """Yields (summary, text, whether it is new). If there are several kernels, each collapses."""
     kernels = list(_KERNEL.finditer(text))
     done = 0
     for match in kernels if len(kernels) > 1 else []:

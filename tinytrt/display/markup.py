@@ -1,4 +1,4 @@
-"""Fills the HTML templates beside this file. Jinja escapes all that they do not mark as safe."""
+"""Fills the HTML templates beside this file. Jinja escapes every field not marked as safe."""
 
 from __future__ import annotations
 

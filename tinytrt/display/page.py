@@ -1,4 +1,4 @@
-"""Gathers what `lowered.html` shows."""
+"""Collects the fields of the template `lowered.html`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tinytrt.program.bufferized import Copy, Step
 from tinytrt.program.fused import Fused
 
 _WORTH_FOLDING = 4  # launches
-_PLAINLY = {
+_PLAIN_REASONS = {
     "func.return takes it": "it is a result",
     "stablehlo.custom_call takes it": "a custom op reads it",
 }
@@ -38,13 +38,13 @@ def fields(
         for number, op in zip(numbers, ops, strict=True)
     }
     folds = repeats.find(launches, _WORTH_FOLDING)
-    twins = {
+    originals = {
         kernels[number].op: kernels[fold.start + (number - fold.start) % fold.period].op
         for fold in folds
         for number in fold.rest
         if number in kernels
     }
-    distinct = [each for each in kernels.values() if each.op not in twins]
+    distinct = [each for each in kernels.values() if each.op not in originals]
     shown = distinct[: graph.MOST_KERNELS]
     by_op, used_by = {each.op: each for each in kernels.values()}, users(function.body)
 
@@ -54,7 +54,7 @@ def fields(
 
     listings = {name: listing.sections(to_text(each), "ir") for name, each in stages.items()}
     return {
-        "graph": graph.svg(function, inputs, shown, twins, folds),
+        "graph": graph.svg(function, inputs, shown, originals, folds),
         "left_out": len(distinct) - len(shown),
         "kernels": [(each, _excerpt(each.op.location), readers(each.op)) for each in distinct],
         "launches": launches,
@@ -73,4 +73,4 @@ def _excerpt(location: Location | None) -> str:
 
 def _stored_because(op: Fused | CustomCall) -> str:
     reason = op.refusal if isinstance(op, Fused) else "a custom op writes it"
-    return _PLAINLY.get(reason, reason)
+    return _PLAIN_REASONS.get(reason, reason)

@@ -1,4 +1,4 @@
-"""Finds the layers of a model: stretches of a sequence that follow a copy of themselves."""
+"""Finds the repeated layers of a model, as runs of a sequence that repeat back to back."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-_MOST_PERIODS = 64  # that are tried at one place
+_MOST_PERIODS = 64  # tried at each position
 
 
 class Repeat(NamedTuple):
@@ -23,15 +23,15 @@ class Repeat(NamedTuple):
         return range(self.start + self.period, self.start + self.period * self.times)
 
 
-def find(keys: Iterable[Hashable], worth: int) -> list[Repeat]:
-    """From left to right, the longest repeat at each place, if its `rest` is `worth` keys long."""
+def find(keys: Iterable[Hashable], shortest: int) -> list[Repeat]:
+    """The longest repeat at each position, left to right, whose `rest` is at least `shortest`."""
     letters: dict[Hashable, str] = {}  # As a string, the sequence is searched at native speed.
     text = "".join(letters.setdefault(key, chr(len(letters) % 0x110000)) for key in keys)
     found, start = [], 0
     while start < len(text):
         tried = itertools.islice(_repeats_at(text, start), _MOST_PERIODS)
         best = max(tried, key=lambda each: len(each.rest), default=Repeat(start, 1, 1))
-        if len(best.rest) >= worth:
+        if len(best.rest) >= shortest:
             found.append(best)
             start = best.rest.stop
         else:

@@ -1,4 +1,4 @@
-"""Kernels against what the device can do: its rate of arithmetic, and its memory's bandwidth."""
+"""The roofline plot: kernels against the device's peak arithmetic rate and memory bandwidth."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from tinytrt.runtime.devices import Device
 from tinytrt.runtime.extras import require
 
 _WIDTH, _MOST_ROWS = 512, 1 << 17  # 256 MiB
-_LONG_ENOUGH = 0.015  # seconds: on a CPU, time to stream more than its caches hold
-_MOST_NAMED = 7  # Matplotlib's eighth colour is the gray of the rest.
-_INK = "#010101"  # A page replaces it with the colour of its text.
+_LONG_ENOUGH = 0.015  # seconds: on a CPU, long enough to read more than its caches hold
+_MOST_NAMED = 7  # Matplotlib's eighth colour is gray, which marks the unnamed kernels.
+_TEXT_COLOUR = "#010101"  # A page replaces it with the colour of its text.
 
 
 class Roofs(NamedTuple):
@@ -34,16 +34,16 @@ class Roofs(NamedTuple):
 
 @functools.cache
 def roofs(device: Device) -> Roofs:
-    """What a large float32 product and the sums of many rows reach."""
+    """Measures both peaks, with a large float32 product and a sum of many rows."""
     weight = Tensor(np.ones((_WIDTH, _WIDTH), np.float32))
     product = max(_rates(lambda x: x @ weight, device))
-    # Only the last counts: the smaller ones stay in a cache.
+    # Only the largest matrix counts, since the smaller ones fit in a cache.
     *_, reading = _rates(lambda x: reductions.sum(x, 1), device)
     return Roofs(2 * _WIDTH * product / 1e9, float32.numpy.itemsize * reading / 1e9)
 
 
 def _rates(function: Callable[[Tensor], Tensor], device: Device) -> Iterator[float]:
-    """In elements a second, for a matrix that grows until the time is worth measuring."""
+    """Elements per second, for a matrix that doubles until a call is long enough to time."""
     module = trace(function, [InputInfo(((1, 4096, _MOST_ROWS), _WIDTH), float32)], None).module
     target = select.target_for(device)
     program = select.load(pipeline.lower(module, target, optimize=True), target, device)
@@ -62,7 +62,7 @@ def _rates(function: Callable[[Tensor], Tensor], device: Device) -> Iterator[flo
 
 
 def figure(kernels: Sequence[Any], device: Device) -> Any:
-    """A Matplotlib figure of `KernelProfile`s, of which the first are named."""
+    """A Matplotlib figure of `KernelProfile`s, with the first few in the legend."""
     drawn = require("matplotlib.figure", "display", "Plotting").Figure((7.5, 3.6), layout="tight")
     axes, (arithmetic, memory) = drawn.subplots(), roofs(device)
     total = sum(each.seconds for each in kernels)
@@ -74,14 +74,14 @@ def figure(kernels: Sequence[Any], device: Device) -> Any:
         [left, ridge],
         [left * memory, arithmetic],
         "--",
-        color=_INK,
+        color=_TEXT_COLOUR,
         linewidth=1,
         label=f"reading memory, {memory:,.1f} GB/s",
     )
     axes.plot(
         [ridge, right],
         [arithmetic] * 2,
-        color=_INK,
+        color=_TEXT_COLOUR,
         linewidth=1,
         label=f"float32 matmul, {arithmetic:,.1f} GFLOP/s",
     )
@@ -98,17 +98,17 @@ def figure(kernels: Sequence[Any], device: Device) -> Any:
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter("")
     axes.grid(color="gray", alpha=0.2)
-    axes.tick_params(which="both", color="gray", labelcolor=_INK)
+    axes.tick_params(which="both", color="gray", labelcolor=_TEXT_COLOUR)
     axes.spines[:].set_color("gray")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
     return drawn
 
 
 def svg(kernels: Sequence[Any], device: Device) -> str:
-    """The figure, to be put in a page. Its text stays text, which the page's style colours."""
+    """The figure as inline SVG. Labels stay text, so that the page's style can colour them."""
     file = io.StringIO()
     settings = {"svg.fonttype": "none"}
     with require("matplotlib", "display", "Plotting").rc_context(settings):
         figure(kernels, device).savefig(file, format="svg", transparent=True)
     text = re.sub(r"(?s)<(metadata|style).*?</\1>|fill: (#010101|#000000);?", "", file.getvalue())
-    return text[text.index("<svg") :].replace(_INK, "currentColor")
+    return text[text.index("<svg") :].replace(_TEXT_COLOUR, "currentColor")

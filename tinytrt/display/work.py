@@ -1,7 +1,7 @@
 """What a launch does, counted in its bufferized IR: arithmetic, memory traffic, source lines.
 
-The counts are those of the formula, not of a schedule: a padded tile adds nothing, a skipped
-block of masked attention takes nothing away, and a byte that is read twice counts once.
+The counts are those of the formula, not of a schedule: padding is not counted, skipped blocks of
+masked attention are, and a byte that is read twice counts once.
 """
 
 from __future__ import annotations
@@ -36,32 +36,32 @@ _SOFTMAX = 4  # operations for each score: the maximum, a subtraction, exp and t
 
 
 def flops(step: Step, values: Values) -> int:
-    """A multiply-add of a product counts as two, in any type. Any other operation on floats
-    counts as one, be it an addition or `exp`."""
+    """A multiply-add of a product counts as two, in any type. Any other operation on floats,
+    even `exp`, counts as one."""
     total: Size = 0
     for op, loops in _ops_in(step):
         match op:
             case fused.Matmul():
-                total += 2 * _points([op.batch, op.row, op.column, op.depth])
+                total += 2 * _iterations([op.batch, op.row, op.column, op.depth])
             case fused.Attention():
                 each = 2 * (op.depth.extent + op.column.extent) + _SOFTMAX
-                total += each * _points([op.batch, op.row, op.key])
+                total += each * _iterations([op.batch, op.row, op.key])
             case fused.Fold() | fused.Running() if op.dtype.kind == "float":
-                total += _points([*loops, *op.defined_axes])
+                total += _iterations([*loops, *op.defined_axes])
             case Apply() if op.dtype.kind == "float" and op.function != "select":
-                total += _points(loops) * (2 if op.function == "fma" else 1)
+                total += _iterations(loops) * (2 if op.function == "fma" else 1)
     return sizes.evaluate(total, values)
 
 
 def traffic(step: Step, values: Values) -> int:
-    """The bytes that are read, plus those that are written. Of a table, a lookup reads a part."""
+    """The bytes read plus the bytes written. A lookup counts only the rows that it reads."""
     at_start = collections.defaultdict(int, values)  # where every axis is 0
     # The loops of one row read the same elements under different axes, so compare their spans.
     spans: dict[Op, dict[type, set[tuple[int, int]]]] = collections.defaultdict(dict)
     for op, loops in _ops_in(step):
         if isinstance(op, Load | Store):
             axes = [each for each in sizes.symbols(op.offset) if isinstance(each, Axis)]
-            count = min(sizes.evaluate(_points(each), values) for each in (axes, loops))
+            count = min(sizes.evaluate(_iterations(each), values) for each in (axes, loops))
             span = (sizes.evaluate(op.offset, at_start), count)
             spans[op.buffer].setdefault(type(op), set()).add(span)
     total = 0
@@ -76,12 +76,14 @@ def traffic(step: Step, values: Values) -> int:
 
 def lines(step: Step) -> tuple[str, ...]:
     """The user's lines that were fused into it, in the order in which they are computed."""
-    places: list[Location | None] = [op.location for op, _ in _ops_in(step) if op.operands]
+    locations: list[Location | None] = [op.location for op, _ in _ops_in(step) if op.operands]
     products = [op.location for op, _ in _ops_in(step) if isinstance(op, fused.Dotted)]
-    return tuple(dict.fromkeys(str(each) for each in (*products, *places, step.location) if each))
+    return tuple(
+        dict.fromkeys(str(each) for each in (*products, *locations, step.location) if each)
+    )
 
 
-def _points(axes: Iterable[Axis]) -> Size:
+def _iterations(axes: Iterable[Axis]) -> Size:
     return math.prod(axis.extent for axis in axes)
 
 

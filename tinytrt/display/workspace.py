@@ -1,4 +1,4 @@
-"""The workspace as buffers over time: launches run to the right, and addresses downward."""
+"""The live range of each temporary, for a chart with launches across and addresses down."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from tinytrt.ir.function import Function
 from tinytrt.program.bufferized import Step, Temporary
 
 
-class Life(NamedTuple):
+class LiveRange(NamedTuple):
     type: str
     offset: int
     nbytes: int
-    first: int  # launches, both included
+    first: int  # the first and last launches that use it
     last: int
 
 
 class Timeline(NamedTuple):
-    """At the `opt` sizes."""
+    """The workspace's layout at the `opt` sizes."""
 
     nbytes: int
-    lives: list[Life]
-    edges: list[int]  # the column at which each launch starts; a folded one takes no room
+    lives: list[LiveRange]
+    edges: list[int]  # the column at which each launch starts; a repeated one has no width
 
 
 def timeline(function: Function, repeats: Sequence[Repeat]) -> Timeline:
@@ -38,7 +38,9 @@ def timeline(function: Function, repeats: Sequence[Repeat]) -> Timeline:
     folded = {number for repeat in repeats for number in repeat.rest}
     edges = [0, *itertools.accumulate(int(number not in folded) for number in range(len(steps)))]
     lives = [
-        Life(op.of.describe(), sizes.typical(op.offset), sizes.typical(op.of.nbytes), at[0], at[-1])
+        LiveRange(
+            op.of.describe(), sizes.typical(op.offset), sizes.typical(op.of.nbytes), at[0], at[-1]
+        )
         for op, at in uses.items()
         if edges[at[0]] < edges[at[-1] + 1]
     ]

@@ -49,7 +49,7 @@ _devices: dict[tuple[str, int], Device] = {}
 
 
 def _device(kind: str, index: int) -> Device:
-    """There is one object for each device, so `is` compares them."""
+    """Each device has one object, so devices can be compared with `is`."""
     if kind == "gpu":
         requirements.check(index)
     made = object.__new__(Device)

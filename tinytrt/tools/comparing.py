@@ -1,4 +1,4 @@
-"""A debugging aid: where does the optimized program leave the unoptimized one?"""
+"""Finds the first value on which the optimized program differs from the unoptimized one."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from tinytrt.runtime.devices import Device, default_device
 
 @dataclass(frozen=True)
 class Comparison:
-    """True if nothing departs and nothing overflows."""
+    """True if no value differs and none overflows."""
 
     departure: str | None
     overflow: str | None
@@ -74,7 +74,7 @@ def compare(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compariso
 
     @functools.cache
     def departs(op: TensorOp) -> float:
-        """As the only result, so that what leads to it is fused as it was."""
+        """Compiles `op` as the only result, so that its operands are fused as before."""
         return _distance(run([op], optimize=True)[0], reference[op], tolerance)
 
     results = dict(zip(function.returned, run(function.returned, optimize=True), strict=True))
@@ -125,7 +125,7 @@ def _run(
 
 
 def _distance(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
-    """The greatest difference, or 0 if it is small beside the greatest element."""
+    """The greatest difference, or 0 if it is small relative to the greatest element."""
     differs = (got != wanted) & ((got == got) | (wanted == wanted))
     with np.errstate(all="ignore"):
         gaps = np.abs(got[differs].astype(np.float64) - wanted[differs])
@@ -136,7 +136,7 @@ def _distance(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
 
 
 def _earliest(op: TensorOp, departs: Callable[[TensorOp], float]) -> TensorOp:
-    """A value that departs though its operands do not. Each look costs a compile, so it bisects."""
+    """A value that differs though its operands do not. Each probe compiles, so this bisects."""
     while suspect := next((x for x in op.operands if _has_value(x) and departs(x)), None):
         before = [each for each in reachable([suspect]) if _has_value(each)]
         op = before[
@@ -156,7 +156,7 @@ def _overflow(op: TensorOp, reference: dict[Any, np.ndarray]) -> str | None:
             for x in op.operands
         )
         exact = np.broadcast_to(op.reference(*inputs), lost.shape)[lost]
-    # An infinity that is exact, as in a mask, is no overflow.
+    # An infinity that float64 gives too, as in a mask, is not an overflow.
     if not (finite := exact[np.isfinite(exact)]).size:
         return None
     return _finding(

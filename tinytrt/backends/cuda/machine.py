@@ -1,4 +1,4 @@
-"""What an architecture offers to the schedules."""
+"""The limits and instructions of each GPU architecture."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 WARP = 32
-PROCESSORS = 128  # about how many a large GPU has. It steers heuristics only.
+PROCESSORS = 128  # about the number of SMs in a large GPU; used only in heuristics
 
 # The most shared memory that a block can opt in to. Every architecture has at least 64 KiB.
 _SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}

@@ -28,7 +28,7 @@ class CudaTarget:
         return f"cuda:{self.architecture}"
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
-        """Each column by itself, so that a thread reads along the depth."""
+        """Weights are stored column by column, so that a thread reads along the depth."""
         return 1
 
     def group(self, weights: DType) -> int:

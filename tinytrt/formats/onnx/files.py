@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Files:
-    """One reading of a model. What it gives stays the same, whatever becomes of the files."""
+    """Reads one model. The data that it returns is a copy, so the files may change later."""
 
     def __init__(self) -> None:
         self._model: Path | None = None
@@ -29,7 +29,7 @@ class Files:
         self._snapshot.close()
 
     def model(self, source: Any) -> ModelProto:
-        """The message, without its external data."""
+        """The ModelProto, without its external data."""
         extras.require("onnx", "onnx", "from_onnx")
         import onnx
         from google.protobuf.message import DecodeError
@@ -50,7 +50,7 @@ class Files:
             raise
         except (DecodeError, ValueError):
             raise damaged from None
-        # A file that is cut between two fields still parses.
+        # A file that is truncated between two fields still parses.
         if not proto.graph.output or not proto.opset_import:
             raise damaged
         return proto
@@ -93,7 +93,7 @@ class Files:
             raise ModelError(f"The {role} file {path} cannot be read: {error.strerror}.") from None
 
     def _check_version(self, path: Path, role: str, file: IO[bytes]) -> int:
-        """Tensors from before and after another export must not mix. Gives the size."""
+        """Raises if the file has changed since it was first opened. Returns its size."""
         stat = os.fstat(file.fileno())
         version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
         if self._versions.setdefault(path, version) != version:

@@ -58,7 +58,7 @@ def _source(text: str) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
-    """An array that the file does not name is under the empty name."""
+    """The array of an .npy file gets the empty name."""
     suffix = check_suffix(path)
     if not path.exists():
         raise ArgumentError(f"There is no file {path}.")
@@ -69,13 +69,13 @@ def _load(path: Path) -> dict[str, np.ndarray]:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except Exception as error:  # Zip, zlib, NumPy and safetensors each have their own.
+    except Exception as error:  # Zip, zlib, NumPy and safetensors each raise their own types.
         cause = str(error).partition(". ")[0].rstrip(".")
         raise ArgumentError(f"{path} cannot be read as a {suffix} file: {cause}.") from None
 
 
 def _converted(name: str, array: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
-    """Only if no value changes."""
+    """Converts the array, or raises if that would change a value."""
     if array.dtype == dtype.numpy:
         return array
     if array.dtype.newbyteorder("=") in dtypes.FROM_NUMPY:
@@ -115,7 +115,7 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def portable(array: np.ndarray, has_bfloat16: bool = False) -> np.ndarray:
-    """A type that NumPy could not read back is widened, which changes no value."""
+    """Widens a type that NumPy could not read back. No value changes."""
     dtype = dtypes.FROM_NUMPY[array.dtype]
     lacking = dtype in (dtypes.float8, dtypes.int4) or (
         dtype is dtypes.bfloat16 and not has_bfloat16

@@ -34,8 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shapes.configure(parser)
     arrays.configure(parser)
     add = parser.add_argument
-    add("--warmup", type=_amount, default=0.2, metavar="SECONDS", help="default: 0.2")
-    add("--duration", type=_amount, default=2, metavar="SECONDS", help="at least; default: 2")
+    add("--warmup", type=_seconds, default=0.2, metavar="SECONDS", help="default: 0.2")
+    add("--duration", type=_seconds, default=2, metavar="SECONDS", help="at least; default: 2")
     add("--iterations", type=models.count, default=10, metavar="N", help="at least; default: 10")
     add("--profile", action="store_true", help="also time each kernel")
     add("--trace", type=Path, metavar="FILE", help="write the kernels' times for Perfetto")
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     report.configure(parser)
 
 
-def _amount(text: str) -> float:
+def _seconds(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (seconds := float(text)) < math.inf:
             return seconds
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     traced = model.trace(infos)
     executable = model.compile(traced, device)
     compiling = time.perf_counter() - start
-    inputs = _made_up(infos, executable.input_infos) | given
+    inputs = _default_inputs(infos, executable.input_infos) | given
 
     def fresh() -> list[Any]:
         return calls.arguments(traced.signature, inputs, device)
@@ -88,7 +88,9 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"\n{profile}")
 
 
-def _made_up(infos: Mapping[str, InputInfo], kinds: Mapping[str, Info]) -> dict[str, np.ndarray]:
+def _default_inputs(
+    infos: Mapping[str, InputInfo], kinds: Mapping[str, Info]
+) -> dict[str, np.ndarray]:
     random, made = np.random.default_rng(0), {}
     for name, info in infos.items():
         shape, kind = info.shape_bounds.opt, kinds[name]
@@ -114,5 +116,5 @@ def _times(
         executable.stream.synchronize()
         times.append(time.perf_counter() - start)
     for _, result in trees.leaves(results):
-        result.numpy()  # A GPU reports a bad index only now.
+        result.numpy()  # On a GPU, a bad index raises only when a result is read.
     return times

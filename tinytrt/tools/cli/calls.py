@@ -1,4 +1,4 @@
-"""A file has flat names, where a compiled function may take and return containers."""
+"""Maps between a file's flat names and the containers that a function takes and returns."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tinytrt.runtime.devices import Device
 
 
 def arguments(signature: Signature, arrays: Mapping[str, np.ndarray], device: Device) -> list[Any]:
-    """Copies on the device, so that each list can be donated."""
+    """The arguments of one call. They are new copies on the device, so they can be donated."""
     labels = iter(signature.labels)
 
     def leaf(info: Any) -> Any:
@@ -37,7 +37,7 @@ def named(results: Any) -> dict[str, Any]:
     found = {}
     for path, leaf in trees.leaves(results):
         name = trees.label("output", results, path).removeprefix("output.")
-        while name in found:  # The keys 1 and "1" are spelled alike.
+        while name in found:  # The keys 1 and "1" would get the same name.
             name += "_"
         found[name] = leaf
     return found

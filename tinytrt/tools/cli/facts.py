@@ -1,4 +1,4 @@
-"""What several commands say about a model."""
+"""Descriptions of a model that several commands print."""
 
 from __future__ import annotations
 

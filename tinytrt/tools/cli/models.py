@@ -59,7 +59,7 @@ def chosen_device(arguments: argparse.Namespace) -> Device:
 
 
 class Model:
-    """A saved executable comes traced, with bounds on its axes. Others are traced on demand."""
+    """A model file. A saved executable is already traced; the others are traced on demand."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         path: Path = arguments.model
@@ -100,7 +100,7 @@ class Model:
 
 
 def signature_of(traced: Trace) -> tuple[dict[str, Declared], dict[str, Range]]:
-    """Its inputs, and the bounds of their axes. A size parameter counts as a scalar."""
+    """The inputs, and the bounds of their axes. A size parameter counts as a scalar."""
     signature, inputs = traced.signature, {}
     for label, of in zip(signature.labels, signature.expected, strict=True):
         if isinstance(of, TensorType):

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def read_text(name: str) -> str:
-    """A byte that is not UTF-8 does no harm in a comment, and is a syntax error elsewhere."""
+    """Replaces bytes that are not UTF-8, so they are an error only outside comments."""
     lfs.refuse_pointer(name)
     with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
         data = file.read(LONGEST_TEXT + 1)

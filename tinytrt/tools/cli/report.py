@@ -1,4 +1,4 @@
-"""A command's findings, for a person or as JSON. The end of a key gives its unit."""
+"""Prints a command's results as text or as JSON. A key's suffix gives its unit."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def show(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
 def explained(error: Exception) -> str:
     if not isinstance(error, TinyTRTError | OSError | MemoryError):
         return f"{type(error).__name__}: {error}\n  hint: --verbose shows where this came from"
-    # An error underlines the user's line, which here is only the launcher's.
+    # An error underlines the user's line, which here is only the script that calls `main`.
     launcher = caller()
     return str(error).replace(f"\n{launcher.underlined()}", "") if launcher else str(error)
 

@@ -1,4 +1,4 @@
-"""Sizes as the command line spells them, and how they fill in a model's dynamic axes."""
+"""Parses --shape and --axis, and applies them to a model's dynamic axes."""
 
 from __future__ import annotations
 
@@ -131,7 +131,7 @@ def resolve(
 
 
 class OpenShapeError(ShapeError):
-    """An input whose shape neither the file nor the command line settles."""
+    """An input whose shape neither the file nor the command line gives."""
 
 
 def _open_shape(name: str, shape: Sequence[int | str] | None) -> OpenShapeError:
