@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from tabulate import tabulate
 
 from tinytrt.ir.errors import TinyTRTError
 from tinytrt.ir.location import caller
@@ -26,10 +28,7 @@ def show(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
         print(json.dumps(facts, indent=2, default=str))
         return
     shown = {key: value for key, value in facts.items() if value not in (None, [])}
-    width = max(len(_label(key)) for key in shown) + 2
-    for key, value in shown.items():
-        lines = _table(value) if isinstance(value, list) else _text(key, value).splitlines()
-        print(f"{_label(key):{width}}" + f"\n{'':{width}}".join(lines))
+    print(_table([_label(key), _text(key, value)] for key, value in shown.items()))
 
 
 def explained(error: Exception) -> str:
@@ -47,6 +46,8 @@ def _label(key: str) -> str:
 def _text(key: str, value: Any) -> str:
     if key == "shape":
         return shapes.spelled(value)
+    if isinstance(value, list):
+        return _table([_text(*each) for each in record.items()] for record in value)
     if units := _UNITS.get(key.rpartition("_")[2]):
         scale, unit = next((each for each in units if value >= each[0]), units[-1])
         return f"{round(value / scale, 2):.4g} {unit}"
@@ -55,7 +56,5 @@ def _text(key: str, value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _table(records: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    rows = [[_text(*each) for each in record.items()] for record in records]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _table(rows: Iterable[list[str]]) -> str:
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)
