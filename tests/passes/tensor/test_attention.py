@@ -103,3 +103,25 @@ def test_linear_layers_around_a_softmax_stay_matmuls():
 
     assert "attention" not in kernels(layers, *map(info_for, (x, first, second)))
     assert_close(run(layers, x, first, second), softmax(x @ first) @ second)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_order_of_dimensions_keeps_its_meaning(seed):
+    """Of a batch, heads, groups of query heads, queries, keys, and the two head sizes."""
+    rng = np.random.default_rng(seed)
+    lengths = dict(zip("bhgqkde", rng.choice([1, 2, 3, 3, 5], 7).tolist(), strict=True))
+
+    def shuffled(names):
+        return "".join(rng.permutation(list(names)))
+
+    q, k, v, out = map(shuffled, ("bhgqd", "bhkd", "bhke", "bhgqe"))
+    scores, first, second = shuffled("bhgq") + "k", *rng.choice([1, -1], 2)
+    arrays = [normal(*(lengths[n] for n in x), seed=i) for i, x in enumerate((q, k, v, scores))]
+
+    def attend(einsum, softmax, queries, keys, values, bias):
+        product = einsum(",".join((q, k)[::first]) + f"->{scores}", *(queries, keys)[::first])
+        operands = (softmax(product * 0.5 + bias, -1), values)[::second]
+        return einsum(",".join((scores, v)[::second]) + f"->{out}", *operands)
+
+    got = run(lambda a, b, c, d: attend(tp.einsum, tp.softmax, a, b, c, d), *arrays)
+    assert_close(got, attend(np.einsum, softmax, *arrays))
