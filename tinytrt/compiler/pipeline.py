@@ -1,4 +1,4 @@
-"""The way from a traced function to kernels."""
+"""The passes that take a traced function to kernels, in order."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from tinytrt.runtime.gpu import marked
 
 STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
-# Pipelines know each pass by its function's name, with hyphens. Its parameters are its options.
+# In pipeline text, a pass has its function's name with hyphens, and its parameters as options.
 ON_FUNCTIONS = (
     canonicalize, cse, recognize_composites, fold_weights, match_attention, decompose,
     lay_out_convolutions, multiply_quantized, lay_out_matmuls, fuse, split_keys, bufferize,
@@ -81,7 +81,7 @@ def _between(first: str, last: str, target: Target, optimize: bool) -> list[Pass
 
 
 def _step(target: Target, function: Callable[..., None], **options: Any) -> Pass:
-    """A pass that has a parameter `target` is given it."""
+    """Binds a pass's options, and the target if it has a parameter of that name."""
     shown = {key.replace("_", "-"): value for key, value in options.items()}
     if "target" in _defaults(function):
         shown["target"], options["target"] = target.name, target
@@ -89,7 +89,7 @@ def _step(target: Target, function: Callable[..., None], **options: Any) -> Pass
     return Pass(function.__name__.replace("_", "-"), partial(function, **options), shown, anchor)
 
 
-# The same, from text
+# Passes by name, for pipeline text
 
 
 @cache

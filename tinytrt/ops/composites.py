@@ -1,4 +1,4 @@
-"""Ops that are defined by their decomposition. They work in float32 at least."""
+"""Ops that are defined by their decomposition. They compute in float32 or wider."""
 
 from __future__ import annotations
 

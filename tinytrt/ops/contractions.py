@@ -84,9 +84,9 @@ class Convolution(Contraction, name="stablehlo.convolution"):
     image: TensorOp
     kernel: TensorOp
     windows: tuple[Window, ...]
-    spacing: tuple[int, ...]  # between the image's elements; above 1 when transposed
+    spacing: tuple[int, ...]  # input dilation; above 1 for a transposed convolution
     groups: int
-    channels_last: bool = False  # in the order of the sum, as StableHLO has it
+    channels_last: bool = False  # whether the sum's innermost loop is over channels
 
     types = _TYPES
 
@@ -148,7 +148,7 @@ class Convolution(Contraction, name="stablehlo.convolution"):
 
 
 class ScoreDot(Dot, name="tinytrt.score_dot"):
-    """The first half of attention with one query, which stays a product though it has one row."""
+    """Attention's scores for a single query. Other products with one row become reductions."""
 
 
 class SoftmaxDot(Dot, name="tinytrt.softmax_dot"):

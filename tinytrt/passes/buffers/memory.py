@@ -1,4 +1,4 @@
-"""Packs buffers whose lives do not overlap into the same bytes."""
+"""Packs buffers whose live ranges do not overlap into the same bytes."""
 
 from __future__ import annotations
 
@@ -20,40 +20,46 @@ K = TypeVar("K")
 
 
 class Life(NamedTuple):
+    """A buffer's size and live range, from its first step to its last, inclusive."""
+
     nbytes: Size
-    first: int  # steps, both included
+    first: int
     last: int
 
 
 def pack(lives: Mapping[K, Life], alignment: int) -> tuple[dict[K, Size], Size]:
     """Offsets, and the total. A step allocates before it frees, so its buffers never overlap.
 
-    Buffers take turns in slots, each as large as its largest tenant. That keeps the offsets right
-    at every run-time size, though the choice of slot looks only at typical ones.
+    Buffers share slots, and a slot is as large as its largest buffer. That keeps the offsets right
+    at every run-time size, though a slot is chosen by typical sizes only.
     """
-    tenants: list[dict[Size, None]] = []
-    room: list[int] = []
+    sizes_held: list[dict[Size, None]] = []  # for each slot, an ordered set
+    capacity: list[int] = []
     free: list[int] = []
-    leaving: dict[int, list[int]] = collections.defaultdict(list)
+    freed_after: dict[int, list[int]] = collections.defaultdict(list)
     slots: dict[K, int] = {}
     now = 0
     for key, life in sorted(lives.items(), key=lambda item: item[1].first):
         while now < life.first:
-            free += leaving.pop(now, ())
+            free += freed_after.pop(now, ())
             now += 1
         nbytes = sizes.ceil_div(life.nbytes, alignment) * alignment
         need = sizes.typical(nbytes)
         if free:
-            # The tightest fit, or else the least growth; of equals, the one most recently in cache.
-            slot = min(reversed(free), key=lambda each: (room[each] < need, abs(room[each] - need)))
+            # Best fit, or else least growth. Ties go to the slot freed last, which may be in cache.
+            slot = min(
+                reversed(free), key=lambda each: (capacity[each] < need, abs(capacity[each] - need))
+            )
             free.remove(slot)
         else:
-            slot = len(room)
-            room.append(0)
-            tenants.append({})
-        slots[key], room[slot], tenants[slot][nbytes] = slot, max(room[slot], need), None
-        leaving[life.last].append(slot)
-    widths = (functools.reduce(sizes.maximum, each) for each in tenants)
+            slot = len(capacity)
+            capacity.append(0)
+            sizes_held.append({})
+        slots[key] = slot
+        capacity[slot] = max(capacity[slot], need)
+        sizes_held[slot][nbytes] = None
+        freed_after[life.last].append(slot)
+    widths = (functools.reduce(sizes.maximum, each) for each in sizes_held)
     starts: list[Size] = [0, *itertools.accumulate(widths)]
     return {key: starts[slot] for key, slot in slots.items()}, starts[-1]
 

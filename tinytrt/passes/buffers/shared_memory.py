@@ -1,8 +1,8 @@
 """Places a CUDA kernel's shared buffers in its one dynamic allocation.
 
-Time is counted in the statements of the kernel's outermost block, each with the expressions that
-lead up to it. A whole loop is thus one step, so what it carries from turn to turn stays put; and
-a barrier added between steps is one that every thread reaches.
+Live ranges are counted in steps: the statements of the kernel's outermost block, each with the
+expressions before it. A whole loop is one step, so its buffers stay live across iterations, and
+every thread reaches a barrier that is added between steps.
 """
 
 from __future__ import annotations
@@ -48,14 +48,14 @@ def prune_shared_memory(module: Module) -> None:
 def merge_shared_memory(module: Module) -> None:
     for kernel in _kernels(module):
         steps = _steps(kernel.body)
-        lives = _lives(steps)
+        lives = _live_ranges(steps)
         offsets, total = pack(lives, ALIGNMENT)
         for op in kernel.walk():
             if isinstance(op, Shared):
                 op.offset = sizes.upper(offsets.get(op, 0))
         kernel.shared_bytes = sizes.upper(total)
 
-        # Before space changes hands, every thread must be done with it.
+        # Before space is reused, every thread must be done with it.
         vacated: dict[int | None, int] = {}
         for buffer, life in lives.items():
             between = steps[vacated.get(buffer.offset, life.first) : life.first]
@@ -66,8 +66,8 @@ def merge_shared_memory(module: Module) -> None:
 
 
 def merged_bytes(kernel: Kernel) -> int:
-    """What the kernel will need, so that a schedule can see whether its tiles fit."""
-    return sizes.upper(pack(_lives(_steps(kernel.body)), ALIGNMENT)[1])
+    """The shared memory that the kernel will need, so that a schedule can check its tiles."""
+    return sizes.upper(pack(_live_ranges(_steps(kernel.body)), ALIGNMENT)[1])
 
 
 def _kernels(module: Module) -> list[Kernel]:
@@ -75,7 +75,7 @@ def _kernels(module: Module) -> list[Kernel]:
 
 
 def _uses(root: Op) -> Iterator[tuple[Op, Shared]]:
-    """Each use of a shared buffer, under its own name or one derived from it."""
+    """Each use of a shared buffer, directly or through an address within it."""
     for op in root.walk():
         for operand in op.operands:
             while isinstance(operand, Address):
@@ -93,8 +93,8 @@ def _steps(body: Block) -> list[list[Op]]:
     return steps
 
 
-def _lives(steps: list[list[Op]]) -> dict[Shared, Life]:
-    """In the order in which they begin."""
+def _live_ranges(steps: list[list[Op]]) -> dict[Shared, Life]:
+    """The shared buffers' live ranges, in order of their first use."""
     lives: dict[Shared, Life] = {}
     for time, step in enumerate(steps):
         for _, buffer in itertools.chain.from_iterable(map(_uses, step)):

@@ -1,4 +1,4 @@
-"""Finds dot, pointwise, softmax, dot, however the user spelled the steps between them."""
+"""Finds attention: a matrix product, any pointwise ops, a softmax, and a second product."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from tinytrt.passes.tensor.recognize import as_softmax_with_rounded_sum
 from tinytrt.passes.tensor.simplify import splat
 
 WIDEST_HEAD = 256
-_MILD = 256  # A scale within this factor of 1 hardly moves the point at which a product overflows.
+# Moving a scale within this factor of 1 hardly changes the point at which a product overflows.
+_LARGEST_SCALE = 256
 
 _Ordered = tuple[TensorOp, tuple[int, ...]]  # a value, and the order to transpose it to
 
@@ -42,7 +43,7 @@ def match_attention(module: Module, target: Target) -> None:
         if softmax is None or (order := _attention_order(dot, side)) is None:
             return None
         output = _batched(dot, order)
-        if not _is_head(output.shape[-1]):
+        if not _is_head_size(output.shape[-1]):
             return None
         if _has_one_row(output) and not target.single_query_attention:
             return None
@@ -74,9 +75,9 @@ def _softmax_in(x: TensorOp, used_by: Mapping[Op, list[Any]]) -> tuple[Softmax |
             x, readers, zeroes_nan = x.if_false, 3, True
         else:
             found = x if isinstance(x, Softmax) else as_softmax_with_rounded_sum(x)
-            if found and not found.log and found.dims == (x.rank - 1,):
-                return (found if x.dtype in SoftmaxDot.types else None), zeroes_nan
-            break
+            if not found or found.log or found.dims != (x.rank - 1,):
+                break
+            return (found, zeroes_nan) if x.dtype in SoftmaxDot.types else (None, False)
     return None, False
 
 
@@ -122,7 +123,7 @@ def _batched(dot: Dot, order: Sequence[int]) -> Dot:
 
 
 def _without_transposes(scores: TensorOp) -> TensorOp:
-    """`scores` with its transposes moved up into the product, as einsum and vmap call for."""
+    """`scores`, with the transposes that einsum and vmap put after the product moved into it."""
 
     def inputs(node: _Ordered) -> list[_Ordered]:
         op, order = node
@@ -138,9 +139,10 @@ def _without_transposes(scores: TensorOp) -> TensorOp:
             moved[node] = _batched(op, order)
         elif any(each in moved for each in inputs(node)):
             operands = [moved.get(each) or _transposed(*each) for each in inputs(node)]
-            moved[node] = (
-                operands[0] if isinstance(op, Transpose) else op.rebuilt(operands, op.attrs)
-            )
+            if isinstance(op, Transpose):
+                moved[node] = operands[0]
+            else:
+                moved[node] = op.rebuilt(operands, op.attrs)
     return moved.get(root, scores)
 
 
@@ -170,7 +172,7 @@ def _zeroes_nan(op: Select) -> bool:
 
 
 def _as_scores(dot: Dot) -> TensorOp | None:
-    """A scale costs nothing on the scores, but on the keys it would take a kernel."""
+    """Moves the operands' scales to the scores, since scaling the keys would take a kernel."""
     (x, first), (y, second) = map(_unscaled, dot.operands)
     kind = ScoreDot if _has_one_row(dot) else Dot
     if x is dot.x and y is dot.y:
@@ -182,7 +184,7 @@ def _as_scores(dot: Dot) -> TensorOp | None:
 def _unscaled(x: TensorOp) -> tuple[TensorOp, float]:
     if isinstance(x, Multiply):
         for factor, other in (x.inputs, x.inputs[::-1]):
-            if (scale := splat(other)) and 1 / _MILD <= scale.value <= _MILD:
+            if (scale := splat(other)) and 1 / _LARGEST_SCALE <= scale.value <= _LARGEST_SCALE:
                 return factor, scale.value
     return x, 1.0
 
@@ -191,10 +193,11 @@ def gives_scores(op: TensorOp, scores: TensorOp) -> bool:
     """Whether `op` could be the product of queries and keys from which `scores` derive."""
     if not isinstance(op, Dot) or isinstance(op, SoftmaxDot) or op.shape != scores.shape:
         return False
-    return _is_plain(op) and _is_head(op.loops().depth[0])
+    return _is_plain(op) and _is_head_size(op.loops().depth[0])
 
 
 def _is_plain(op: Dot) -> bool:
+    """Whether it sums in float32, with one dimension each of rows, columns and depth."""
     _, rows, columns, depth = op.loops()
     return len(rows) == len(columns) == len(depth) == 1 and op.dtype.computed is dtypes.float32
 
@@ -202,14 +205,14 @@ def _is_plain(op: Dot) -> bool:
 def _is_batched_or_plain(op: Dot) -> bool:
     """With no batch, several dimensions of rows mean a linear layer, which is best left whole."""
     batch, _, _, depth = op.loops()
-    return _is_plain(op) or (
-        bool(batch) and len(depth) == 1 and op.dtype.computed is dtypes.float32
-    )
+    if not batch:
+        return _is_plain(op)
+    return len(depth) == 1 and op.dtype.computed is dtypes.float32
 
 
 def _has_one_row(op: Dot) -> bool:
     return op.loops().rows == (1,)
 
 
-def _is_head(size: object) -> bool:
+def _is_head_size(size: object) -> bool:
     return isinstance(size, int) and 0 < size <= WIDEST_HEAD

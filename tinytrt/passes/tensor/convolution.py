@@ -26,10 +26,10 @@ from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 from tinytrt.weights import store
 
-_FOLLOWERS = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Assume)
-_FEWEST_OUTPUTS = 8  # channels, to be worth a vector's lanes
-_SHORTEST_RUN = 12  # elements of a patch that lie side by side
-_WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 128  # the fewest for which it pays
+_KEEP_LAYOUT = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Assume)
+_FEWEST_OUTPUTS = 8  # Fewer output channels would not fill a vector.
+_SHORTEST_RUN = 12  # contiguous elements of a patch
+_WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 128  # the fewest for which Winograd is faster
 # Winograd's F(4, 3) gets four outputs from six products, where the plain sum takes twelve. It
 # evaluates polynomials at infinity and at these points, which lose less to rounding than integers.
 _POINTS = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)
@@ -38,7 +38,7 @@ _POINTS = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)
 def lay_out_convolutions(module: Module, target: Target) -> None:
     moved: set[Op] = set()  # the transposes that put channels back in second place
 
-    def last(x: TensorOp) -> TensorOp:
+    def channels_last(x: TensorOp) -> TensorOp:
         if x in moved:
             return x.operands[0]
         view = a.move_dim(x, 1, x.rank - 1)
@@ -47,12 +47,12 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
     def move(op: Op) -> Op | None:
         new = None
         if isinstance(op, Convolution):
-            if _suits(op) and (op.image in moved or _is_worth_moving(op)):
-                new = _convolve(op, last(op.image))
+            if _can_move(op) and (op.image in moved or _is_worth_moving(op)):
+                new = _convolve(op, channels_last(op.image))
             elif op.image in moved:  # One copy costs less than a gather for each tap.
                 return op.rebuilt([Stored(op.image), op.kernel])
-        elif isinstance(op, _FOLLOWERS) and not moved.isdisjoint(op.operands):
-            new = _follow(op, [last(x) if x.rank else x for x in op.operands])
+        elif isinstance(op, _KEEP_LAYOUT) and not moved.isdisjoint(op.operands):
+            new = _with_channels_last(op, [channels_last(x) if x.rank else x for x in op.operands])
         if new is None:
             return None
         moved.add(back := a.move_dim(new, new.rank - 1, 1))
@@ -63,26 +63,26 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
         remove_dead_ops(module.main.body)
 
 
-def _follow(op: Any, operands: list[TensorOp]) -> TensorOp:
+def _with_channels_last(op: Any, operands: list[TensorOp]) -> TensorOp:
     """The same op, on operands whose channels are last."""
 
-    def turned(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    def reordered(items: tuple[Any, ...]) -> tuple[Any, ...]:
         return (items[0], *items[2:], items[1])
 
     match op:
         case ReduceWindow():
             windows = (Window(1),) * (op.rank - len(op.windows)) + op.windows
-            return ReduceWindow(operands[0], op.applies, turned(windows))
+            return ReduceWindow(operands[0], op.applies, reordered(windows))
         case Concatenate():
-            return Concatenate(tuple(operands), turned(tuple(range(op.rank))).index(op.dim))
+            return Concatenate(tuple(operands), reordered(tuple(range(op.rank))).index(op.dim))
         case Pad() | Slice():
-            return op.rebuilt(operands, tuple(map(turned, op.attrs)))
+            return op.rebuilt(operands, tuple(map(reordered, op.attrs)))
         case Assume():
-            return Assume(operands[0], turned(op.to), op.conditions)
+            return Assume(operands[0], reordered(op.to), op.conditions)
     return op.rebuilt(operands, op.attrs)
 
 
-def _suits(op: Convolution) -> bool:
+def _can_move(op: Convolution) -> bool:
     if not (isinstance(op.kernel, Constant) and op.dtype.is_float and op.windows):
         return False
     if set(op.spacing) != {1} or any(
@@ -95,8 +95,8 @@ def _suits(op: Convolution) -> bool:
 
 
 def _is_worth_moving(op: Convolution) -> bool:
-    """Not if it is a plain product already, or if a patch would be read in pieces that are too
-    short, as on the colours of a picture."""
+    """False for a 1x1 convolution, which is a plain product already, and where a patch's
+    contiguous runs would be too short, as with an RGB image."""
     along = op.windows[-1]
     run = op.kernel.shape[1] * (along.size if along.dilation == 1 else 1)
     plain = all(window == Window(1) for window in op.windows)
@@ -109,7 +109,7 @@ def _convolve(op: Convolution, image: TensorOp) -> TensorOp:
         return _depthwise(op, image, kernel)
     if _suits_winograd(op):
         return _winograd(op, image, kernel)
-    # With its padding in memory, the image is multiplied where it lies.
+    # The padded image is stored, so that the product can read its patches in place.
     low, high = ((0, *(getattr(w, end) for w in op.windows), 0) for end in ("low", "high"))
     if any(low + high):
         image = Pad(image, a.literal(0, op.dtype), low, high)
@@ -127,7 +127,7 @@ def _depthwise(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
 
 
 def _suits_winograd(op: Convolution) -> bool:
-    """Its transforms take a pass each, and its weights twice the memory."""
+    """Only large convolutions repay its two extra kernels and its weights of twice the size."""
     along = op.windows[-1]
     if op.dtype is not dtypes.float32 or (along.size, along.stride, along.dilation) != (3, 1, 1):
         return False
@@ -137,7 +137,7 @@ def _suits_winograd(op: Convolution) -> bool:
 
 
 def _winograd(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
-    """Along the last dimension alone, which halves the work and keeps each transform simple."""
+    """Transforms only the last dimension, which halves the work and keeps the transforms simple."""
     *across, along = op.windows
     tile = op.rank - 2  # the dimension that counts groups of four outputs
     for_inputs, for_taps, for_outputs = _transforms()
@@ -145,7 +145,7 @@ def _winograd(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
     whole = (Window(1, 1, w.low, w.high) for w in across)
     inputs = Windows(Stored(image), (*whole, wide))
     *outer, channels = (*inputs.shape[: tile + 1], inputs.shape[-1])
-    points = Stored(_mix(a.reshape(inputs, (*outer, 6, channels)), for_inputs.T))
+    points = Stored(_transform(a.reshape(inputs, (*outer, 6, channels)), for_inputs.T))
 
     # A product for each point, over the other dimensions' taps and the channels.
     patches = Windows(points, tuple(w._replace(low=0, high=0) for w in across))
@@ -158,7 +158,7 @@ def _winograd(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
     matrices = folded(a.reshape(mixed, (6, op.shape[1], depth)))
     products = Dot(rows, matrices, ((0,), (0,)), ((rows.rank - 1,), (2,)), op.dtype)
 
-    outputs = _mix(a.move_dim(products, 0, tile + 1), for_outputs)
+    outputs = _transform(a.move_dim(products, 0, tile + 1), for_outputs)
     *lead, tiles, _, width = outputs.shape
     return a.narrow(a.reshape(outputs, (*lead, 4 * tiles, width)), tile, 0, op.shape[-1])
 
@@ -174,7 +174,7 @@ def _transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return inputs, taps, outputs
 
 
-def _mix(x: TensorOp, table: np.ndarray) -> TensorOp:
+def _transform(x: TensorOp, table: np.ndarray) -> TensorOp:
     """`result[..., j, :]` is the sum over `i` of `table[i, j] * x[..., i, :]`."""
     dim = x.rank - 2
     shape = (*x.shape[:dim], table.shape[1], x.shape[-1])

@@ -1,4 +1,4 @@
-"""Breaks up the ops that no kernel should meet whole."""
+"""Breaks composites, wide concatenations and long reductions into simpler ops before fusion."""
 
 from __future__ import annotations
 

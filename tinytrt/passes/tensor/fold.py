@@ -29,7 +29,7 @@ def fold_weights(module: Module) -> None:
         nbytes = sizes.upper(op.type.nbytes)
         if isinstance(op, Constant):
             footprints[op] = (nbytes, 0)
-        elif _has_oracle(op) and all(x in footprints for x in op.operands):
+        elif _can_evaluate(op) and all(x in footprints for x in op.operands):
             read = sum(footprints[x][0] for x in op.operands)
             made = max([nbytes, *(footprints[x][1] for x in op.operands)])
             if not read or isinstance(op, Broadcast):
@@ -43,18 +43,19 @@ def fold_weights(module: Module) -> None:
 
 
 def _widens_matrix(op: TensorOp) -> bool:
-    """A matmul does that as it reads, and then has fewer bytes to wait for."""
+    """A matmul can widen a matrix as it reads it, and then reads fewer bytes."""
     return isinstance(op, Convert) and op.rank == 2 and op.x.dtype.bits < op.dtype.bits
 
 
-def _has_oracle(op: TensorOp) -> bool:
-    """Composites wait for their decomposition, which is what defines them."""
+def _can_evaluate(op: TensorOp) -> bool:
+    """A composite is folded only once it is decomposed, since its decomposition defines it."""
     return (
         hasattr(op, "reference") and not isinstance(op, Composite) and not any(sizes_in(op.attrs))
     )
 
 
 def folded(root: TensorOp) -> Constant:
+    """A weight that is derived from the weights that `root` depends on."""
     found: dict[TensorOp, Weight] = {}
     for op in postorder([root], lambda op: op.operands):
         inputs = (found[x] for x in op.operands)

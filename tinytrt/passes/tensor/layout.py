@@ -18,15 +18,15 @@ from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reshape, Stored, Tran
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 
-_LONGEST_DECODING = 5  # ops
-_MANY_READS = 16  # of each element of a vector, past which none is worth computing again
+_LONGEST_DECODING = 5  # ops between a stored weight and the product
+_MANY_READS = 16  # A vector whose elements are read this often is stored, not recomputed.
 
 
 def lay_out_matmuls(module: Module, target: Target) -> None:
-    done: set[Op] = set()
+    already_packed: set[Op] = set()
 
     def prepare(op: Op) -> Op | None:
-        if type(op) is not Dot or op in done:
+        if type(op) is not Dot or op in already_packed:
             return None
         batch, rows, columns, depth = op.loops()
         if len(columns) == len(depth) == 1 and columns != (1,) and _is_weight(op.y):
@@ -35,7 +35,8 @@ def lay_out_matmuls(module: Module, target: Target) -> None:
                 matrix = _packed(op.y, op.order(1), width, _group(op, target))
                 lead = tuple(range(len(batch)))
                 dims = (op.batching_dims[0], lead), (op.contracting_dims[0], (len(batch) + 1,))
-                done.add(packed := Dot(op.x, matrix, *dims, op.of))
+                packed = Dot(op.x, matrix, *dims, op.of)
+                already_packed.add(packed)
                 return packed
         return _as_reduction(op) if 1 in (sizes.product(rows), sizes.product(columns)) else None
 
@@ -44,7 +45,7 @@ def lay_out_matmuls(module: Module, target: Target) -> None:
 
 
 def _is_weight(x: TensorOp, steps: int = _LONGEST_DECODING) -> bool:
-    """A constant, or one that is decoded as it is read: widened, say, or dequantized."""
+    """Whether `x` is a constant, or a constant that is widened or dequantized as it is read."""
     decoded = steps > 0 and isinstance(x, Arithmetic | Convert | Transpose) and x.type.is_static
     return isinstance(x, Constant) or (
         decoded and any(_is_weight(each, steps - 1) for each in x.operands)
@@ -52,7 +53,7 @@ def _is_weight(x: TensorOp, steps: int = _LONGEST_DECODING) -> bool:
 
 
 def _group(op: Dot, target: Target) -> int:
-    """Of the depth, if the operands have types that the target multiplies several at a time."""
+    """How many elements along the depth the target multiplies in one lane, for these types."""
     x, y = op.x, op.y.x if isinstance(op.y, Transpose) else op.y
     group = 1
     if isinstance(y, Constant) and x.dtype is y.dtype is dtypes.bfloat16:
@@ -89,8 +90,7 @@ def _as_reduction(op: Dot) -> TensorOp:
     batch, rows, columns, depth = op.loops()
     shape = batch + rows + columns + depth
     factors = []
-    for side, lacks in enumerate((columns, rows)):
-        start = len(batch) + (0 if side else len(rows))
+    for side, lacks, start in ((0, columns, len(batch + rows)), (1, rows, len(batch))):
         dims = (*range(start), *range(start + len(lacks), len(shape)))
         x, reads = op.operands[side], sizes.typical(sizes.product(lacks))
         if isinstance(x, Arithmetic | Concatenate) and reads >= _MANY_READS:

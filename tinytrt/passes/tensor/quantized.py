@@ -1,6 +1,6 @@
 """Takes the decoding of quantized operands out of a product's inner loop.
 
-A weight's scale is applied to the sums. If both operands are bytes, they are multiplied as such.
+A weight's scale is applied to the sums. If both operands are bytes, they are multiplied as bytes.
 With `x = (p + α) * s` and `w = (q + β) * t` for signed bytes `p` and `q`, and with the other four
 the same all along the depth, `x·w = (p·q + α Σq + β (Σp + α depth)) * s * t`.
 """
@@ -25,7 +25,7 @@ from tinytrt.ops.views import Broadcast, Stored, Transpose
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 
-_DEEPEST = 1 << 16  # for which a sum of products of bytes fits an int32
+_DEEPEST = 1 << 16  # Up to this depth, a sum of products of bytes fits an int32.
 
 
 class _Decoded(NamedTuple):
@@ -40,7 +40,7 @@ def multiply_quantized(module: Module, target: Target) -> None:
     group = target.group(int8)
     done: set[Op] = set()
 
-    def narrow(op: Op) -> Op | None:
+    def rewrite_product(op: Op) -> Op | None:
         if type(op) is not Dot or op.dtype not in (dtypes.float32, int32) or op in done:
             return None
         batch, _, columns, depth = op.loops()
@@ -57,25 +57,24 @@ def multiply_quantized(module: Module, target: Target) -> None:
             return a.mul(Dot(op.x, matrix, op.batching_dims, dims, op.of), _by_column(w.scale, op))
         return None
 
-    rewrite(module.main.body, narrow)
+    rewrite(module.main.body, rewrite_product)
     remove_dead_ops(module.main.body)
 
 
 def _decoded(x: TensorOp, order: list[int], dtype: DType) -> _Decoded | None:
-    """None unless it is decoded in `dtype`, in which its zero and scale will meet the sums."""
+    """The parts of a quantized operand. None unless it is decoded to `dtype`, the sums' type."""
     if isinstance(x, Transpose):
         order, x = [x.dims[dim] for dim in order], x.x
 
-    def steady(y: TensorOp) -> bool:
-        """The same all along the depth."""
+    def is_uniform_in_depth(y: TensorOp) -> bool:
         if not isinstance(y, Broadcast):
             return False
         return order[-1] not in y.dims or y.x.shape[y.dims.index(order[-1])] == 1
 
     scale = zero = None
-    if isinstance(x, Multiply) and any(map(steady, x.inputs)):
-        x, scale = sorted(x.inputs, key=steady)
-    if isinstance(x, Subtract) and steady(x.inputs[1]):
+    if isinstance(x, Multiply) and any(map(is_uniform_in_depth, x.inputs)):
+        x, scale = x.inputs if is_uniform_in_depth(x.inputs[1]) else x.inputs[::-1]
+    if isinstance(x, Subtract) and is_uniform_in_depth(x.inputs[1]):
         x, zero = x.inputs
     if not (isinstance(x, Convert) and x.x.dtype in (int8, uint8) and x.dtype is dtype):
         return None
@@ -100,9 +99,10 @@ def _product(op: Dot, x: _Decoded, w: _Decoded, done: set[Op]) -> TensorOp:
         q = folded(a.convert(a.sub(a.convert(q, int32), 128), int8))
     right = w.bytes.rebuilt([a.convert(q, int32)], w.bytes.attrs)
     sums = Reduce(right, "add", (1,))
-    done.add(product := Dot(left, right, ((), ()), ((last,), (1,)), int32))
+    product = Dot(left, right, ((), ()), ((last,), (1,)), int32)
+    done.add(product)
 
-    # The offsets' terms may all but cancel the product, so they are added without rounding.
+    # The offsets' terms may nearly cancel the product, so they are added without rounding.
     exact = dtypes.float64 if op.dtype.is_float else op.dtype
     alpha = _offset(x, x.zero and by_row(x.zero), op.shape, exact)
     beta = _offset(w, w.zero and _by_column(w.zero, op), op.shape, exact)

@@ -48,11 +48,11 @@ def canonicalize(module: Module) -> None:
 def cse(module: Module) -> None:
     seen: dict[Any, Op] = {}
 
-    def earlier_twin(op: Op) -> Op | None:
-        twin = seen.setdefault((type(op), op.attrs, op.operands), op) if op.pure else op
-        return None if twin is op else twin
+    def earlier_equal(op: Op) -> Op | None:
+        first = seen.setdefault((type(op), op.attrs, op.operands), op) if op.pure else op
+        return None if first is op else first
 
-    rewrite(module.main.body, earlier_twin)
+    rewrite(module.main.body, earlier_equal)
 
 
 def rule(*kinds: type) -> Callable[[R], R]:
@@ -65,7 +65,7 @@ def rule(*kinds: type) -> Callable[[R], R]:
 
 
 def splat(x: TensorOp) -> Number | None:
-    """The number that every element is, if `x` says so."""
+    """The value of every element, if `x` is a literal or a broadcast of one."""
     source = x.x if isinstance(x, Broadcast) else x
     return source.value if isinstance(source, Literal) else None
 

@@ -37,13 +37,13 @@ _INSTRUCTIONS = {
     **{c: (f"fcmp o{c}", f"icmp s{c}", f"icmp u{c}") for c in ("lt", "le", "gt", "ge")},
 }
 _INTRINSICS = {"round": "roundeven", "abs": "fabs"}
-_NOTHING = 128  # bytes of zeros, for a load that is ruled out to read instead
+_ZERO_BYTES = 128  # bytes of zeros, which a masked-off load reads instead
 # The lane numbers are a variable so that no mask is a constant. LLVM 22 turns a store of one known
 # lane into a scalar store, and if it was also narrowing, that store is too wide.
-# Calls to the C library go through the offset table, for which the loader leaves room nearby.
+# Calls to the C library go through the global offset table, which the loader places nearby.
 _PRELUDE = f"""\
 @lane_numbers = dso_local global <16 x i32> <{", ".join(f"i32 {i}" for i in range(16))}>
-@nothing = private constant [{_NOTHING} x i8] zeroinitializer, align 64
+@nothing = private constant [{_ZERO_BYTES} x i8] zeroinitializer, align 64
 declare double @erf(double) nonlazybind
 declare <16 x float> @llvm.x86.avx512.mask.scalef.ps.512(<16 x float>, <16 x float>, <16 x float>, i16, i32)
 !llvm.module.flags = !{{!0}}
@@ -212,10 +212,11 @@ class _Function(Scopes):
 
     def apply(self, op: scalar.Apply) -> str:
         function, dtype, lanes = op.function, op.inputs[-1].dtype, op.lanes
-        kind, column = _type(dtype, lanes), {"float": 0, "int": 1}.get(dtype.kind, 2)
+        kind = _type(dtype, lanes)
         values = [self.value(each, lanes) for each in op.inputs]
         typed = ", ".join(self.typed(each, lanes) for each in op.inputs)
         if function in _INSTRUCTIONS:
+            column = {"float": 0, "int": 1}.get(dtype.kind, 2)
             return self.emit(f"{_INSTRUCTIONS[function][column]} {kind} {', '.join(values)}")
         match function, dtype.is_float:
             case "select", _:
@@ -227,7 +228,8 @@ class _Function(Scopes):
             case "abs", False:
                 return self.emit(f"call {kind} @llvm.abs({typed}, i1 false)")
             case "min" | "max", False:
-                return self.emit(f"call {kind} @llvm.{' su'[column]}{function}({typed})")
+                sign = "s" if dtype.kind == "int" else "u"
+                return self.emit(f"call {kind} @llvm.{sign}{function}({typed})")
             case "min" | "max", True:
                 x, y = values
                 wins = self.emit(f"fcmp o{'lt' if function == 'min' else 'gt'} {kind} {y}, {x}")
@@ -282,8 +284,8 @@ class _Function(Scopes):
         each = self.emit(f"getelementptr {_type(element)}, ptr {address}, {self.typed(op.offsets)}")
         return f"<{lanes} x ptr> {align} {each}", mask
 
-    def plain(self, op: Any, instead: str) -> str:
-        """The pointer of an access with no vector mask. One that is ruled out goes elsewhere."""
+    def unmasked_pointer(self, op: Any, instead: str) -> str:
+        """The pointer of an access with no vector mask, or `instead` if its scalar mask is off."""
         address = self.start(op)
         if op.mask:
             address = self.emit(f"select {self.typed(op.mask[0])}, ptr {address}, ptr {instead}")
@@ -292,9 +294,9 @@ class _Function(Scopes):
     def read(self, op: loops.Read | loops.ReadLanes) -> str:
         kind, adjacent = _type(*op.type), isinstance(op, loops.Read)
         # A masked load is very slow where no page is mapped, as in the padding before an image.
-        fits = op.lanes * op.dtype.numpy.itemsize <= _NOTHING
+        fits = op.lanes * op.dtype.numpy.itemsize <= _ZERO_BYTES
         if op.lanes == 1 or (adjacent and all(fits and mask.lanes == 1 for mask in op.mask)):
-            return self.emit(f"load {kind}, {self.plain(op, '@nothing')}")
+            return self.emit(f"load {kind}, {self.unmasked_pointer(op, '@nothing')}")
         pointer, mask = self.pointer(op, op.lanes)
         intrinsic = f"@llvm.masked.{'load' if adjacent else 'gather'}"
         return self.emit(f"call {kind} {intrinsic}({pointer}, {mask}, {kind} zeroinitializer)")
@@ -303,7 +305,7 @@ class _Function(Scopes):
         lanes = op.width if isinstance(op, loops.Write) else op.offsets.lanes
         value, adjacent = self.typed(op.value, lanes), isinstance(op, loops.Write)
         if lanes == 1 or (adjacent and not op.mask):
-            self.lines.append(f"store {value}, {self.plain(op, '%discard')}")
+            self.lines.append(f"store {value}, {self.unmasked_pointer(op, '%discard')}")
         else:
             pointer, mask = self.pointer(op, lanes)
             intrinsic = f"@llvm.masked.{'store' if adjacent else 'scatter'}"

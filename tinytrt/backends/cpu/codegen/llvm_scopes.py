@@ -1,7 +1,7 @@
 """Lines of LLVM IR in nested scopes, and the index arithmetic in them.
 
-LLVM's optimizer does not run on our code, so each piece of index arithmetic is put straight into
-the outermost loop that has its operands.
+LLVM's optimizer does not run on our code, so index arithmetic is hoisted as it is written, to the
+outermost loop in which its operands are defined.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tinytrt.ir.sizes import Axis, Call, Size
 
 @dataclass
 class _Scope:
-    """The body of a loop or branch. Its parent's lines are still open while it is written."""
+    """The body of a loop or branch. Its parent can still gain lines while it is written."""
 
     lines: list[str] = field(default_factory=list)
     known: dict[str, str] = field(default_factory=dict)
@@ -115,7 +115,7 @@ class Scopes:
         return max((self.depths[each] for each in sizes.symbols(size)), default=0)
 
     def _terms(self, size: Size) -> list[tuple[str, int]]:
-        """With their depths: the outermost first, but the constant, which is free, last."""
+        """Each term and its depth, outermost first. The constant goes last, where it is free."""
         found = []
         for monomial, c in sizes.terms(size).items():
             name, depth = str(c), self._depth(size)

@@ -1,4 +1,4 @@
-"""The innermost loop of matmul and attention: one tile of sums, in registers.
+"""The innermost loop of matmul and attention: one tile of accumulators, in registers.
 
 It is a subroutine that all the kernels of a program share, so it can be unrolled at no great cost
 in compile time.
@@ -18,21 +18,21 @@ from tinytrt.kernel.loops import Kernel, Prefetch, Statement
 from tinytrt.kernel.memory import BufferOp, Pointer
 from tinytrt.kernel.scalar import apply
 
-UNROLLED = 4  # steps of depth in a turn of the loop
-_ANY = 1 << 40
+UNROLLED = 4  # steps along the depth in one iteration
+_UNBOUNDED = 1 << 40
 
 
 class Form(NamedTuple):
-    """What tells one microkernel from another."""
+    """The parameters that a microkernel is specialized for."""
 
     rows: int
     vectors: int
     lanes: int
-    pitch: int  # of the right operand and of the sums
-    step: int  # of the left operand along the depth, or 0 if each call gives it
+    pitch: int  # the row stride of the right operand and of the sums
+    step: int  # the left operand's stride along the depth, or 0 if each call passes it
     dtype: DType  # of the sums
-    grouped: bool  # several narrow factors take the place of one
-    unrolled: bool  # not where it serves only the last rows of a dynamic count
+    grouped: bool  # each lane holds several narrow factors, for a dot instruction
+    unrolled: bool  # False for the remainder rows of a dynamic size, to save compile time
 
     @property
     def symbol(self) -> str:
@@ -41,10 +41,12 @@ class Form(NamedTuple):
     def kernel(self) -> Kernel:
         dtype, lanes = self.dtype, self.lanes
         types = [*[dtype] * (self.rows + 2), dtypes.uint8]
-        builder = Builder([Pointer(TensorType((_ANY,), each), written=True) for each in types])
+        builder = Builder(
+            [Pointer(TensorType((_UNBOUNDED,), each), written=True) for each in types]
+        )
         *left, right, sums, ahead = builder.pointers.values()
         names = ("depth", "step", "resumes", "lines", "apart", "pace")
-        numbers = tuple(sizes.symbol(name, 0, 1, _ANY) for name in names)
+        numbers = tuple(sizes.symbol(name, 0, 1, _UNBOUNDED) for name in names)
         depth, step, resumes, lines, apart, pace = numbers
         stride = self.step or step
         columns = range(0, self.vectors * lanes, lanes)
@@ -65,15 +67,15 @@ class Form(NamedTuple):
                     )
                     builder.set(totals[row, column], total)
 
-        turns = depth // UNROLLED
-        for turn in builder.range(turns):
+        iterations = depth // UNROLLED
+        for iteration in builder.range(iterations):
             for line in builder.range(lines):
-                builder.emit(Prefetch(ahead, turn * pace + line * apart))
+                builder.emit(Prefetch(ahead, iteration * pace + line * apart))
             for k in range(UNROLLED) if self.unrolled else builder.range(UNROLLED):
-                add(turn * UNROLLED + k)
+                add(iteration * UNROLLED + k)
         for rest in builder.range(depth % UNROLLED):
-            add(turns * UNROLLED + rest)
-        # Earlier sums come in last, so that rounding grows with a block's depth and not the whole.
+            add(iterations * UNROLLED + rest)
+        # Earlier blocks' sums are added last, so rounding error grows with a block's depth only.
         with builder.when((resumes - 1,)):
             for (row, column), total in totals.items():
                 earlier = builder.read(sums, row * self.pitch + column, lanes)
@@ -86,9 +88,9 @@ class Form(NamedTuple):
 
 
 class TileProduct(Statement, name="cpu.tile_product"):
-    """Calls a microkernel. Each turn prefetches `lines`, which lie `apart` from `ahead` on.
+    """Calls a microkernel. Each iteration prefetches `lines` cache lines, starting at `ahead`.
 
-    `ahead` then moves on by `pace`. Both distances are in bytes.
+    The lines are `apart` bytes apart, and `ahead` advances by `pace` bytes in each iteration.
     """
 
     pointers: tuple[BufferOp, ...]  # each row of the left operand, the right one, the sums, ahead

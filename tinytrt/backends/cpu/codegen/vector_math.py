@@ -38,7 +38,7 @@ _ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, which lands in the low
 _WIDE_ROUNDER = 1.5 * 2**52
 _LN2_HIGH = 0.693145751953125  # has few enough bits that its multiples are exact
 _PI_LOW = 1.2246467991473532e-16  # pi - math.pi
-_PIECE = 17 / 64  # Sixteen of them reach to where erf rounds to 1.
+_PIECE = 17 / 64  # Sixteen pieces of this width reach the point where erf rounds to 1.
 SINE_LIMIT = 2.0**40
 
 
@@ -49,37 +49,37 @@ def _polynomial(x: ScalarOp, coefficients: Sequence[float]) -> ScalarOp:
     return result
 
 
-def _with_sign_of(x: ScalarOp, size: ScalarOp) -> ScalarOp:
-    return (size.view(uint32) | x.view(uint32) & 1 << 31).view(float32)
+def _with_sign_of(x: ScalarOp, magnitude: ScalarOp) -> ScalarOp:
+    return (magnitude.view(uint32) | x.view(uint32) & 1 << 31).view(float32)
 
 
 def exp(x: ScalarOp, has_scale: bool) -> ScalarOp:
     # Masked logits are common, and an underflow takes the processor a hundred cycles.
-    vanishes = x < -104
-    x = select(vanishes, 0, apply("min", x, 89))
+    underflows = x < -104
+    x = select(underflows, 0, apply("min", x, 89))
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
     near_one = _polynomial(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)), _EXP)
     if has_scale:
-        return select(vanishes, 0, apply("scale", near_one, n))
+        return select(underflows, 0, apply("scale", near_one, n))
     # Two factors, since 2**n itself may be out of range.
     whole = rounded.view(int32) - const(_ROUNDER, float32).view(int32)
     first, second = (
         (part + 127 << 23).view(float32) for part in (whole >> 1, whole - (whole >> 1))
     )
-    return select(vanishes, 0, near_one * first * second)
+    return select(underflows, 0, near_one * first * second)
 
 
 def weight(x: ScalarOp, has_scale: bool) -> ScalarOp:
     """`exp` for attention: `x` is at most 0, and a tiny result is inexact or 0."""
-    vanishes = x < -86
-    x = select(vanishes, 0, x)
+    underflows = x < -86
+    x = select(underflows, 0, x)
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
     near_one = _polynomial(fma(n, -math.log(2), x), _EXP)
     if has_scale:
-        return select(vanishes, 0, apply("scale", near_one, n))
-    return select(vanishes, 0, near_one * (rounded.view(int32) + 127 << 23).view(float32))
+        return select(underflows, 0, apply("scale", near_one, n))
+    return select(underflows, 0, near_one * (rounded.view(int32) + 127 << 23).view(float32))
 
 
 def log(x: ScalarOp) -> ScalarOp:
@@ -94,27 +94,27 @@ def log(x: ScalarOp) -> ScalarOp:
 
 
 def tanh(x: ScalarOp, has_scale: bool) -> ScalarOp:
-    size, square = abs(x), x * x
-    small = fma(size * square, _polynomial(square, _TANH), size)
-    large = 1 - 2 / (exp(apply("min", size, 10) * 2, has_scale) + 1)
-    return _with_sign_of(x, select(size < 0.625, small, large))
+    magnitude, square = abs(x), x * x
+    small = fma(magnitude * square, _polynomial(square, _TANH), magnitude)
+    large = 1 - 2 / (exp(apply("min", magnitude, 10) * 2, has_scale) + 1)
+    return _with_sign_of(x, select(magnitude < 0.625, small, large))
 
 
 def erf(x: ScalarOp) -> ScalarOp:
-    size = abs(x)
+    magnitude = abs(x)
     small = fma(x, _polynomial(x * x, _ERF), x)
-    power = _polynomial(apply("min", size, 4) - 1, _LOG2_ERFC)
+    power = _polynomial(apply("min", magnitude, 4) - 1, _LOG2_ERFC)
     rounded = power + _ROUNDER
     fraction = _polynomial(power - (rounded - _ROUNDER), _EXP2)
     large = 1 - (fraction.view(int32) + (rounded.view(int32) << 23)).view(float32)
-    return select(size >= 1, _with_sign_of(x, large), small)
+    return select(magnitude >= 1, _with_sign_of(x, large), small)
 
 
 def erf_by_table(x: ScalarOp) -> ScalarOp:
-    """Half the work, where one instruction picks from 16 entries: a polynomial for each piece."""
-    size = apply("min", abs(x), 15.49 * _PIECE)
-    rounded = fma(size, 1 / _PIECE, _ROUNDER)
-    offset = fma(rounded - _ROUNDER, -_PIECE, size)
+    """A piecewise polynomial: half the work, where one instruction looks up 16 coefficients."""
+    magnitude = apply("min", abs(x), 15.49 * _PIECE)
+    rounded = fma(magnitude, 1 / _PIECE, _ROUNDER)
+    offset = fma(rounded - _ROUNDER, -_PIECE, magnitude)
     terms: list[ScalarOp] = [Lookup(rounded.view(int32), each) for each in _erf_pieces()]
     return _with_sign_of(x, functools.reduce(lambda y, c: fma(y, offset, c), terms))
 
@@ -129,7 +129,7 @@ def _erf_pieces() -> list[tuple[float, ...]]:
 
 
 def sine(x: ScalarOp, cosine: bool) -> ScalarOp:
-    """Right up to `SINE_LIMIT`. It works in float64, where reducing the range is two steps."""
+    """Accurate up to `SINE_LIMIT`. It works in float64, where range reduction takes two steps."""
     wide, shift = x.to(float64), 0.5 if cosine else 0.0
     rounded = fma(wide, 1 / math.pi, shift) + _WIDE_ROUNDER
     turns = rounded - _WIDE_ROUNDER - shift
@@ -140,20 +140,20 @@ def sine(x: ScalarOp, cosine: bool) -> ScalarOp:
 
 
 def power(x: ScalarOp, y: ScalarOp) -> ScalarOp:
-    """`exp(y * log|x|)` in float64, where the product keeps enough bits, and then C's cases."""
-    size = abs(x)
-    bits = size.to(float64).view(int64)
+    """`exp(y * log|x|)` in float64, which keeps enough bits, and then C's special cases."""
+    magnitude = abs(x)
+    bits = magnitude.to(float64).view(int64)
     exponent = bits - const(2 / 3, float64).view(int64) >> 52
     m = (bits - (exponent << 52)).view(float64)
     s = (m - 1) / (m + 1)
     logarithm = fma(exponent.to(int32).to(float64), math.log(2), s * _polynomial(s * s, _ATANH))
     # Finite stand-ins for the infinite logarithms make every power of 0 come out as 1.
-    logarithm = select(size.eq(0), -1e200, select(size.eq(math.inf), 1e200, logarithm))
+    logarithm = select(magnitude.eq(0), -1e200, select(magnitude.eq(math.inf), 1e200, logarithm))
     product = apply("max", apply("min", logarithm * y.to(float64), 110), -110)
     rounded = fma(product, 1 / math.log(2), _WIDE_ROUNDER)
     near_one = _polynomial(fma(rounded - _WIDE_ROUNDER, -math.log(2), product), _WIDE_EXP)
     result = (near_one.view(int64) + (rounded.view(int64) << 52)).view(float64).to(float32)
-    result = select(size.eq(1) & abs(y).eq(math.inf), 1, result)
+    result = select(magnitude.eq(1) & abs(y).eq(math.inf), 1, result)
     whole, half = apply("floor", y).eq(y), y * 0.5
     result = select(whole & apply("floor", half).ne(half), _with_sign_of(x, result), result)
     undefined = x.ne(x) | y.ne(y) | ((x < 0) & (x > -math.inf) & ~whole)

@@ -1,7 +1,7 @@
 """Kernels as CUDA C++. It needs no headers, and no text of the user's reaches it.
 
-A thread has no vector arithmetic, so each lane of a vector is a variable of its own. Lanes meet
-only in memory, where they move up to 16 bytes at once.
+A thread has no vector arithmetic, so each lane of a vector is a variable of its own. Only loads
+and stores are vectorized, up to 16 bytes at once.
 """
 
 from __future__ import annotations
@@ -65,16 +65,16 @@ def _constant(number: Number) -> str:
 
 
 def _index_type(size: Size) -> str:
-    """GPUs are much slower with 64 bits, so they serve only where the bounds call for them."""
+    """64-bit arithmetic is slow on GPUs, so it is used only where the bounds need it."""
     return _TYPES[scalar.index_type(size)]
 
 
-def _moves_lanes(op: Any) -> bool:
+def _is_vector_access(op: Any) -> bool:
     wide = isinstance(op, loops.Read | loops.Write) and op.width > 1
     return wide or isinstance(op, loops.ReadLanes | loops.WriteLanes)
 
 
-def _together(op: loops.Read | loops.Write) -> int:
+def _access_width(op: loops.Read | loops.Write) -> int:
     """How many lanes one instruction can move. Global and shared buffers start out aligned."""
     if not isinstance(op.buffer, Pointer | loops.Shared):
         return 1
@@ -104,8 +104,8 @@ class _Function:
         self.declare(thread, "thread", "threadIdx.x")
         self.ops(kernel.body)
         # Unless told that one block is enough, the assembler spills to make room for more.
-        keeps_sums = any(isinstance(op, loops.Scratch) for op in kernel.body.ops)
-        bounds = f"{thread.extent}, 1" if keeps_sums else thread.extent
+        has_accumulators = any(isinstance(op, loops.Scratch) for op in kernel.body.ops)
+        bounds = f"{thread.extent}, 1" if has_accumulators else thread.extent
         head = f'extern "C" __global__ void __launch_bounds__({bounds}) {kernel.symbol}'
         self.text = "\n".join([f"{head}({', '.join(parameters)}) {{", *self.lines, "}\n"])
 
@@ -147,8 +147,8 @@ class _Function:
 
     def ops(self, block: Block) -> None:
         for op in block.ops:
-            if _moves_lanes(op):
-                self.locate(op)
+            if _is_vector_access(op):
+                self.base_address(op)
             match op:
                 case scalar.Const():
                     self.names[op] = _constant(op.value)
@@ -157,8 +157,8 @@ class _Function:
                 case loops.Permute():
                     lanes = [self.lane(x, lane) for x in op.operands for lane in range(x.lanes)]
                     self.name(op, [lanes[pick] for pick in op.picks])
-                case loops.Read() if _together(op) > 1:
-                    self.read_together(op)
+                case loops.Read() if _access_width(op) > 1:
+                    self.read_vector(op)
                 case scalar.ScalarOp():
                     values = [self.expression(op, lane) for lane in range(op.lanes)]
                     self.define(op, f"const {_TYPES[op.dtype]}", "v", values)
@@ -180,7 +180,7 @@ class _Function:
             case loops.Write():
                 self.write(op)
             case loops.WriteLanes():
-                self.line(self.write_singly(op, range(op.offsets.lanes)))
+                self.line(self.write_lanes(op, range(op.offsets.lanes)))
             case loops.Scratch():
                 self.line(f"{_TYPES[stored(op.dtype)]} {self.fresh(op, 'local')}[{op.size}];")
             case loops.Shared():
@@ -196,8 +196,8 @@ class _Function:
                 assert isinstance(op, loops.Barrier), op.name
                 self.line("__syncthreads();")
 
-    def locate(self, op: Any) -> None:
-        """Lanes count from one address. Left inside their guards, each would compute it anew."""
+    def base_address(self, op: Any) -> None:
+        """Computes the lanes' base address once. Inside their guards, each would recompute it."""
         self.starts[op] = name = f"a{next(self.counter)}"
         self.line(f"auto* {name} = &{self.names[op.buffer]}[{self.index(op.offset)}];")
 
@@ -211,8 +211,8 @@ class _Function:
         tests = dict.fromkeys(self.lane(mask, lane) for mask in op.mask for lane in lanes)
         return f"if ({' && '.join(tests)}) {statement}" if tests else statement
 
-    def read_together(self, op: loops.Read) -> None:
-        count, names = _together(op), []
+    def read_vector(self, op: loops.Read) -> None:
+        count, names = _access_width(op), []
         pack = f"Pack<{_TYPES[op.dtype]}, {count}>"
         for first in range(0, op.width, count):
             name, lanes = f"v{next(self.counter)}", range(first, first + count)
@@ -221,13 +221,13 @@ class _Function:
             whole = f"{name} = *(const {pack}*)&{self.element(op, first)};"
             self.line(self.guarded(op, lanes, whole))
             if any(mask.lanes > 1 for mask in op.mask):
-                singly = (f"{names[lane]} = {self.expression(op, lane)};" for lane in lanes)
-                self.line(f"else {{ {' '.join(singly)} }}")
+                by_lane = (f"{names[lane]} = {self.expression(op, lane)};" for lane in lanes)
+                self.line(f"else {{ {' '.join(by_lane)} }}")
         self.name(op, names)
 
     def write(self, op: loops.Write) -> None:
-        if (count := _together(op)) == 1:
-            self.line(self.write_singly(op, range(op.width)))
+        if (count := _access_width(op)) == 1:
+            self.line(self.write_lanes(op, range(op.width)))
             return
         pack = f"Pack<{_TYPES[op.value.dtype]}, {count}>"
         for first in range(0, op.width, count):
@@ -236,9 +236,9 @@ class _Function:
             whole = f"*({pack}*)&{self.element(op, first)} = {pack}{{{{{values}}}}};"
             self.line(self.guarded(op, lanes, whole))
             if any(mask.lanes > 1 for mask in op.mask):
-                self.line(f"else {{ {self.write_singly(op, lanes)} }}")
+                self.line(f"else {{ {self.write_lanes(op, lanes)} }}")
 
-    def write_singly(self, op: Any, lanes: range) -> str:
+    def write_lanes(self, op: Any, lanes: range) -> str:
         return " ".join(
             self.guarded(op, range(i, i + 1), f"{self.element(op, i)} = {self.lane(op.value, i)};")
             for i in lanes

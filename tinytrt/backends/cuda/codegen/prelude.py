@@ -1,4 +1,4 @@
-"""What generated kernels may call. All inline PTX is here, a line to an instruction."""
+"""Helpers for generated kernels. All inline PTX is here, in one wrapper for each instruction."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _pack(half: str) -> str:
 
 
 def _await_copies(groups: int) -> str:
-    """It takes the copies' destination, unused, to show that this is alive until then."""
+    """The unused argument keeps the copies' destination live until the wait."""
     return (
         f"void ptx_await_all_but_{groups}(const void* destination) {{ "
         f'asm volatile("cp.async.wait_group {groups};" ::: "memory"); }}'
@@ -62,7 +62,7 @@ _WRAPPERS = [
     'asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(f)); return h; }',
     "float ptx_exp2(float x) { float y; "
     'asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }',
-    # Sixteen bytes, or else zeros.
+    # Copies 16 bytes, or writes zeros if `live` is false.
     "void ptx_copy_async(void* to, const void* from, bool live) { "
     'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: '
     f'{_in_shared("to")}, "l"(__cvta_generic_to_global(from)), "r"(live ? 16 : 0) : "memory"); }}',
