@@ -95,8 +95,8 @@ def mean(x):
     return tp.mean(x, 1, True)
 
 
-def var(x, dim=1, correction=0):
-    return tp.var(x, dim, True, correction)
+def var(x, dim=1):
+    return tp.mean((x - tp.mean(x, dim, True)) ** 2, dim, True)
 
 
 def rounded(x):
@@ -115,10 +115,7 @@ MATCHES = {
     "shared powers": (lambda x: softmax(x) - powers(x) / 4, "softmax"),
     "log-softmax": (log_softmax, "softmax log"),
     "layer norm": (lambda x: (x - mean(x)) / tp.sqrt(var(x) + 1e-5), "normalize center"),
-    "with two means": (
-        lambda x: (x - mean(x)) * tp.rsqrt(1e-5 + mean((x - mean(x)) ** 2)),
-        "normalize center",
-    ),
+    "with rsqrt": (lambda x: tp.rsqrt(1e-5 + var(x)) * (x - mean(x)), "normalize center"),
     "shared mean": (lambda x: (x - mean(x)) / (var(x) + 1) ** 0.5 + mean(x), "normalize center"),
     "RMS norm": (lambda x: x * (mean(x * x) + 1e-6) ** -0.5, "normalize"),
     "with a sum": (lambda x: x / tp.sqrt(tp.sum(x * x, 1, True) / x.shape[1] + 0.0), "normalize"),
@@ -145,7 +142,7 @@ NEAR_MISSES = {
         x - (tp.max(x, 1, True) + tp.log(tp.sum(powers(x), 1, True)))
     ),
     "epsilon outside the root": lambda x: (x - mean(x)) / (tp.sqrt(var(x)) + 1e-5),
-    "an unbiased variance": lambda x: (x - mean(x)) / tp.sqrt(var(x, correction=1) + 1e-5),
+    "the wider tp.var": lambda x: (x - mean(x)) / tp.sqrt(tp.var(x, 1, True, 0) + 1e-5),
     "the variance of columns": lambda x: (x - mean(x)) / tp.sqrt(var(x, 0) + 1e-5),
     "no centering": lambda x: x / tp.sqrt(var(x) + 1e-5),
     "a difference of means": lambda x: (x - mean(x)) / tp.sqrt(mean(x * x) - mean(x) ** 2 + 1e-5),
@@ -164,6 +161,7 @@ def special_values():
     x = 3 * normal(8, 8)
     x[0, 0], x[1, 1], x[2, 2], x[3] = np.nan, np.inf, -np.inf, 0
     x[4, :3], x[5, 5], x[6] = [3e38, -3e38, 1e-40], 1e25, x[6] * 1e-25
+    x[7, 7] = 3e19  # Its square overflows, though the mean square would not.
     return x
 
 

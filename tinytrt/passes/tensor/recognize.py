@@ -24,7 +24,7 @@ from tinytrt.ir.sizes import Size
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import GELU_CUBIC, Gelu, Mean, Normalize, Softmax, Variance
+from tinytrt.ops.composites import GELU_CUBIC, Gelu, Mean, Normalize, Softmax
 from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.views import Broadcast, Reshape
@@ -171,22 +171,22 @@ def _softmax(powers: TensorOp, dims: Dims, log: bool) -> Softmax | None:
 
 
 def _as_norm(op: TensorOp) -> Normalize | None:
-    """`y / sqrt(mean(y * y) + epsilon)`, where `y` is `x` or `x - mean(x)`."""
+    """`y / sqrt(mean(y * y) + epsilon)`, where `y` is `x` or `x - mean(x)`.
+
+    The variance composite does not count as that mean: it is computed in a wider type, so it stays
+    finite where the norm's squares overflow.
+    """
     for y, radicand in _over_roots(op):
-        for other, constant in _both_orders(radicand.op, p.Add):
-            if (epsilon := _number(constant)) is None:
+        for mean, constant in _both_orders(radicand.op, p.Add):
+            epsilon = _number(constant)
+            squares, dims = _averaged(radicand.follow(mean))
+            if epsilon is None or not isinstance(squares, p.Multiply) or squares.inputs != (y, y):
                 continue
-            spread = radicand.follow(other)
-            x, centered_over = _centered(y)
-            if isinstance(spread.op, Variance):
-                dims = spread.op.dims
-                same = spread.op.x is x and dims == centered_over and spread.lines_up(x, dims)
-                if dims and same and spread.op.correction == 0:
+            if isinstance(y, p.Subtract):
+                x, subtracted = y.inputs
+                if _averaged(_statistic(subtracted)) == (x, dims):
                     return Normalize(x, dims, epsilon, True)
-            squares, dims = _averaged(spread)
-            if dims and isinstance(squares, p.Multiply) and squares.inputs == (y, y):
-                center = dims == centered_over
-                return Normalize(x if center else y, dims, epsilon, center)
+            return Normalize(y, dims, epsilon, False)
     return None
 
 
@@ -205,19 +205,10 @@ def _is_power(op: TensorOp, exponent: float) -> bool:
     return isinstance(op, p.Power) and _number(op.inputs[1]) == exponent
 
 
-def _centered(y: TensorOp) -> tuple[TensorOp, Dims]:
-    """`x` and the mean's dimensions if `y` is `x - mean(x)`. Otherwise `y` and no dimensions."""
-    if isinstance(y, p.Subtract):
-        x, dims = _averaged(_statistic(y.inputs[1]))
-        if x is y.inputs[0]:
-            return x, dims
-    return y, ()
-
-
 def _averaged(mean: _Statistic) -> tuple[TensorOp | None, Dims]:
     """The tensor that `mean` is the mean of, and over which dimensions."""
     op = mean.op
-    if isinstance(op, Mean) and mean.lines_up(op.x, op.dims):
+    if isinstance(op, Mean) and op.dims and mean.lines_up(op.x, op.dims):
         return op.x, op.dims
     if isinstance(op, p.Divide):
         total = mean.inner()
