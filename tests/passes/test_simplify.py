@@ -1,4 +1,4 @@
-"""Rewrites, shown as the ops that are left."""
+"""Exact rewrites, shown by the ops that are left or by the IR before and after."""
 
 import re
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
+from tests.passes.rewrites import assert_rewrites
 from tests.support import f32, normal, run
 
 REWRITES = {
@@ -32,3 +33,16 @@ def test_rewrite(name):
     got, wanted = run(function, x), run(function, x, level=0)
     np.testing.assert_array_equal(got, wanted)
     assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(got)].all()
+
+
+def test_a_maximum_with_negative_infinity_goes():
+    before = """
+        %least = stablehlo.constant value = dense<-inf> : tensor<f32>
+        %0 = stablehlo.broadcast_in_dim %least, dims = [], to = [4] : tensor<4xf32>
+        %1 = stablehlo.maximum %0, %x : tensor<4xf32>
+        %2 = stablehlo.abs %1 : tensor<4xf32>
+    """
+    after = """
+        %0 = stablehlo.abs %x : tensor<4xf32>
+    """
+    assert_rewrites("canonicalize", "%x: tensor<4xf32>", before, after)
