@@ -9,8 +9,9 @@ from tinytrt.frontend.tensor import wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import postorder, registry
 from tinytrt.ir.types import TensorType
+from tinytrt.lowering.quantization import Quantize
 from tinytrt.ops.base import Argument, Pointwise, TensorOp
-from tinytrt.ops.composites import ArgExtreme, Quantize, Relu
+from tinytrt.ops.composites import ArgExtreme, Relu
 from tinytrt.ops.contractions import ScoreDot, SoftmaxDot
 from tinytrt.ops.sorting import ArgSort
 from tinytrt.ops.views import Assume, View

@@ -1,35 +1,19 @@
-"""NumPy's indexing, on ops."""
+"""Decodes the keys of NumPy's indexing into slices and gathers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from tinytrt.frontend import rules
-from tinytrt.frontend.rules import Needs, as_size
-from tinytrt.ir import dtypes, sizes
+from tinytrt.frontend.rules import as_size
+from tinytrt.ir import sizes
 from tinytrt.ir.errors import ArgumentError, BoundsError
-from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering.checks import Needs, check_rank, operand_notes
+from tinytrt.lowering.indexing import take
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.indexing import CheckIndex, Gather, Status
-from tinytrt.ops.views import Reverse, Slice, Transpose
-
-
-def checked(needs: Needs, indices: TensorOp, extent: Size) -> TensorOp:
-    """Indices that count from the front. One that is out of range raises when the kernel runs."""
-    rules.check_dtype(f"The index of {needs.name}", indices, dtypes.INTEGERS)
-    needs.at_most(sizes.minimum(indices.type.size, 1), extent, "cannot index an empty dimension")
-    return CheckIndex(indices, Status(f"a dimension of size {extent}", caller()), extent)
-
-
-def gather(x: TensorOp, dim: int, indices: TensorOp) -> TensorOp:
-    needs = Needs("gather", x, indices)
-    if not x.rank:
-        raise needs.fail("cannot index a scalar")
-    rules.check_rank(x.rank + indices.rank - 1)
-    return needs.on(Gather(x, checked(needs, indices, x.shape[dim]), dim))
+from tinytrt.ops.views import Reverse, Slice
 
 
 def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
@@ -60,29 +44,30 @@ def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
             starts.append(start)
             strides.append(stride)
             counts.append(count)
-    rules.check_rank(len(shape))
+    check_rank(len(shape))
     x = Reverse(x, tuple(flipped)) if flipped else x
     x = a.reshape(Slice(x, tuple(starts), tuple(strides), tuple(counts)), shape)
     if arrays:
-        # Ints count as arrays here. If anything parts the arrays, their dimensions go first.
+        # Ints count as arrays here. If the arrays are not adjacent, their dimensions go first.
         advanced = [
             i
             for i, key in enumerate(keys)
             if not (key is None or key is ... or isinstance(key, slice))
         ]
-        x = _take(needs, x, arrays, together=advanced[-1] - advanced[0] < len(advanced))
+        adjacent = advanced[-1] - advanced[0] < len(advanced)
+        x = take(needs, x, arrays, min(arrays) if adjacent else 0)
     return needs.on(x)
 
 
 def _expand_ellipsis(x: TensorOp, keys: Sequence[Any]) -> list[Any]:
-    """The `...` itself stays, for it parts arrays even where it stands for no dimension."""
+    """Keeps the `...` too: it separates arrays even where it stands for no dimension."""
     ellipses = [i for i, key in enumerate(keys) if key is ...]
     used = sum(key is not None for key in keys) - len(ellipses)
     if len(ellipses) > 1:
         raise BoundsError("An index can hold only one `...`.")
     if used > x.rank:
         message = f"Got {used} indices for a Tensor of {x.rank} dimensions."
-        raise BoundsError(message, notes=rules.operand_notes([x]))
+        raise BoundsError(message, notes=operand_notes([x]))
     at = ellipses[0] if ellipses else len(keys)
     return [*keys[:at], *[slice(None)] * (x.rank - used), *keys[at:]]
 
@@ -96,7 +81,7 @@ def _from_front(position: Size, size: Size) -> Size:
 def _position(needs: Needs, position: Size, size: Size) -> Size:
     if sizes.at_most(size, position) or sizes.at_most(position + size, -1):
         message = f"Index {position} is out of range for a dimension of size {size}."
-        raise BoundsError(message, notes=rules.operand_notes(needs.operands))
+        raise BoundsError(message, notes=operand_notes(needs.operands))
     needs.at_most(position + 1, size, "needs an index within its dimension")
     needs.at_most(-position, size, "needs an index within its dimension")
     return _from_front(position, size)
@@ -123,18 +108,3 @@ def _slice(needs: Needs, key: slice, size: Size) -> tuple[Size, Size, Size, bool
     return (
         (0, 1, 0, False) if count == 0 else (start, 1 if count == 1 else stride, count, backwards)
     )
-
-
-def _take(needs: Needs, x: TensorOp, arrays: dict[int, TensorOp], together: bool) -> TensorOp:
-    """Merges the indexed dimensions into one, and gathers along it."""
-    at = min(arrays) if together else 0
-    others = [dim for dim in range(x.rank) if dim not in arrays]
-    extents = [x.shape[dim] for dim in arrays]
-    indices = rules.broadcast("Indexing", list(arrays.values()))
-    flat = checked(needs, indices[0], extents[0])
-    for each, extent in zip(indices[1:], extents[1:], strict=True):
-        flat = a.add(a.mul(flat, a.size(extent, dtypes.int64)), checked(needs, each, extent))
-    rules.check_rank(len(others) + flat.rank)
-    moved = Transpose(x, (*others[:at], *arrays, *others[at:]))
-    merged = (*moved.shape[:at], sizes.product(extents), *moved.shape[at + len(arrays) :])
-    return Gather(a.reshape(moved, merged), flat, at)

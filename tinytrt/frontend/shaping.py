@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.rules import Needs, as_dim, as_dims, respelled
+from tinytrt.frontend.rules import as_dim, as_dims
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError
+from tinytrt.lowering.checks import Needs, check_dtype, check_rank, operand_notes, respelled
 from tinytrt.ops.base import TensorOp, replaced, without
 from tinytrt.ops.contractions import Dot
 from tinytrt.ops.views import Reshape, Transpose
@@ -33,7 +34,7 @@ def permute(x: TensorOp, perm: Any) -> TensorOp:
     dims = tuple(as_dim(dim, x) for dim in rules.as_list(perm, "A permutation"))
     if sorted(dims) != list(range(x.rank)):
         message = f"permute needs each dimension exactly once, but got {perm!r}."
-        raise ArgumentError(message, notes=rules.operand_notes([x]))
+        raise ArgumentError(message, notes=operand_notes([x]))
     return Transpose(x, dims)
 
 
@@ -60,13 +61,13 @@ def squeeze(x: TensorOp, dims: Any) -> TensorOp:
 
 def unsqueeze(x: TensorOp, dim: Any) -> TensorOp:
     at = as_dim(dim, x, extra=1)
-    rules.check_rank(x.rank + 1)
+    check_rank(x.rank + 1)
     return Reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
 
 
 def matmul(x: TensorOp, y: TensorOp, *, dtype: DType | None = None) -> TensorOp:
     needs = Needs("matmul", x, y)
-    rules.check_dtype("matmul", x, Dot.types)
+    check_dtype("matmul", x, Dot.types)
     if not (x.rank and y.rank):
         raise needs.fail("does not take scalars", "use * to scale")
     inner = max(y.rank - 2, 0)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.dtypes import FLOATS, NUMBERS, DType, int32
+from tinytrt.ir.dtypes import FLOATS, NUMBERS, int32
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Composite, Samples, TensorOp, without
@@ -278,56 +278,3 @@ class FloorDivision(Composite, name=_name("floor_division")):
         ]
         divisors += [a.neg(divisors[0])] if dtype.kind == "int" else []
         yield from (FloorDivision(x, y, remainder) for y in divisors for remainder in (False, True))
-
-
-QUANTIZED = (dtypes.int8, dtypes.int4, dtypes.float8)
-
-
-class Quantize(Composite, name=_name("quantize")):
-    """Rounds `x / scale` half to even, and saturates."""
-
-    x: TensorOp
-    scale: TensorOp
-    of: DType
-
-    types = tuple(dtype for dtype in FLOATS if dtype is not dtypes.float8)
-
-    def infer(self) -> TensorType:
-        self.check(self.x.type == self.scale.type, "needs a scale for each element")
-        return TensorType(self.x.shape, self.of)
-
-    def decompose(self) -> TensorOp:
-        scaled = a.div(a.widen(self.x), a.widen(self.scale))
-        fitted = a.clip(scaled, *self.of.limits) if self.of.is_float else a.round_(scaled)
-        return a.convert(fitted, self.of)
-
-    def reference(self, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        clipped = np.clip(x / scale, *self.of.limits)
-        return clipped if self.of.is_float else np.nan_to_num(np.rint(clipped)).astype(np.int8)
-
-    @staticmethod
-    def samples(new: Samples) -> Iterator[TensorOp]:
-        yield from (Quantize(new(3, new.n), new(3, new.n), dtype) for dtype in QUANTIZED)
-
-
-class Dequantize(Composite, name=_name("dequantize")):
-    x: TensorOp
-    scale: TensorOp
-
-    types = Quantize.types
-
-    def infer(self) -> TensorType:
-        self.check(self.x.shape == self.scale.shape, "needs a scale for each element")
-        return self.scale.type
-
-    def decompose(self) -> TensorOp:
-        scale = a.widen(self.scale)
-        return a.convert(a.mul(a.convert(self.x, scale.dtype), scale), self.dtype)
-
-    def reference(self, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return x.astype(scale.dtype) * scale
-
-    @staticmethod
-    def samples(new: Samples) -> Iterator[TensorOp]:
-        for dtype in QUANTIZED:
-            yield Dequantize(new.integers(3, new.n, low=-8, high=8, dtype=dtype), new(3, new.n))

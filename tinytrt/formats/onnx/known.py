@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tinytrt.compiler.graph import describe, reachable
-from tinytrt.formats import symbolic
+from tinytrt.compiler.graph import reachable
 from tinytrt.formats.onnx.graph import UnsupportedError
 from tinytrt.frontend import data
 from tinytrt.frontend.tensor import Tensor
 from tinytrt.ir import dtypes
-from tinytrt.ir.core import Op, postorder
+from tinytrt.ir.core import Op
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.sizes import Expr, Size
+from tinytrt.lowering import evaluation
+from tinytrt.lowering.checks import describe
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal, SizeValue
@@ -36,7 +37,7 @@ class Known(Tensor):
         if values.dtype == object:
             pieces = tuple(a.reshape(_size_value(size, dtype), (1,)) for size in values.flat)
             self._op = a.reshape(Concatenate(pieces, 0), values.shape)
-        elif 0 < values.size <= symbolic.SMALL and len({x.tobytes() for x in values.flat}) == 1:
+        elif 0 < values.size <= evaluation.SMALL and len({x.tobytes() for x in values.flat}) == 1:
             self._op = a.broadcast(Literal(Number(dtype, values.flat[0].tobytes())), values.shape)
         else:
             self._op = data.from_array(values)
@@ -79,12 +80,8 @@ def single(given: Any, what: str) -> Any:
 
 def settle(result: Tensor, inputs: Sequence[Tensor | None]) -> Tensor:
     """A node's result, as a `Known` if it is small and follows from what is known of the inputs."""
-    if isinstance(result, Known) or not symbolic.is_small(result._op):
+    if isinstance(result, Known):
         return result
-    found: dict[Op, Any] = {x._op: getattr(x, "values", None) for x in inputs if x is not None}
-    for op in postorder([result._op], lambda op: () if op in found else op.operands):
-        if op not in found:
-            found[op] = symbolic.value(op, [found[x] for x in op.operands])
-        if found[op] is None:
-            return result
-    return Known(found[result._op], result.dtype)
+    given: dict[Op, Any] = {x._op: getattr(x, "values", None) for x in inputs if x is not None}
+    values = evaluation.values(result._op, given) if evaluation.is_small(result._op) else None
+    return result if values is None else Known(values, result.dtype)

@@ -19,12 +19,12 @@ from tinytrt.formats.onnx.run import Scope, run
 from tinytrt.frontend import rules, trees
 from tinytrt.frontend.inputs import InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module
-from tinytrt.frontend.rules import Needs, respelled
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir.core import postorder
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops.base import Argument
 from tinytrt.ops.views import Reshape
 

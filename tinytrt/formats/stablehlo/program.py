@@ -12,13 +12,13 @@ from tinytrt.formats.stablehlo import ops as _ops  # noqa: F401  (fills RULES)
 from tinytrt.formats.stablehlo.attributes import Reference, Type
 from tinytrt.formats.stablehlo.reader import RETURNS, Node, Region, Value, read
 from tinytrt.formats.stablehlo.step import RULES, Body, Step
-from tinytrt.frontend import rules
 from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir import function, sizes
 from tinytrt.ir.core import Block, Op, postorder
 from tinytrt.ir.errors import ArgumentError, DTypeError, ShapeError, entry_point
 from tinytrt.ir.text.scanner import MOST_OPS, Source, TextLocation, blaming, error_at
 from tinytrt.ir.types import Shape, TensorType
+from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Constant
@@ -75,7 +75,7 @@ class Program:
             given = self.__signature__.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise ArgumentError(f"{self!r} got other arguments: {error}.") from None
-        needs, ops = rules.Needs(self.__name__), []
+        needs, ops = Needs(self.__name__), []
         for (name, value), of in zip(given.items(), self._types, strict=True):
             x = operand(value, of.dtype)
             if not _fits(x.type, of):
@@ -83,7 +83,7 @@ class Program:
                 raise kind(f"{name} of {self.__name__} must be {of}, but is {x.type.describe()}.")
             pairs = zip(x.shape, of.shape, strict=True)
             shape = [n if to is None else needs.equal(n, to, "needs this size") for n, to in pairs]
-            ops.append(rules.respelled(x, shape))
+            ops.append(respelled(x, shape))
         results = _Run(self._functions, needs).function(self._main, ops)
         tensors: tuple[Tensor, ...] = tuple(map(wrap, results))
         return tensors[0] if len(tensors) == 1 else tensors
@@ -154,8 +154,8 @@ class _Frame:
 
 
 class _Run:
-    def __init__(self, functions: dict[str, Node], needs: rules.Needs | None = None) -> None:
-        self.functions, self.needs = functions, needs or rules.Needs("")
+    def __init__(self, functions: dict[str, Node], needs: Needs | None = None) -> None:
+        self.functions, self.needs = functions, needs or Needs("")
         self.known: dict[Op, Any] = {}
         self.count = 0  # A region counts each time that it is applied.
         self.made: list[TensorOp] = []  # outside regions, used or not

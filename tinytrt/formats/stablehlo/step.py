@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from tinytrt.formats import symbolic
 from tinytrt.formats.stablehlo.attributes import Dense
 from tinytrt.formats.stablehlo.reader import Node, Region
-from tinytrt.frontend import data, rules
-from tinytrt.ir.core import Op, postorder
+from tinytrt.frontend import data
+from tinytrt.ir.core import Op
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.text.scanner import MOST_DIMENSIONS, error_at
 from tinytrt.ir.types import Shape, TensorType
+from tinytrt.lowering import evaluation
+from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal
@@ -55,7 +56,7 @@ class Body(NamedTuple):
 
 
 class Run(Protocol):
-    needs: rules.Needs
+    needs: Needs
     known: dict[Op, Any]
 
     def body(self, region: Region | str) -> Body: ...
@@ -135,7 +136,7 @@ class Step:
         self.check(x.rank == len(shape), f"needs an operand of rank {len(shape)}, not {x.rank}")
         for size, wanted in zip(x.shape, shape, strict=True):
             self.needs.equal(size, wanted, "needs equal sizes")
-        return rules.respelled(x, shape)
+        return respelled(x, shape)
 
     def alike(self, *ops: TensorOp) -> tuple[TensorOp, ...]:
         return tuple([self.fit(op, ops[0].shape) for op in ops])
@@ -150,16 +151,7 @@ class Step:
 
     def values(self, x: TensorOp) -> np.ndarray | None:
         """The numbers or sizes in a small tensor, if they follow from constants and shapes."""
-        known = self.run.known
-        for op in postorder([x], lambda op: op.operands if self._pending(op) else ()):
-            if op not in known:
-                inputs = [known.get(each) for each in op.operands]
-                computable = self._pending(op) and all(each is not None for each in inputs)
-                known[op] = symbolic.value(op, inputs) if computable else None  # type: ignore[arg-type]
-        return known[x]
-
-    def _pending(self, op: Op) -> bool:
-        return op not in self.run.known and isinstance(op, TensorOp) and symbolic.is_small(op)
+        return evaluation.values(x, self.run.known)
 
     def sizes(self, x: TensorOp, count: int | None = None) -> Shape:
         values = self.values(x) if x.dtype.is_integer else None

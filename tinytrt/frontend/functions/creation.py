@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.rules import Needs, as_dtype
+from tinytrt.frontend.rules import as_dtype
 from tinytrt.frontend.tensor import DimensionSize, ShapeLike, Tensor, TensorLike, operand, wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType, float32
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 

@@ -10,6 +10,7 @@ from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.types import TensorType, TupleType
+from tinytrt.lowering.checks import Needs
 from tinytrt.ops.custom import Callback, CustomCall, Member
 
 
@@ -55,7 +56,7 @@ def custom_op(
         ops = tuple(map(operand, inputs))
         given = [TensorType(Tensor(x).shape, op.dtype) for x, op in zip(inputs, ops, strict=True)]
         declared = result_types(*given)
-        needs, single = rules.Needs(name, *ops), _is_pair(declared)
+        needs, single = Needs(name, *ops), _is_pair(declared)
         pairs = [declared] if single else rules.as_list(declared, "What result_types returns")
         if not pairs or not all(map(_is_pair, pairs)):
             raise ArgumentError(

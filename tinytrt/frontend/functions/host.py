@@ -10,6 +10,7 @@ from tinytrt.compiler import eager
 from tinytrt.frontend import rules
 from tinytrt.frontend.tensor import Tensor, operands
 from tinytrt.ir.errors import entry_point
+from tinytrt.lowering.checks import broadcast
 from tinytrt.runtime.devices import Device
 
 
@@ -38,7 +39,7 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
     >>> tp.allclose(tp.Tensor([1.0]), tp.Tensor([1.000001]))
     True
     """
-    rules.broadcast("allclose", operands("allclose", input, other))
+    broadcast("allclose", operands("allclose", input, other))
     x, y = _arrays("allclose", input, other)
     return np.allclose(x, y, rules.as_float(rtol, "rtol"), rules.as_float(atol, "atol"))
 

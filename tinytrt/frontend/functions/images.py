@@ -1,4 +1,4 @@
-"""Pooling, resizing and convolution, on `[batch, channels, ...]`."""
+"""Pooling and resizing, on `[batch, channels, ...]`."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from tinytrt.frontend import rules, shaping
-from tinytrt.frontend.rules import Needs, as_int, as_list
+from tinytrt.frontend import rules
+from tinytrt.frontend.rules import as_int, as_list
 from tinytrt.frontend.tensor import ShapeLike, Tensor, operand, wrap
-from tinytrt.ir import dtypes, sizes
+from tinytrt.ir import dtypes
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering.checks import Needs, check_dtype
+from tinytrt.lowering.resize import interpolate, nearest, positions
+from tinytrt.lowering.windows import average_pool, pool
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import TensorOp, replaced
-from tinytrt.ops.contractions import Convolution
-from tinytrt.ops.indexing import Gather
-from tinytrt.ops.reductions import ReduceWindow, Window
-from tinytrt.ops.views import Reverse
+from tinytrt.ops.base import TensorOp
+from tinytrt.ops.reductions import Window
 
 Pairs = Sequence[Sequence[int]]
 
@@ -42,56 +42,10 @@ def pairs(padding: Any, count: int) -> tuple[tuple[int, int], ...]:
     return tuple(found)
 
 
-def check_windows(needs: Needs, windows: Sequence[Window], lengths: Sequence[Size]) -> None:
-    for window, length in zip(windows, lengths, strict=True):
-        padded = length + window.low + window.high
-        needs.at_most(
-            padded - window.slack(length), padded, "needs a window that fits the padded input"
-        )
-
-
-def convolved(
-    name: str,
-    x: TensorOp,
-    kernel: TensorOp,
-    windows: Sequence[Window],
-    spacing: tuple[int, ...],
-    groups: int,
-) -> TensorOp:
-    """`spacing` spreads the image's elements out, as a transposed convolution does."""
-    needs, channels = Needs(name, x, kernel), kernel.shape[1] * groups
-    rules.check_dtype(name, x, Convolution.types)
-    if x.rank != kernel.rank:
-        raise needs.fail(f"needs an input of {kernel.rank} dimensions: [batch, channels, ...]")
-    needs.equal(x.shape[1], channels, "needs in_channels in dimension 1")
-    needs.equal(kernel.shape[0] % groups, 0, "needs groups that divide the channels")
-    lengths = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], spacing, strict=True)]
-    check_windows(needs, windows, lengths)
-    image = rules.respelled(x, replaced(x.shape, 1, channels))
-    return needs.on(Convolution(image, kernel, tuple(windows), spacing, groups))
-
-
-def mirrored(weight: TensorOp, groups: int) -> TensorOp:
-    """The kernel of the convolution that a transposed one is, once its input is spread out."""
-    inputs, outputs, *spatial = weight.shape
-    grouped = shaping.reshape(weight, (groups, inputs // groups, outputs, *spatial))
-    kernel = a.reshape(a.move_dim(grouped, 2, 1), (groups * outputs, inputs // groups, *spatial))
-    return Reverse(kernel, tuple(range(2, kernel.rank)))
-
-
-def _pooled(
-    name: str, input: Any, kernel_dims: Any, stride: Any, padding: Any
-) -> tuple[TensorOp, tuple[Window, ...]]:
-    x = rules.check_dtype(name, operand(input), dtypes.NUMBERS)
-    needs, kernel = Needs(name, x), positives(kernel_dims, "kernel_dims")
-    if len(kernel) > x.rank:
-        raise needs.fail(f"needs at least {len(kernel)} dimensions for this kernel")
-    steps = zip(
-        kernel, positives(stride, "stride", len(kernel)), pairs(padding, len(kernel)), strict=True
-    )
-    windows = tuple(Window(size, step, *pair) for size, step, pair in steps)
-    check_windows(needs, windows, x.shape[-len(kernel) :])
-    return needs.on(x), windows
+def _windows(kernel_dims: Any, stride: Any, padding: Any) -> list[Window]:
+    kernel = positives(kernel_dims, "kernel_dims")
+    strides, edges = positives(stride, "stride", len(kernel)), pairs(padding, len(kernel))
+    return [Window(n, step, *edge) for n, step, edge in zip(kernel, strides, edges, strict=True)]
 
 
 @entry_point
@@ -108,8 +62,7 @@ def maxpool(
     >>> tp.maxpool(tp.reshape(tp.arange(6), (1, 1, 2, 3)), (2, 2)).tolist()
     [[[[4.0, 5.0]]]]
     """
-    x, windows = _pooled("maxpool", input, kernel_dims, stride, padding)
-    return wrap(ReduceWindow(x, "max", windows))
+    return wrap(pool("maxpool", operand(input), "max", _windows(kernel_dims, stride, padding)))
 
 
 @entry_point
@@ -125,12 +78,8 @@ def avgpool(
     >>> tp.avgpool(tp.reshape(tp.arange(6), (1, 1, 2, 3)), (2, 2)).tolist()
     [[[[2.0, 3.0]]]]
     """
-    x, windows = _pooled("avgpool", input, kernel_dims, stride, padding)
-    wide = a.widen(x) if x.dtype.is_float else a.convert(x, dtypes.int64)
-    count = a.size(sizes.product(window.size for window in windows), wide.dtype)
-    if not count_include_pad:
-        count = ReduceWindow(a.full(x.shape[-len(windows) :], 1, wide.dtype), "add", windows)
-    return wrap(a.convert(a.div(ReduceWindow(wide, "add", windows), count), x.dtype))
+    x, windows = operand(input), _windows(kernel_dims, stride, padding)
+    return wrap(average_pool("avgpool", x, windows, windows if count_include_pad else None))
 
 
 @entry_point
@@ -161,15 +110,18 @@ def resize(
         given = list(map(_scaled, x.shape, factors))
     needs = Needs("resize", x)
     shape = needs.sizes(rules.as_shape(given))
-    result = (
-        x if mode == "nearest" else a.widen(rules.check_dtype(f"{mode} resize", x, dtypes.FLOATS))
-    )
+    result = x if mode == "nearest" else a.widen(check_dtype(f"{mode} resize", x, dtypes.FLOATS))
     for dim in reversed(range(x.rank)):
         if shape[dim] != x.shape[dim] or (mode != "linear" and factors[dim] not in (None, 1)):
-            needs.at_most(
-                sizes.minimum(shape[dim], 1), x.shape[dim], "cannot grow an empty dimension"
-            )
-            result = _resample(result, dim, shape[dim], factors[dim], mode, bool(align_corners))
+            at = _positions(result, dim, shape[dim], factors[dim], mode, bool(align_corners))
+            if mode == "nearest":
+                result = nearest(
+                    needs, result, dim, a.floor(a.add(at, 0.5) if align_corners else at)
+                )
+            elif mode == "linear":
+                result = interpolate(needs, result, dim, a.maximum(at, 0))
+            else:
+                result = interpolate(needs, result, dim, at, cubic=-0.75)
     return wrap(needs.on(a.convert(result, x.dtype)))
 
 
@@ -182,44 +134,16 @@ def _scaled(size: Size, factor: float) -> Size:
     return size * ratio.numerator // ratio.denominator
 
 
-def _resample(
+def _positions(
     x: TensorOp, dim: int, count: Size, factor: float | None, mode: str, align: bool
 ) -> TensorOp:
-    """Along one dimension. Gathers clamp their indices, which repeats the edges."""
+    """PyTorch multiplies each index by a step, which it rounds first."""
     work = dtypes.float64 if x.dtype is dtypes.float64 and mode != "nearest" else dtypes.float32
-    i, old, new = a.iota((count,), 0, work), a.size(x.shape[dim], work), a.size(count, work)
+    old, new = a.size(x.shape[dim], work), a.size(count, work)
     step = a.div(old, new) if factor is None else a.literal(1 / factor, work)
-    if factor is not None and mode == "linear":  # PyTorch copies where the size stays the same.
-        step = a.select(a.compare(old, "EQ", new), 1, step)
     if align:
-        source = a.mul(i, a.div(a.sub(old, 1), a.maximum(a.sub(new, 1), 1)))
-    elif mode == "nearest":
-        source = a.mul(i, step)
-    else:
-        source = a.sub(a.mul(a.add(i, 0.5), step), 0.5)
-    source = a.maximum(source, 0) if mode == "linear" else source
-    below = a.floor(a.add(source, 0.5) if align and mode == "nearest" else source)
-    index, t = a.convert(below, dtypes.int32), a.sub(source, below)
-    if mode == "nearest":
-        return Gather(x, index, dim)
-    taps = {0: a.sub(1, t), 1: t}
-    if mode == "cubic":
-        taps = {-1: _far(a.add(t, 1)), 0: _near(t), 1: _near(a.sub(1, t)), 2: _far(a.sub(2, t))}
-    shape = replaced(x.shape, dim, count)
-    total, *others = (
-        a.mul(Gather(x, a.add(index, at), dim), a.along(w, dim, shape)) for at, w in taps.items()
-    )
-    for term in others:
-        total = a.add(total, term)
-    return total
-
-
-# Keys' cubic kernel with a = -3/4, within one sample of its center and beyond that.
-
-
-def _near(t: TensorOp) -> TensorOp:
-    return a.add(a.mul(a.mul(a.sub(a.mul(t, 1.25), 2.25), t), t), 1)
-
-
-def _far(t: TensorOp) -> TensorOp:
-    return a.add(a.mul(a.sub(a.mul(a.add(a.mul(t, -0.75), 3.75), t), 6), t), 3)
+        step = a.div(a.sub(old, 1), a.maximum(a.sub(new, 1), 1))
+    elif factor is not None and mode == "linear":  # PyTorch copies where the size stays the same.
+        step = a.select(a.compare(old, "EQ", new), 1, step)
+    mapping = "asymmetric" if align or mode == "nearest" else "half_pixel"
+    return positions(mapping, x.shape[dim], count, lambda at: a.mul(at, step), work)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tinytrt.frontend import indexing, rules
-from tinytrt.frontend.rules import Needs, as_dim
+from tinytrt.frontend import rules
+from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import (
     DimensionSize,
     IntLike,
@@ -20,10 +20,11 @@ from tinytrt.ir import dtypes
 from tinytrt.ir.errors import entry_point
 from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering import indexing
+from tinytrt.lowering.checks import Needs, check_dtype
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.indexing import CheckIndex, Scatter, Status, UpdateSlice
-from tinytrt.ops.views import Slice
+from tinytrt.ops.indexing import CheckIndex, Status, UpdateSlice
 
 
 @entry_point
@@ -37,21 +38,9 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return wrap(indexing.gather(x, as_dim(dim, x), operand(index)))
 
 
-def scattered(name: str, input: Any, dim: int, index: Any, src: Any, applies: str | None) -> Tensor:
+def _scatter(name: str, input: Any, dim: int, index: Any, src: Any, applies: str | None) -> Tensor:
     (x, updates), indices = operands(name, input, src), operand(index)
-    dim, needs = as_dim(dim, x), Needs(name, x, indices, updates)
-    updates = updates if updates.rank else a.broadcast(updates, indices.shape)
-    if not x.rank == indices.rank == updates.rank > 0:
-        raise needs.fail("needs an input, an index and a source of one rank, and no scalars")
-    for d, size in enumerate(indices.shape):
-        needs.at_most(size, updates.shape[d], "needs an index no larger than its source")
-        if d != dim:
-            needs.at_most(size, x.shape[d], "needs an index no larger than its input")
-    updates = Slice(updates, (0,) * x.rank, (1,) * x.rank, indices.shape)
-    indices = indexing.checked(needs, indices, x.shape[dim])
-    work = rules.check_dtype(name, x, dtypes.NUMBERS).dtype.computed if applies else x.dtype
-    result = Scatter(a.convert(x, work), indices, a.convert(updates, work), dim, applies)
-    return wrap(needs.on(a.convert(result, x.dtype)))
+    return wrap(indexing.scatter(name, x, as_dim(dim, x), indices, updates, applies))
 
 
 @entry_point
@@ -63,7 +52,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tensor:
     >>> tp.scatter(tp.Tensor([0, 0, 0]), 0, tp.Tensor([2, 0]), tp.Tensor([7, 8])).tolist()
     [8, 0, 7]
     """
-    return scattered("scatter", input, dim, index, src, None)
+    return _scatter("scatter", input, dim, index, src, None)
 
 
 @entry_point
@@ -73,7 +62,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tens
     >>> tp.scatter_add(tp.Tensor([0, 0]), 0, tp.Tensor([1, 1, 0]), 1).tolist()
     [1, 2]
     """
-    return scattered("scatter_add", input, dim, index, src, "add")
+    return _scatter("scatter_add", input, dim, index, src, "add")
 
 
 @entry_point
@@ -97,7 +86,7 @@ def update_slice(input: Tensor, update: Tensor, start: Sequence[IntLike | Tensor
 def _start(needs: Needs, given: Any, length: Size, whole: Size) -> TensorOp:
     rule = "needs the update to end within the input"
     if isinstance(given, Tensor) and not isinstance(given, DimensionSize):
-        position = rules.check_dtype("A start of update_slice", given._op, dtypes.INTEGERS)
+        position = check_dtype("A start of update_slice", given._op, dtypes.INTEGERS)
         needs.equal(position.type.size, 1, "needs each start to be one number")
         needs.at_most(length, whole, rule)
         status = Status(f"the start of {length} elements in a dimension of size {whole}", caller())

@@ -10,17 +10,18 @@ from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, 
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.lowering.checks import broadcast, check_dtype
 from tinytrt.ops import algebra as a
 from tinytrt.ops import composites, pointwise
 from tinytrt.ops.base import TensorOp
 
 
 def _unary(name: str, kind: type[pointwise.Arithmetic], input: Any) -> Tensor:
-    return wrap(kind((rules.check_dtype(name, operand(input), kind.types),)))
+    return wrap(kind((check_dtype(name, operand(input), kind.types),)))
 
 
 def _floats(name: str, input: Any) -> TensorOp:
-    return rules.check_dtype(name, operand(input), dtypes.FLOATS)
+    return check_dtype(name, operand(input), dtypes.FLOATS)
 
 
 def _rounding(name: str, kind: type[pointwise.Arithmetic], input: Any) -> Tensor:
@@ -34,7 +35,7 @@ def _extreme(name: str, kind: type[pointwise.Arithmetic], lhs: Any, rhs: Any) ->
         isinstance(x, DimensionSize | int) for x in pair
     ):
         return DimensionSize(getattr(sizes, name)(*(rules.as_size(x, "A size") for x in pair)))
-    return wrap(kind(rules.broadcast(name, operands(name, lhs, rhs))))
+    return wrap(kind(broadcast(name, operands(name, lhs, rhs))))
 
 
 @entry_point
@@ -174,7 +175,7 @@ def relu(input: Tensor) -> Tensor:
     >>> tp.relu(tp.Tensor([-1.0, 2.0])).tolist()
     [0.0, 2.0]
     """
-    return wrap(composites.Relu(rules.check_dtype("relu", operand(input), dtypes.NUMBERS)))
+    return wrap(composites.Relu(check_dtype("relu", operand(input), dtypes.NUMBERS)))
 
 
 @entry_point
@@ -258,10 +259,8 @@ def where(condition: Tensor, input: TensorLike, other: TensorLike) -> Tensor:
     >>> tp.where(tp.Tensor([True, False]), tp.Tensor([1, 2]), 0).tolist()
     [1, 0]
     """
-    mask = rules.check_dtype("The condition of where", operand(condition), [dtypes.bool_])
-    return wrap(
-        pointwise.Select(*rules.broadcast("where", [mask, *operands("where", input, other)]))
-    )
+    mask = check_dtype("The condition of where", operand(condition), [dtypes.bool_])
+    return wrap(pointwise.Select(*broadcast("where", [mask, *operands("where", input, other)])))
 
 
 @entry_point
@@ -272,8 +271,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Tensor:
     [1.0, -inf]
     """
     x = operand(input)
-    chosen = rules.check_dtype("The mask of masked_fill", operand(mask), [dtypes.bool_])
-    chosen, x = rules.broadcast("masked_fill", [chosen, x])
+    chosen = check_dtype("The mask of masked_fill", operand(mask), [dtypes.bool_])
+    chosen, x = broadcast("masked_fill", [chosen, x])
     return wrap(a.select(chosen, scalar("masked_fill", value, x.dtype), x))
 
 

@@ -7,13 +7,13 @@ import math
 import re
 from typing import Any
 
-from tinytrt.frontend import rules, shaping
-from tinytrt.frontend.functions.shapes import repeat
-from tinytrt.frontend.rules import Needs
-from tinytrt.frontend.tensor import DimensionSize, Tensor, operand, operands, wrap
+from tinytrt.frontend import shaping
+from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering.checks import Needs, check_dtype
+from tinytrt.lowering.shapes import repeat
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import Softmax
@@ -42,7 +42,7 @@ def outer(vec1: Tensor, vec2: Tensor) -> Tensor:
     x, y = operands("outer", vec1, vec2)
     if (x.rank, y.rank) != (1, 1):
         raise Needs("outer", x, y).fail("needs two vectors")
-    return wrap(a.mul(shaping.unsqueeze(rules.check_dtype("outer", x, dtypes.NUMBERS), 1), y))
+    return wrap(a.mul(shaping.unsqueeze(check_dtype("outer", x, dtypes.NUMBERS), 1), y))
 
 
 @entry_point
@@ -65,7 +65,7 @@ def scaled_dot_product_attention(
     """
     name = "scaled_dot_product_attention"
     q, k, v = operands(name, query, key, value)
-    needs, work = Needs(name, q, k, v), rules.check_dtype(name, q, dtypes.FLOATS).dtype.computed
+    needs, work = Needs(name, q, k, v), check_dtype(name, q, dtypes.FLOATS).dtype.computed
     if min(q.rank, k.rank, v.rank) < 2:
         raise needs.fail("needs at least two dimensions")
     needs.equal(q.shape[-1], k.shape[-1], "needs queries and keys of one size")
@@ -77,7 +77,7 @@ def scaled_dot_product_attention(
     factor = a.rsqrt(a.size(q.shape[-1], work)) if scale is None else operand(scale, work)
     scores = a.mul(scores, needs.stretch(a.convert(factor, work), scores.shape))
     if attn_mask is not None:
-        mask = rules.check_dtype("attn_mask", operand(attn_mask), (q.dtype, work, dtypes.bool_))
+        mask = check_dtype("attn_mask", operand(attn_mask), (q.dtype, work, dtypes.bool_))
         mask = needs.stretch(mask, scores.shape)
         allows = mask.dtype is dtypes.bool_
         scores = a.select(mask, scores, -math.inf) if allows else a.add(scores, a.widen(mask))
@@ -95,7 +95,7 @@ def _grouped(needs: Needs, x: TensorOp, q: TensorOp) -> TensorOp:
     if not isinstance(heads, int) or heads in (0, 1, wanted):
         return x
     needs.equal(wanted % heads, 0, "needs no query heads left over by the key heads")
-    return repeat(wrap(x), DimensionSize(wanted // heads), -3)._op
+    return repeat(x, wanted // heads, x.rank - 3)
 
 
 Labelled = tuple[TensorOp, list[str]]
@@ -136,7 +136,7 @@ def _einsum_operands(given: tuple[Any, ...]) -> list[TensorOp]:
         raise ArgumentError("einsum needs at least one Tensor.")
     listed = len(given) == 1 and isinstance(given[0], list | tuple)
     ops = operands("einsum", *(given[0] if listed else given))
-    rules.check_dtype("einsum", ops[0], dtypes.NUMBERS)
+    check_dtype("einsum", ops[0], dtypes.NUMBERS)
     return ops
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.rules import Needs, respelled
 from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import DTypeError, entry_point
-from tinytrt.ops import algebra as a
+from tinytrt.lowering.checks import Needs, check_dtype
+from tinytrt.lowering.quantization import QUANTIZED, Dequantize, Quantize, per_element
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import QUANTIZED, Dequantize, Quantize
-from tinytrt.ops.views import Broadcast
 
 
 def _one_of(name: str, dtype: Any, allowed: tuple[DType, ...]) -> DType:
@@ -33,9 +31,9 @@ def _scales(name: str, x: TensorOp, given: Any, dtype: DType, dim: int | None) -
         if scale.rank != 1:
             raise needs.fail("needs a vector of scales when dim is given")
         needs.equal(scale.shape[0], x.shape[dim], "needs one scale for each index of dim")
-        return needs.on(a.along(respelled(scale, [x.shape[dim]]), dim, x.shape))
+        return needs.on(per_element(needs, scale, x, dim))
     if scale.type.size == 1:
-        return a.broadcast(a.reshape(scale, ()), x.shape)
+        return per_element(needs, scale, x, 0)
     if (scale.rank, x.rank) != (2, 2):
         raise needs.fail(
             "needs a scalar scale, a vector with dim, or a matrix for blocks of a matrix"
@@ -44,10 +42,7 @@ def _scales(name: str, x: TensorOp, given: Any, dtype: DType, dim: int | None) -
     needs.at_most(1, blocks, "needs at least one block")
     needs.equal(scale.shape[1], columns, "needs a column of scales for each column")
     needs.equal(rows // blocks * blocks, rows, "needs blocks that divide the rows evenly")
-    repeated = Broadcast(
-        respelled(scale, (blocks, columns)), (0, 2), (blocks, rows // blocks, columns)
-    )
-    return needs.on(a.reshape(repeated, x.shape))
+    return needs.on(per_element(needs, scale, x, 0, rows // blocks))
 
 
 @entry_point
@@ -59,7 +54,7 @@ def quantize(input: Tensor, scale: Any, dtype: DType, dim: int | None = None) ->
     >>> tp.quantize(tp.Tensor([1.0, 1.25, 99.0]), 0.5, tp.int8).tolist()
     [2, 2, 127]
     """
-    x = rules.check_dtype("quantize", operand(input), Quantize.types)
+    x = check_dtype("quantize", operand(input), Quantize.types)
     scales = _scales("quantize", x, scale, x.dtype, dim)
     return wrap(Quantize(x, scales, _one_of("quantize", dtype, QUANTIZED)))
 
@@ -71,6 +66,6 @@ def dequantize(input: Tensor, scale: Any, dtype: DType, dim: int | None = None) 
     >>> tp.dequantize(tp.Tensor([2, -4], tp.int8), [0.5, 0.25], tp.float32, dim=0).tolist()
     [1.0, -1.0]
     """
-    x = rules.check_dtype("dequantize", operand(input), QUANTIZED)
+    x = check_dtype("dequantize", operand(input), QUANTIZED)
     dtype = _one_of("dequantize", dtype, Dequantize.types)
     return wrap(Dequantize(x, _scales("dequantize", x, scale, dtype, dim)))

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.rules import Needs, as_dim, as_dims, check_dtype
+from tinytrt.frontend.rules import as_dim, as_dims
 from tinytrt.frontend.tensor import IntLike, Tensor, operand, wrap
-from tinytrt.ir import dtypes, sizes
+from tinytrt.ir import dtypes
 from tinytrt.ir.errors import entry_point
-from tinytrt.ir.sizes import Size
+from tinytrt.lowering import reductions
+from tinytrt.lowering.checks import Needs, check_dtype
+from tinytrt.lowering.shapes import keep_dims
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import ArgExtreme, Mean, Softmax, Variance
-from tinytrt.ops.indexing import Gather
 from tinytrt.ops.reductions import CumulativeSum, Reduce
-from tinytrt.ops.sorting import ArgSort
 
 Dims = int | Sequence[int] | None
 
@@ -26,8 +26,7 @@ def _reduced(
 ) -> Tensor:
     dims = as_dims(dim, x)
     result = build(dims)
-    kept = [1 if each in dims else size for each, size in enumerate(x.shape)]
-    return wrap(a.reshape(result, kept) if keepdim else result)
+    return wrap(keep_dims(result, dims, x) if keepdim else result)
 
 
 def _countable(input: Any) -> TensorOp:
@@ -42,10 +41,6 @@ def _not_empty(name: str, x: TensorOp, dims: Sequence[int]) -> TensorOp:
     return needs.on(x)
 
 
-def _numbered(needs: Needs, length: Size) -> None:
-    needs.at_most(length, 2**31 - 1, "gives int32 indices")
-
-
 def _arg_extreme(function: str, input: Any, dim: int | None, keepdim: bool) -> Tensor:
     x, name = operand(input), f"arg{function}"
 
@@ -54,7 +49,7 @@ def _arg_extreme(function: str, input: Any, dim: int | None, keepdim: bool) -> T
         flat, along = (
             (checked, dims[0]) if len(dims) == 1 else (a.reshape(checked, [x.type.size]), 0)
         )
-        _numbered(needs, flat.shape[along])
+        reductions.check_int32_indices(needs, flat.shape[along])
         return needs.on(ArgExtreme(flat, function, along))
 
     return _reduced(x, None if dim is None else as_dim(dim, x), keepdim, build)
@@ -208,16 +203,7 @@ def cumsum(input: Tensor, dim: int) -> Tensor:
 def _sorted(name: str, input: Any, dim: int, descending: bool, k: Any = None) -> list[TensorOp]:
     """Values and indices."""
     x = operand(input)
-    dim, needs = as_dim(dim, x), Needs(name, x)
-    rows = a.move_dim(x, dim, x.rank - 1) if x.rank else a.reshape(x, (1,))
-    length, last = rows.shape[-1], rows.rank - 1
-    (count,) = needs.sizes([length if k is None else rules.as_size(k, "k")])
-    needs.at_most(count, length, "needs k to be at most the size of its dimension")
-    _numbered(needs, length)
-    indices = needs.on(ArgSort(rows, count, bool(descending)))
-    pair = (Gather(rows, indices, last, True), indices)
-    scalar = not x.rank and sizes.lower(count) == 1
-    return [a.reshape(each, ()) if scalar else a.move_dim(each, last, dim) for each in pair]
+    return reductions.sort(name, x, as_dim(dim, x), bool(descending), k)
 
 
 @entry_point

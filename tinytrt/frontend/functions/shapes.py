@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tinytrt.frontend import indexing, rules, shaping
+from tinytrt.frontend import rules, shaping
 from tinytrt.frontend.functions.creation import scalar
-from tinytrt.frontend.rules import Needs, as_dim, as_size, respelled
+from tinytrt.frontend.rules import as_dim, as_size
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering import indexing, shapes
+from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
-from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reshape, Reverse
+from tinytrt.ops.views import Concatenate, Pad, Reverse
 
 
 @entry_point
@@ -107,9 +109,7 @@ def repeat(input: Tensor, repeats: IntLike | Sequence[int], dim: int) -> Tensor:
         needs.equal(x.shape[dim], len(counts), "needs one count, or one for each element")
         picks = [i for i, count in enumerate(counts) for _ in range(rules.as_int(count, "A count"))]
         return wrap(needs.on(indexing.gather(x, dim, Tensor(picks, dtypes.int64)._op)))
-    dims = tuple(d + (d > dim) for d in range(x.rank))
-    copies = Broadcast(x, dims, replaced(x.shape, dim, x.shape[dim], counts[0]))
-    return wrap(needs.on(Reshape(copies, replaced(x.shape, dim, x.shape[dim] * counts[0]))))
+    return wrap(needs.on(shapes.repeat(x, counts[0], dim)))
 
 
 def _count(value: Any) -> Size:
@@ -218,24 +218,15 @@ def pad(
         raise ArgumentError(f"mode must be 'constant' or 'reflect', but got {mode!r}.")
     for dim, (before, after) in enumerate(zip(low, high, strict=True)):
         if before or after:
-            size, mirror = x.shape[dim], Reverse(x, (dim,))
-            needs.at_most(
-                sizes.maximum(before, after) + 1, size, "reflects less than a whole dimension"
-            )
-            ends = a.narrow(mirror, dim, size - 1 - before, before), a.narrow(mirror, dim, 1, after)
-            x = Concatenate((ends[0], x, ends[1]), dim)
+            x = shapes.reflect(needs, x, dim, before, after)
     return wrap(needs.on(x))
 
 
-def _triangle(name: str, tensor: Any, diagonal: Any, direction: str) -> Tensor:
+def _triangle(name: str, tensor: Any, diagonal: Any, upper: bool) -> Tensor:
     x = operand(tensor)
-    if x.rank < 2:
-        raise Needs(name, x).fail("needs at least two dimensions")
     dtype = dtypes.int32 if all(map(sizes.fits_int32, x.shape[-2:])) else dtypes.int64
-    rows, columns = (a.iota(x.shape[-2:], dim, dtype) for dim in (0, 1))
     offset = sizes.clamp(as_size(diagonal, "diagonal"), *dtype.limits)
-    kept = a.compare(a.sub(columns, rows), direction, a.size(offset, dtype))
-    return wrap(a.select(kept, x, 0))
+    return wrap(shapes.triangle(name, x, a.size(offset, dtype), upper))
 
 
 @entry_point
@@ -245,7 +236,7 @@ def tril(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
     >>> tp.tril(tp.ones((2, 2), tp.int32)).tolist()
     [[1, 0], [1, 1]]
     """
-    return _triangle("tril", tensor, diagonal, "LE")
+    return _triangle("tril", tensor, diagonal, upper=False)
 
 
 @entry_point
@@ -255,4 +246,4 @@ def triu(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
     >>> tp.triu(tp.ones((2, 2), tp.int32), 1).tolist()
     [[0, 1], [0, 0]]
     """
-    return _triangle("triu", tensor, diagonal, "GE")
+    return _triangle("triu", tensor, diagonal, upper=True)

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from tinytrt.compiler.graph import Data, Unset, describe, reachable
+from tinytrt.compiler.graph import Data, Unset, reachable
 from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import sizes
@@ -22,6 +22,7 @@ from tinytrt.ir.errors import (
     entry_point,
 )
 from tinytrt.ir.types import TensorType
+from tinytrt.lowering.checks import Needs, describe
 from tinytrt.ops.base import Argument, TensorOp, static
 from tinytrt.ops.creation import Iota, SizeValue
 
@@ -33,7 +34,7 @@ _SMALL = 1 << 16  # bytes. Up to this size, ones or zeros are taken for a weight
 
 def parameter(shape: Any, dtype: DType) -> Tensor:
     """A parameter that is yet to be set."""
-    checked = rules.Needs("A parameter").sizes(rules.as_shape(shape))
+    checked = Needs("A parameter").sizes(rules.as_shape(shape))
     return wrap(Unset(TensorType(checked, rules.as_dtype(dtype))))
 
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tinytrt.frontend import indexing, rules, shaping
-from tinytrt.frontend.functions.images import Pairs, convolved, mirrored, pairs, positives
+from tinytrt.frontend import rules, shaping
+from tinytrt.frontend.functions.images import Pairs, pairs, positives
 from tinytrt.frontend.functions.quantization import dequantize, quantize
 from tinytrt.frontend.modules.base import Module, fitting, parameter
-from tinytrt.frontend.rules import Needs, as_int
+from tinytrt.frontend.rules import as_int
 from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.ir.dtypes import DType, float32
 from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
-from tinytrt.ops import algebra as a
-from tinytrt.ops.base import TensorOp, static
-from tinytrt.ops.composites import QUANTIZED
+from tinytrt.lowering import indexing
+from tinytrt.lowering.checks import Needs
+from tinytrt.lowering.quantization import QUANTIZED
+from tinytrt.lowering.windows import convolve, convolve_transposed
 from tinytrt.ops.reductions import Window
 from tinytrt.ops.views import Transpose
 
@@ -126,16 +127,17 @@ class _Convolution(Module):
         self.weight = parameter((first, second // self.groups, *kernel), dtype)
         self.bias = parameter((out_channels,), dtype) if bias else None
 
-    def _convolve(
-        self, input: Tensor, kernel: TensorOp, windows: Sequence[Window], spacing: tuple[int, ...]
-    ) -> Tensor:
-        name = type(self).__name__
-        x, _ = operands(name, input, self.weight)
-        y = convolved(name, x, kernel, windows, spacing, self.groups)
+    def forward(self, input: Tensor) -> Tensor:
+        name, transposed = type(self).__name__, isinstance(self, ConvTranspose)
+        x, weight = operands(name, input, self.weight)
+        dims = zip(weight.shape[2:], self.stride, self.padding, self.dilation, strict=True)
+        windows = [Window(size, stride, *pair, dilation) for size, stride, pair, dilation in dims]
+        bias = None
         if self.bias is not None:
-            bias = fitting("bias", self.bias, y.like(y.shape[1:2]))
-            y = a.add(y, a.along(bias._op, 1, y.shape))
-        return wrap(y)
+            outputs = weight.shape[1] * self.groups if transposed else weight.shape[0]
+            bias = fitting("bias", self.bias, weight.like([outputs]))._op
+        lowering = convolve_transposed if transposed else convolve
+        return wrap(lowering(name, x, weight, bias, windows, self.groups))
 
 
 class Conv(_Convolution):
@@ -147,12 +149,6 @@ class Conv(_Convolution):
     [[[1.0, 2.0, 3.0]]]
     """
 
-    def forward(self, input: Tensor) -> Tensor:
-        kernel = self.weight._op
-        dims = zip(kernel.shape[2:], self.stride, self.padding, self.dilation, strict=True)
-        windows = [Window(size, stride, *pair, dilation) for size, stride, pair, dilation in dims]
-        return self._convolve(input, kernel, windows, (1,) * len(windows))
-
 
 class ConvTranspose(_Convolution):
     """The transpose of `Conv`, with the same arguments. Its padding crops the result.
@@ -162,12 +158,3 @@ class ConvTranspose(_Convolution):
     >>> up(tp.Tensor([[[1.0, 2.0]]])).tolist()
     [[[1.0, 10.0, 2.0, 20.0]]]
     """
-
-    def forward(self, input: Tensor) -> Tensor:
-        kernel = mirrored(self.weight._op, self.groups)
-        dims = zip(static(kernel.shape[2:]), self.padding, self.dilation, strict=True)
-        windows = []
-        for size, (low, high), dilation in dims:
-            reach = (size - 1) * dilation
-            windows.append(Window(size, 1, reach - low, reach - high, dilation))
-        return self._convolve(input, kernel, windows, self.stride)

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.modules.base import Module, parameter
-from tinytrt.frontend.rules import Needs, respelled
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType, float32
 from tinytrt.ir.errors import ArgumentError, entry_point
-from tinytrt.ir.types import Shape
-from tinytrt.ops import algebra as a
+from tinytrt.lowering import norms
+from tinytrt.lowering.checks import Needs, check_dtype, respelled
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import Normalize
 
 
 class _Norm(Module):
@@ -29,10 +27,10 @@ class _Norm(Module):
             self.bias = parameter(shape, dtype)
 
     def _input(self, input: Tensor, first: int) -> TensorOp:
-        """The input, widened. Its dimensions from `first` on must start with the weight's."""
+        """Checks that the input's dimensions from `first` on start with the weight's."""
         name = type(self).__name__
         x, weight = operands(name, input, self.weight)
-        needs = Needs(name, rules.check_dtype(name, x, dtypes.FLOATS), weight)
+        needs = Needs(name, check_dtype(name, x, dtypes.FLOATS), weight)
         first += x.rank if first < 0 else 0
         if not 0 <= first <= x.rank - weight.rank:
             raise needs.fail("needs an input with more dimensions")
@@ -41,18 +39,11 @@ class _Norm(Module):
             shape[dim] = needs.equal(
                 shape[dim], size, f"needs the weight's size in dimension {dim}"
             )
-        return a.widen(needs.on(respelled(x, shape)))
+        return needs.on(respelled(x, shape))
 
-    def _affine(self, x: TensorOp, trailing: int = 0, split: Shape = ()) -> Tensor:
-        """Scales and shifts. `x` ends in the weight's shape, or `split`, and `trailing` more."""
-        x = a.mul(x, _column(self.weight, trailing, split))
-        if (bias := getattr(self, "bias", None)) is not None:
-            x = a.add(x, _column(bias, trailing, split))
-        return wrap(a.convert(x, self.dtype))
-
-
-def _column(values: Tensor, trailing: int, split: Shape = ()) -> TensorOp:
-    return a.reshape(a.widen(values._op), (*(split or values._op.shape), *[1] * trailing))
+    def _affine(self) -> tuple[TensorOp, TensorOp | None]:
+        bias = getattr(self, "bias", None)
+        return self.weight._op, None if bias is None else bias._op
 
 
 class _Trailing(_Norm):
@@ -64,9 +55,9 @@ class _Trailing(_Norm):
         self.normalized_shape = self.weight.shape
 
     def forward(self, x: Tensor) -> Tensor:
-        wide = self._input(x, -self.weight.rank)
-        dims = tuple(range(wide.rank - self.weight.rank, wide.rank))
-        return self._affine(Normalize(wide, dims, self.eps, isinstance(self, LayerNorm)))
+        name, checked = type(self).__name__, self._input(x, -self.weight.rank)
+        first, center = checked.rank - self.weight.rank, isinstance(self, LayerNorm)
+        return wrap(norms.layer_norm(name, checked, first, *self._affine(), self.eps, center))
 
 
 class LayerNorm(_Trailing):
@@ -111,13 +102,8 @@ class GroupNorm(_Norm):
         super().__init__(num_channels, dtype, eps)
 
     def forward(self, x: Tensor) -> Tensor:
-        wide = self._input(x, 1)
-        batch, _, *rest = wide.shape
-        grouped = a.reshape(
-            wide, (batch, self.num_groups, self.num_channels // self.num_groups, *rest)
-        )
-        normal = Normalize(grouped, tuple(range(2, grouped.rank)), self.eps, True)
-        return self._affine(normal, len(rest), grouped.shape[1:3]).reshape(wide.shape)
+        name, checked = type(self).__name__, self._input(x, 1)
+        return wrap(norms.group_norm(name, checked, self.num_groups, *self._affine(), self.eps))
 
 
 class InstanceNorm(GroupNorm):
@@ -152,9 +138,5 @@ class BatchNorm(_Norm):
         self.running_var = parameter(num_features, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        wide = self._input(x, 1)
-        trailing = wide.rank - 2
-        scale = a.rsqrt(a.add(_column(self.running_var, trailing), self.eps))
-        return self._affine(
-            a.mul(a.sub(wide, _column(self.running_mean, trailing)), scale), trailing
-        )
+        checked, running = self._input(x, 1), (self.running_mean._op, self.running_var._op)
+        return wrap(norms.batch_norm("BatchNorm", checked, 1, *self._affine(), *running, self.eps))

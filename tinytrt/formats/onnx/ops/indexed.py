@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from tinytrt.formats.onnx.known import Known, single
 from tinytrt.formats.onnx.ops.registry import along, op
-from tinytrt.frontend import indexing
 from tinytrt.frontend.functions import indexed as fn
-from tinytrt.frontend.functions.creation import iota, iota_like, ones_like, zeros
+from tinytrt.frontend.functions.creation import iota, iota_like
 from tinytrt.frontend.functions.pointwise import where
-from tinytrt.frontend.functions.shapes import expand
-from tinytrt.frontend.rules import Needs, as_dim
-from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
-from tinytrt.ir import sizes
+from tinytrt.frontend.rules import as_dim
+from tinytrt.frontend.tensor import DimensionSize, Tensor, operands, wrap
 from tinytrt.ir.dtypes import int64
-from tinytrt.ops.base import replaced
-from tinytrt.ops.indexing import Gather
-from tinytrt.ops.views import Slice
+from tinytrt.lowering import indexing
 
-_REDUCTIONS = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
+_REDUCTIONS = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean"}
 
 
 @op("Gather")
@@ -31,13 +26,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 @op("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    dim, needs = as_dim(axis, x._op), Needs("GatherElements", x._op, indices._op)
-    shape = replaced(indices._op.shape, dim, x._op.shape[dim])
-    for wanted, size in zip(shape, x._op.shape, strict=True):
-        needs.at_most(wanted, size, "needs indices no larger than its input")
-    corner = Slice(x._op, (0,) * x.rank, (1,) * x.rank, shape)
-    checked = indexing.checked(needs, indices._op, shape[dim])
-    return wrap(needs.on(Gather(corner, checked, dim, True)))
+    return wrap(indexing.take_along("GatherElements", x._op, as_dim(axis, x._op), indices._op))
 
 
 @op("GatherND")
@@ -50,26 +39,15 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    result = fn.scattered("Scatter", x, axis, indices, updates, _REDUCTIONS[reduction])
-    if reduction == "mean":
-        counts = fn.scatter_add(ones_like(x, int64), axis, indices, 1).cast(x.dtype)
-        return result / counts if x.dtype.is_float else result // counts
-    return result
+    (data, new), applies = operands("Scatter", x, updates), _REDUCTIONS[reduction]
+    return wrap(indexing.scatter("Scatter", data, as_dim(axis, data), indices._op, new, applies))
 
 
 @op("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
-    """With the indexed dimensions merged, it scatters rows."""
-    shape, depth = x._op.shape, indices.shape[-1]
-    needs, count = Needs("ScatterND", x._op), sizes.product(indices._op.shape[:-1])
-    row = zeros((DimensionSize(count), 1), int64)
-    for k, size in enumerate(shape[:depth]):
-        position = indexing.checked(needs, indices[..., k].reshape((count, 1))._op, size)
-        row = row * DimensionSize(size) + wrap(position)
-    width = sizes.product(shape[depth:])
-    rows = wrap(needs.on(x._op)).reshape((sizes.product(shape[:depth]), width))
-    new = updates.reshape((count, width))
-    return scatter_elements(rows, expand(row, new.shape), new, 0, reduction).reshape(x.shape)
+    data, new = operands("ScatterND", x, updates)
+    columns = [indices[..., k]._op for k in range(indices.shape[-1])]
+    return wrap(indexing.put("ScatterND", data, columns, new, _REDUCTIONS[reduction]))
 
 
 @op("TensorScatter")

@@ -5,14 +5,22 @@ from __future__ import annotations
 import operator
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES
-from tinytrt.formats.onnx.ops.registry import NATIVE, along, converted, op, rounding_once, wide
-from tinytrt.frontend import rules, shaping
+from tinytrt.formats.onnx.ops.registry import (
+    NATIVE,
+    converted,
+    on_ops,
+    op,
+    rounding_once,
+    wide,
+)
+from tinytrt.frontend import shaping
 from tinytrt.frontend.functions.pointwise import rsqrt
 from tinytrt.frontend.functions.products import einsum
 from tinytrt.frontend.functions.reductions import mean, var
+from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import Tensor, operands, wrap
-from tinytrt.ir import dtypes
-from tinytrt.ops.composites import Normalize
+from tinytrt.lowering import norms
+from tinytrt.ops.base import TensorOp
 from tinytrt.ops.reductions import ReduceWindow, Window
 
 NATIVE |= {"MatMul": operator.matmul, "Einsum": lambda *inputs, equation: einsum(equation, *inputs)}
@@ -37,16 +45,7 @@ def gemm(
     return converted(result, x.dtype)
 
 
-def _normalized(x: Tensor, first: int, epsilon: float, center: bool = True) -> Tensor:
-    """Over the dimensions from `first` on. Whatever `stash_type` says, in float32 at least."""
-    rules.check_dtype("A normalization", x._op, dtypes.FLOATS)
-    dims = tuple(range(rules.as_dim(first, x._op), x.rank))
-    return wrap(Normalize(wide(x)._op, dims, epsilon, center))
-
-
-def _per_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    scale, bias = (along(converted(each, x.dtype), 1, x.rank) for each in (scale, bias))
-    return x * scale + bias
+# Whatever `stash_type` says, the norms work in float32 at least.
 
 
 @op("LayerNormalization")
@@ -60,46 +59,41 @@ def layer_norm(
     *,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    scaled = _normalized(x, axis, epsilon) * wide(scale)
-    result = converted(scaled if bias is None else scaled + wide(bias), x.dtype)
+    first, shift = as_dim(axis, x._op), None if bias is None else bias._op
+    result = wrap(norms.layer_norm("LayerNormalization", x._op, first, scale._op, shift, epsilon))
     if outputs == 1:
         return (result,)
-    dims = range(axis % x.rank, x.rank)
+    dims = range(first, x.rank)
     statistics = mean(wide(x), dims, True), rsqrt(var(wide(x), dims, True, 0) + epsilon)
     return result, *(converted(each, ELEMENT_TYPES[stash_type]) for each in statistics)
 
 
 @op("RMSNormalization")
+@on_ops
 def rms_norm(
-    x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
-    normal = converted(_normalized(x, axis, epsilon, center=False), scale.dtype.computed)
-    return converted(normal * wide(scale), scale.dtype)
+    x: TensorOp, scale: TensorOp, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> TensorOp:
+    return norms.layer_norm("RMSNormalization", x, as_dim(axis, x), scale, None, epsilon, False)
 
 
 @op("InstanceNormalization")
-@rounding_once
-def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Tensor:
-    return _per_channel(_normalized(x, 2, epsilon), scale, bias)
+@on_ops
+def instance_norm(x: TensorOp, scale: TensorOp, bias: TensorOp, epsilon: float = 1e-5) -> TensorOp:
+    return norms.group_norm("InstanceNormalization", x, scale.type.size, scale, bias, epsilon)
 
 
 @op("GroupNormalization")
-@rounding_once
+@on_ops
 def group_norm(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
+    x: TensorOp,
+    scale: TensorOp,
+    bias: TensorOp,
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-    *,
-    opset: int,
-) -> Tensor:
-    batch, channels, *rest = x._op.shape
-    normal = _normalized(x.reshape((batch, num_groups, channels // num_groups, *rest)), 2, epsilon)
-    if opset < 21:  # There was one scale for each group.
-        return _per_channel(normal, scale, bias).reshape(x.shape)
-    return _per_channel(normal.reshape(x.shape), scale, bias)
+) -> TensorOp:
+    """Before opset 21 there is a scale for each group, and from then on for each channel."""
+    return norms.group_norm("GroupNormalization", x, num_groups, scale, bias, epsilon)
 
 
 @op("BatchNormalization")
@@ -120,9 +114,8 @@ def batch_norm(
         old, statistics = statistics, [mean(wide(x), dims), var(wide(x), dims, correction=0)]
         blends = (a * momentum + b * (1 - momentum) for a, b in zip(old, statistics, strict=True))
         updated = [converted(each, running_mean.dtype) for each in blends]
-    centered = wide(x) - along(statistics[0], 1, x.rank)
-    factor = converted(scale, work) * rsqrt(statistics[1] + epsilon)
-    return converted(_per_channel(centered, factor, bias), x.dtype), *updated
+    given = scale._op, bias._op, statistics[0]._op, statistics[1]._op
+    return wrap(norms.batch_norm("BatchNormalization", x._op, 1, *given, epsilon)), *updated
 
 
 @op("LRN")

@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
-from tinytrt.formats import elementary
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES, UnsupportedError
 from tinytrt.formats.onnx.known import Known, single
-from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
-from tinytrt.frontend import rules
+from tinytrt.formats.onnx.ops.registry import NATIVE, converted, on_ops, op, rounding_once, wide
 from tinytrt.frontend.functions import pointwise as fn
 from tinytrt.frontend.functions.creation import ones_like
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
+from tinytrt.lowering import bits, elementary, quantization
+from tinytrt.lowering.checks import broadcast, check_dtype
 from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
 from tinytrt.ops.pointwise import Bitcast
 
 NATIVE |= {
@@ -65,10 +65,11 @@ NATIVE |= {
 }
 
 
-def cast_to(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
+def _cast(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
     if dtype is dtypes.float8 and saturate:
-        x = fn.clip(x if x.dtype is dtypes.float64 else x.cast(dtypes.float32), *dtype.limits)
-    elif dtype is dtypes.int4 and x.dtype.is_float:
+        real = x if x.dtype.is_float else x.cast(dtypes.float32)
+        return wrap(quantization.quantize(real._op, dtype))
+    if dtype is dtypes.int4 and x.dtype.is_float:
         x = x.cast(dtypes.int32)  # ONNX leaves a value out of range undefined. ONNX Runtime wraps.
     return converted(x, dtype)
 
@@ -78,12 +79,12 @@ def cast_to(x: Tensor, dtype: DType, saturate: int = 1) -> Tensor:
 
 @op("Cast")
 def cast(x: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast_to(x, ELEMENT_TYPES[to], saturate)
+    return _cast(x, ELEMENT_TYPES[to], saturate)
 
 
 @op("CastLike")
 def cast_like(x: Tensor, like: Tensor, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast_to(x, like.dtype, saturate)
+    return _cast(x, like.dtype, saturate)
 
 
 @op("Pow")
@@ -97,18 +98,14 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 @op("Mod")
 def modulo(x: Tensor, y: Tensor, fmod: int = 0) -> Tensor:
-    return wrap(a.rem(*rules.broadcast("Mod", operands("Mod", x, y)))) if fmod else x % y
+    return wrap(a.rem(*broadcast("Mod", operands("Mod", x, y)))) if fmod else x % y
 
 
 @op("BitShift")
 def bit_shift(x: Tensor, y: Tensor, direction: str) -> Tensor:
-    def shifted(shift: Callable[..., Any], value: Tensor) -> Tensor:
-        pair = (converted(each, dtypes.UNSIGNED[x.dtype.bits])._op for each in (value, y))
-        return wrap(a.convert(shift(*rules.broadcast("BitShift", list(pair))), x.dtype))
-
-    if {"LEFT": True, "RIGHT": False}[direction]:
-        return shifted(a.shl, x)
-    return fn.where(x < 0, ~shifted(a.shr, ~x), shifted(a.shr, x))
+    right = bits.shift_right_arithmetic if x.dtype.kind == "int" else bits.shift_right_logical
+    shift = {"LEFT": bits.shift_left, "RIGHT": right}[direction]
+    return wrap(shift(*broadcast("BitShift", operands("BitShift", x, y))))
 
 
 @op("BitCast")
@@ -136,10 +133,24 @@ def dropout(
     return x, ones_like(x, dtypes.bool_)
 
 
-def _elementary(name: str) -> Callable[..., Tensor]:
-    function = getattr(elementary, name.lower())
-    return rounding_once(lambda x: wrap(function(rules.check_dtype(name, x._op, dtypes.FLOATS))))
+def _on_floats(name: str, function: elementary.Function) -> None:
+    @op(name)
+    @on_ops
+    @functools.wraps(function)
+    def translate(x: TensorOp, **attributes: Any) -> TensorOp:
+        return function(check_dtype(name, x, dtypes.FLOATS), **attributes)
 
 
-for _name in ("Acosh", "Asinh", "Atanh", "Cosh", "Expm1", "Log1p", "Sinh", "Tan"):
-    NATIVE[_name] = _elementary(_name)
+# The parameters of a function after the first are the op's attributes.
+_FLOAT_FUNCTIONS: dict[str, elementary.Function] = {
+    "Acosh": elementary.acosh,
+    "Asinh": elementary.asinh,
+    "Atanh": elementary.atanh,
+    "Cosh": elementary.cosh,
+    "Expm1": elementary.expm1,
+    "Log1p": elementary.log1p,
+    "Sinh": elementary.sinh,
+    "Tan": elementary.tan,
+}
+for _name, _function in _FLOAT_FUNCTIONS.items():
+    _on_floats(_name, _function)

@@ -5,73 +5,65 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES
-from tinytrt.formats.onnx.ops.pointwise import cast_to
-from tinytrt.formats.onnx.ops.registry import along, converted, op, wide
+from tinytrt.formats.onnx.ops.registry import on_ops, op
 from tinytrt.formats.onnx.ops.windows import WINDOW_ATTRIBUTES, convolution
-from tinytrt.frontend.functions import pointwise as fn
-from tinytrt.frontend.functions.shapes import repeat
-from tinytrt.frontend.rules import Needs, as_dim
+from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir.dtypes import float32, int32, uint8
+from tinytrt.lowering import quantization
+from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
 
 
-def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """Scales or zero points, shaped to broadcast against `x`."""
-    if values._op.type.size == 1:
-        return values.reshape(())
-    dim = as_dim(axis, x._op)
-    if not block_size:
-        return along(values, dim, x.rank)
-    repeated = repeat(values, block_size, dim)._op
-    needs = Needs("Blocked quantization", x._op, values._op)
-    needs.at_most(x._op.shape[dim], repeated.shape[dim], "needs a scale for each block")
-    return wrap(needs.on(a.narrow(repeated, dim, 0, x._op.shape[dim])))
+def _spread(values: TensorOp, x: TensorOp, axis: int, block_size: int = 0) -> TensorOp:
+    needs, dim = Needs("Quantization", x, values), 0 if values.type.size == 1 else as_dim(axis, x)
+    return needs.on(quantization.per_element(needs, values, x, dim, block_size or None))
 
 
 @op("QuantizeLinear")
+@on_ops
 def quantize(
-    x: Tensor,
-    scale: Tensor,
-    zero: Tensor | None = None,
+    x: TensorOp,
+    scale: TensorOp,
+    zero: TensorOp | None = None,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-) -> Tensor:
+) -> TensorOp:
     dtype = ELEMENT_TYPES[output_dtype] if output_dtype else uint8 if zero is None else zero.dtype
     work = (
         ELEMENT_TYPES[precision] if precision else scale.dtype if scale.dtype.is_float else float32
     )
-    divisor = converted(_spread(scale, x, axis, block_size), work)
-    scaled = wide((converted(x, work) / divisor).cast(work))
-    scaled = scaled if dtype.is_float else fn.round(scaled)
-    if zero is not None:
-        scaled += _spread(zero, x, axis, block_size).cast(scaled.dtype)
-    return cast_to(scaled, dtype, saturate) if dtype.is_float else scaled.cast(dtype)
+    divisor = _spread(a.convert(scale, work), x, axis, block_size)
+    quotient = a.convert(a.div(a.widen(a.convert(x, work)), a.widen(divisor)), work)
+    zeros = zero and _spread(zero, x, axis, block_size)
+    return quantization.quantize(quotient, dtype, zeros, bool(saturate))
 
 
 @op("DequantizeLinear")
+@on_ops
 def dequantize(
-    x: Tensor,
-    scale: Tensor,
-    zero: Tensor | None = None,
+    x: TensorOp,
+    scale: TensorOp,
+    zero: TensorOp | None = None,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> Tensor:
+) -> TensorOp:
     dtype = ELEMENT_TYPES[output_dtype] if output_dtype else scale.dtype
-    steps = x.cast(float32)
-    if zero is not None:
-        steps -= _spread(zero, x, axis, block_size).cast(float32)
-    return converted(steps * converted(_spread(scale, x, axis, block_size), float32), dtype)
+    scales = _spread(a.convert(scale, float32), x, axis, block_size)
+    zeros = zero and _spread(a.convert(zero, float32), x, axis, block_size)
+    return a.convert(quantization.dequantize(x, scales, zeros), dtype)
 
 
 def _centered(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     if zero is None:
         return x.cast(int32)
-    return x.cast(int32) - (_spread(zero, x, axis) if zero.rank < 2 else zero).cast(int32)
+    zero = zero.cast(int32)
+    return x.cast(int32) - (wrap(_spread(zero._op, x._op, axis)) if zero.rank < 2 else zero)
 
 
 @op("MatMulInteger")

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-from tinytrt.formats.elementary import log1p
 from tinytrt.formats.onnx.known import listed, single
-from tinytrt.formats.onnx.ops.indexed import gather_elements
 from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
 from tinytrt.formats.onnx.ops.shapes import flatten
 from tinytrt.frontend import rules
@@ -16,8 +13,11 @@ from tinytrt.frontend.functions import pointwise
 from tinytrt.frontend.functions import reductions as fn
 from tinytrt.frontend.functions.creation import iota_like
 from tinytrt.frontend.functions.shapes import flip, pad
-from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir.dtypes import float64, int32, int64
+from tinytrt.lowering import reductions
+from tinytrt.lowering.elementary import log1p
+from tinytrt.lowering.shapes import keep_dims
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.pointwise import Exp, Log, Subtract
@@ -37,8 +37,7 @@ def _reduction(reduce: Reducer, one_step: bool = False) -> Callable[..., Tensor]
         given = [] if axes is None else listed(axes, "axes")
         dims = rules.as_dims(given if given or noop_with_empty_axes else None, x._op)
         result = converted(reduce(x if one_step else wide(x), dims), x.dtype)
-        kept = [1 if dim in dims else size for dim, size in enumerate(x._op.shape)]
-        return result.reshape(kept) if keepdims else result
+        return wrap(keep_dims(result._op, dims, x._op)) if keepdims else result
 
     return translate
 
@@ -50,13 +49,6 @@ def _plain(function: str) -> Reducer:
 
 def _real(x: Tensor) -> Tensor:
     return x if x.dtype.is_float else x.cast(float64)
-
-
-def _log_sum_exp(x: Tensor, dims: Dims) -> Tensor:
-    peak = _plain("max")(_real(x), dims)
-    peak = pointwise.where(abs(peak) < math.inf, peak, 0)
-    kept = peak.reshape([1 if dim in dims else size for dim, size in enumerate(x._op.shape)])
-    return pointwise.log(fn.sum(pointwise.exp(_real(x) - kept), dims)) + peak
 
 
 def _arg_extreme(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -130,9 +122,9 @@ NATIVE |= {
     "Hardmax": _along_rows(_hardmax),
     "LogSoftmax": _along_rows(_log_softmax),
     "ReduceL1": _reduction(lambda x, dims: fn.sum(abs(x), dims)),
-    "ReduceL2": _reduction(lambda x, dims: pointwise.sqrt(fn.sum(_real(x) ** 2, dims))),
+    "ReduceL2": _reduction(lambda x, dims: _lp_norm(_real(x), 2, dims)),
     "ReduceLogSum": _reduction(lambda x, dims: pointwise.log(_real(fn.sum(x, dims)))),
-    "ReduceLogSumExp": _reduction(_log_sum_exp),
+    "ReduceLogSumExp": _reduction(lambda x, dims: wrap(reductions.log_sum_exp(_real(x)._op, dims))),
     "ReduceMax": _reduction(_plain("max"), one_step=True),
     "ReduceMean": _reduction(fn.mean),
     "ReduceMin": _reduction(_plain("min"), one_step=True),
@@ -143,21 +135,20 @@ NATIVE |= {
 }
 
 
-def lp_norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
-    summed = total(abs(x) ** p)
-    return pointwise.sqrt(summed) if p == 2 else summed ** (1 / p)
+def _lp_norm(x: Tensor, p: int, dims: Dims) -> Tensor:
+    return wrap(reductions.lp_norm(x._op, p, lambda powers: Reduce(powers, "add", dims)))
 
 
 @op("GlobalLpPool")
 @rounding_once
 def global_lp_pool(x: Tensor, p: int = 2) -> Tensor:
-    return lp_norm(x, p, _globally(fn.sum))
+    return _lp_norm(x, p, tuple(range(2, x.rank))).reshape((*x.shape[:2], *[1] * (x.rank - 2)))
 
 
 @op("LpNormalization")
 @rounding_once
 def lp_normalization(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
-    norm = lp_norm(x, p, lambda powers: fn.sum(powers, axis, True))
+    norm = _lp_norm(x, p, rules.as_dims(axis, x._op)).unsqueeze(axis)
     return pointwise.where(norm == 0, 0, x / norm)
 
 
@@ -176,6 +167,6 @@ def cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0
 def top_k(
     x: Tensor, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    keys = x if largest else -x if x.dtype.is_float else ~x
-    indices = fn.topk(keys, DimensionSize(single(k, "k")), axis)[1]
-    return gather_elements(x, indices, axis), indices.cast(int64)
+    dim, count = rules.as_dim(axis, x._op), single(k, "k")
+    values, indices = reductions.sort("TopK", x._op, dim, bool(largest), count)
+    return wrap(values), wrap(indices).cast(int64)

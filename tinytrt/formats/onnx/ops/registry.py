@@ -12,8 +12,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tinytrt.frontend.tensor import Tensor
+from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir.dtypes import DType
+from tinytrt.ops.base import TensorOp
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,6 +35,16 @@ def op(name: str, *attributes: str) -> Callable[[F], F]:
 @functools.cache
 def parameters(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset([*inspect.signature(function).parameters, *_passed_on.get(function, ())])
+
+
+def on_ops(function: Callable[..., TensorOp]) -> Callable[..., Tensor]:
+    """Makes a translation from a function on ops, such as those in `tinytrt.lowering`."""
+
+    @functools.wraps(function)
+    def translate(*inputs: Tensor | None, **attributes: Any) -> Tensor:
+        return wrap(function(*(None if x is None else x._op for x in inputs), **attributes))
+
+    return translate
 
 
 def converted(x: Tensor, dtype: DType) -> Tensor:

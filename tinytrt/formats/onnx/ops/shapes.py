@@ -13,12 +13,11 @@ from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, wide
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions import creation
 from tinytrt.frontend.functions import shapes as fn
-from tinytrt.frontend.rules import Needs, as_dim
+from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.sizes import Size
-from tinytrt.ops import algebra as a
-from tinytrt.ops.indexing import Gather
+from tinytrt.lowering import shapes
+from tinytrt.lowering.checks import Needs
 
 NATIVE |= {
     "Concat": lambda *inputs, axis: fn.concatenate(inputs, axis),
@@ -156,38 +155,27 @@ def pad(
     x: Tensor, pads: Any, value: Any = None, axes: Tensor | None = None, mode: str = "constant"
 ) -> Tensor:
     amounts, dims = listed(pads, "pads"), axes_of(x, axes)
-    pairs: list[tuple[Any, Any]] = [(0, 0)] * x.rank
-    crops = [slice(None)] * x.rank
-    for dim, low, high in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
-        pairs[dim] = (sizes.maximum(low, 0), sizes.maximum(high, 0))
-        end = x._op.shape[dim] + sizes.minimum(high, 0)
-        end += sizes.total(pairs[dim]) if mode == "constant" else 0
-        crops[dim] = slice(sizes.maximum(-low, 0), sizes.maximum(end, 0))
-    if mode == "constant":  # One side may crop what the other adds.
-        return fn.pad(x, pairs, value=0 if value is None else value)[tuple(crops)]
-    x = x[tuple(crops)]
-    for dim, (low, high) in enumerate(pairs):
-        x = _extended(x, dim, low, high, mode) if low or high else x
-    return x
-
-
-def _extended(x: Tensor, dim: int, low: Size, high: Size, mode: str) -> Tensor:
-    size, needs = x._op.shape[dim], Needs("Pad", x._op)
-    needs.at_most(1, size, "needs elements to repeat")
-    index = creation.iota([DimensionSize(low + size + high)], 0, dtypes.int64) - DimensionSize(low)
-    if mode == "wrap":
-        index %= DimensionSize(size)
-    elif mode == "reflect":
-        last = DimensionSize(size - 1)
-        index = last - abs(index % DimensionSize(sizes.maximum(2 * size - 2, 1)) - last)
-    elif mode != "edge":  # for which the gather's clamp is enough
+    needs, low, high = Needs("Pad", x._op), [0] * x.rank, [0] * x.rank
+    for dim, before, after in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
+        low[dim], high[dim] = before, after
+    filler = creation.scalar("Pad", 0 if value is None or mode != "constant" else value, x.dtype)
+    if mode == "constant":
+        needs.sizes(list(map(sizes.total, zip(low, x._op.shape, high, strict=True))))
+        return wrap(needs.on(shapes.pad(x._op, filler, tuple(low), tuple(high))))
+    if mode not in ("edge", "reflect", "wrap"):
         raise UnsupportedError(f"Pad has no mode {mode!r}.")
-    return wrap(needs.on(Gather(x._op, index._op, dim)))
+    # Negative padding crops first, and then what is left is repeated.
+    crops = [tuple(sizes.minimum(n, 0) for n in edge) for edge in (low, high)]
+    needs.sizes(list(map(sizes.total, zip(x._op.shape, *crops, strict=True))))
+    result = shapes.pad(x._op, filler, *crops)
+    for dim in dims:
+        before, after = sizes.maximum(low[dim], 0), sizes.maximum(high[dim], 0)
+        if before or after:
+            result = shapes.extend(needs, result, dim, before, after, mode)
+    return wrap(needs.on(result))
 
 
 @op("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, upper: int = 1) -> Tensor:
-    rows, columns = (creation.iota(x.shape[-2:], dim, dtypes.int64) for dim in (0, 1))
-    diagonal = 0 if k is None else k.reshape(())
-    kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
-    return wrap(a.select(kept._op, x._op, 0))
+    diagonal = creation.scalar("Trilu", 0 if k is None else k, dtypes.int64)
+    return wrap(shapes.triangle("Trilu", x._op, diagonal, bool(upper)))

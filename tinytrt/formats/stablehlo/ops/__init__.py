@@ -9,6 +9,5 @@ from tinytrt.formats.stablehlo.ops import (  # noqa: F401
     reductions,
     shapes,
     sorting,
-    special,
     targets,
 )

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from tinytrt.formats.stablehlo.attributes import Dense
-from tinytrt.formats.stablehlo.ops.bits import in_total_order
 from tinytrt.formats.stablehlo.step import Step, translates
 from tinytrt.ir.dtypes import bool_
+from tinytrt.lowering import bits, elementary, norms, special
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp
@@ -74,12 +74,6 @@ def _spread_reduction(op: TensorOp, x: TensorOp, function: str) -> tuple[int, ..
     return op.dims if places == [dim for dim in range(x.rank) if dim not in op.dims] else ()
 
 
-@translates("logistic", pointwise=True)
-def logistic(step: Step, x: TensorOp) -> TensorOp:
-    step.check(x.dtype.is_float, "takes floats")
-    return Sigmoid(x)
-
-
 @translates("chlo.square", pointwise=True)
 def square(step: Step, x: TensorOp) -> TensorOp:
     return a.mul(x, x)
@@ -93,7 +87,7 @@ def compare(step: Step, x: TensorOp, y: TensorOp) -> TensorOp:
     step.check(x.dtype is y.dtype, "needs operands of one type")
     x, y = step.alike(x, y)
     if step.attr("compare_type", default=words[1]) == "TOTALORDER":
-        x, y = in_total_order(x), in_total_order(y)
+        x, y = bits.in_total_order(x), bits.in_total_order(y)
     return p.Compare(x, y, direction)
 
 
@@ -118,17 +112,46 @@ def convert(step: Step, x: TensorOp) -> TensorOp:
     return a.convert(x, step.dtype)
 
 
-def _finite_test(name: str, test: Any) -> None:
+def _on_floats(name: str, function: elementary.Function) -> None:
     @translates(name, pointwise=True)
-    def translate(step: Step, x: TensorOp) -> TensorOp:
-        step.check(x.dtype.is_float, "takes floats")
-        return test(a.widen(x))
+    def translate(step: Step, *inputs: TensorOp) -> TensorOp:
+        dtype = inputs[0].dtype
+        step.check(dtype.is_float and inputs[-1].dtype is dtype, "takes floats of one type")
+        return function(*step.alike(*inputs))
 
 
-_finite_test("is_finite", lambda x: a.compare(a.abs_(x), "LT", math.inf))
-_finite_test("chlo.is_inf", lambda x: a.compare(a.abs_(x), "EQ", math.inf))
-_finite_test("chlo.is_pos_inf", lambda x: a.compare(x, "EQ", math.inf))
-_finite_test("chlo.is_neg_inf", lambda x: a.compare(x, "EQ", -math.inf))
+_FLOAT_FUNCTIONS: dict[str, elementary.Function] = {
+    "atan2": elementary.atan2,
+    "cbrt": elementary.cbrt,
+    "exponential_minus_one": elementary.expm1,
+    "is_finite": elementary.is_finite,
+    "log_plus_one": elementary.log1p,
+    "logistic": Sigmoid,
+    "round_nearest_afz": elementary.round_away,
+    "tan": elementary.tan,
+    "chlo.acos": elementary.acos,
+    "chlo.acosh": elementary.acosh,
+    "chlo.asin": elementary.asin,
+    "chlo.asinh": elementary.asinh,
+    "chlo.atan": elementary.atan,
+    "chlo.atanh": elementary.atanh,
+    "chlo.bessel_i1e": special.bessel_i1e,
+    "chlo.cosh": elementary.cosh,
+    "chlo.digamma": special.digamma,
+    "chlo.erf_inv": special.erf_inv,
+    "chlo.erfc": special.erfc,
+    "chlo.lgamma": special.lgamma,
+    "chlo.polygamma": special.polygamma,
+    "chlo.sinh": elementary.sinh,
+    "chlo.tan": elementary.tan,
+    "chlo.zeta": special.zeta,
+    "chlo.is_inf": elementary.is_infinite,
+    "chlo.is_neg_inf": lambda x: a.compare(a.widen(x), "EQ", -math.inf),
+    "chlo.is_pos_inf": lambda x: a.compare(a.widen(x), "EQ", math.inf),
+    "chlo.next_after": bits.next_after,
+}
+for _name, _function in _FLOAT_FUNCTIONS.items():
+    _on_floats(_name, _function)
 
 
 @translates("optimization_barrier", "sdy.sharding_constraint", pointwise=True)
@@ -144,7 +167,6 @@ def map_(step: Step, *inputs: TensorOp) -> list[TensorOp]:
 @translates("batch_norm_inference")
 def batch_norm(step: Step, x: TensorOp, *parameters: TensorOp) -> TensorOp:
     dim = step.dim(x.rank, "feature_index")
-    vectors = (a.widen(step.fit(each, [x.shape[dim]])) for each in parameters)
-    scale, offset, mean, variance = (a.along(each, dim, x.shape) for each in vectors)
-    factor = a.mul(scale, a.rsqrt(a.add(variance, float(step.attr("epsilon")))))
-    return a.convert(a.add(a.mul(a.sub(a.widen(x), mean), factor), offset), x.dtype)
+    scale, offset, mean, variance = (step.fit(each, [x.shape[dim]]) for each in parameters)
+    epsilon = float(step.attr("epsilon"))
+    return norms.batch_norm(step.node.name, x, dim, scale, offset, mean, variance, epsilon)

@@ -11,17 +11,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.formats.stablehlo.ops.reductions import combining_function
-from tinytrt.formats.stablehlo.ops.shapes import ordered, permuted, spread
 from tinytrt.formats.stablehlo.step import Body, Step, translates
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import bool_, int64, uint64
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Shape
+from tinytrt.lowering.indexing import row_numbers, scatter_unchecked
+from tinytrt.lowering.shapes import crop, merge_dims, ordered, permuted, spread
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise
 from tinytrt.ops.base import TensorOp, without
-from tinytrt.ops.indexing import Gather, Scatter, UpdateSlice
-from tinytrt.ops.views import Concatenate, Slice
+from tinytrt.ops.indexing import Gather, UpdateSlice
+from tinytrt.ops.views import Concatenate
 
 MOST_SERIAL_UPDATES = 256
 
@@ -88,20 +89,13 @@ class _Addressing:
 
 
 def _row_numbers(x: TensorOp, coordinates: dict[int, TensorOp], shape: Shape) -> TensorOp:
-    row = None
-    for dim, index in coordinates.items():
-        row = index if row is None else a.add(a.mul(row, a.size(x.shape[dim], int64)), index)
-    return row or a.full(shape, 0, int64)
+    if not coordinates:
+        return a.full(shape, 0, int64)
+    return row_numbers(list(coordinates.values()), [x.shape[dim] for dim in coordinates])
 
 
 def _as_rows(x: TensorOp, columns: list[int]) -> TensorOp:
-    selected = [dim for dim in range(x.rank) if dim not in columns]
-    count = sizes.product(x.shape[dim] for dim in selected)
-    return a.reshape(permuted(x, selected + columns), (count, *(x.shape[dim] for dim in columns)))
-
-
-def _corner(x: TensorOp, shape: Shape) -> TensorOp:
-    return x if x.shape == shape else Slice(x, (0,) * x.rank, (1,) * x.rank, shape)
+    return merge_dims(x, [dim for dim in range(x.rank) if dim not in columns])
 
 
 @translates("gather", "dynamic_gather")
@@ -119,7 +113,7 @@ def gather(step: Step, x: TensorOp, indices: TensorOp, given: TensorOp | None = 
     starts = {dim: start for dim, start in at.all_starts(x).items() if dim not in whole}
     columns, shape, places = at.split(window, list(starts))
     rows, numbers = _as_rows(x, columns), _row_numbers(x, at.coordinates(starts, shape), shape)
-    rows = _corner(rows, (rows.shape[0], *(window[dim] for dim in columns)))
+    rows = crop(rows, (rows.shape[0], *(window[dim] for dim in columns)))
     step.needs.at_most(sizes.minimum(numbers.type.size, 1), rows.shape[0], "has nothing to read")
     return ordered(Gather(rows, numbers, 0), places)
 
@@ -230,8 +224,8 @@ def _directly(
         function, update = "add", a.neg(update)
     if function is None:
         return None
-    return a.convert(_scatter(a.widen(x), rows, a.widen(update), function), x.dtype)
+    return _scatter(x, rows, update, function)
 
 
 def _scatter(x: TensorOp, rows: TensorOp, update: TensorOp, function: str | None) -> TensorOp:
-    return Scatter(x, a.along(rows, 0, update.shape), update, 0, function)
+    return scatter_unchecked(x, 0, a.along(rows, 0, update.shape), update, function)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tinytrt.formats.stablehlo.ops.shapes import ordered, permuted
 from tinytrt.formats.stablehlo.step import Step, translates
 from tinytrt.ir.dtypes import bool_, int4, int32
+from tinytrt.lowering.shapes import ordered, permuted
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import Softmax

@@ -6,7 +6,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tinytrt.formats.stablehlo.ops.shapes import padded, permuted
 from tinytrt.formats.stablehlo.step import Body, Dims, Step, translates
 from tinytrt.ir import sizes
 from tinytrt.ir.core import postorder
@@ -14,6 +13,7 @@ from tinytrt.ir.dtypes import bool_, int64
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Shape
 from tinytrt.kernel.arithmetic import identity
+from tinytrt.lowering.shapes import merge_dims, pad
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp, replaced, without
@@ -91,10 +91,9 @@ class _Reduction:
 
     def tree(self, inputs: list[TensorOp], dims: Dims) -> list[TensorOp]:
         """Combines neighbours, so the region need not commute. The initial value comes first."""
-        kept = [dim for dim in range(inputs[0].rank) if dim not in dims]
-        shape, last = without(inputs[0].shape, dims), len(kept)
+        shape, last = without(inputs[0].shape, dims), inputs[0].rank - len(dims)
         length = sizes.product(inputs[0].shape[dim] for dim in dims)
-        flat = (a.reshape(permuted(x, (*kept, *dims)), (*shape, length)) for x in inputs)
+        flat = (merge_dims(x, dims, last) for x in inputs)
         rows: list[TensorOp] = [
             Concatenate((a.broadcast(start, (*shape, 1)), x), last)
             for start, x in zip(self.starts, flat, strict=True)
@@ -155,14 +154,14 @@ def over_windows(step: Step, operands: Sequence[TensorOp], *geometry: Any) -> li
         return scanned
     if not all(it.functions) or any(sizes.symbols(edge) for edge in padding):
         edges = zip(it.inputs, it.starts, strict=True)
-        patches = [_patches(padded(x, start, low, high, gaps), windows) for x, start in edges]
+        patches = [_patches(pad(x, start, low, high, gaps), windows) for x, start in edges]
         return it.tree(patches, tuple(range(1, 2 * len(windows), 2)))
     while windows and windows[0] == Window(1) and windows[1:]:
         windows = windows[1:]
     totals: list[TensorOp] = []
     for x, function in zip(it.inputs, it.functions, strict=True):
         wide = a.widen(x)
-        wide = padded(wide, a.literal(identity(function, wide.dtype), wide.dtype), none, none, gaps)
+        wide = pad(wide, a.literal(identity(function, wide.dtype), wide.dtype), none, none, gaps)
         totals.append(a.convert(ReduceWindow(wide, function, windows), x.dtype))
     return it.started(totals)
 

@@ -7,42 +7,11 @@ from collections.abc import Sequence
 from tinytrt.formats.stablehlo.step import Step, translates
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import int32
-from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Shape
+from tinytrt.lowering import shapes
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
-from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reverse, Slice, Transpose
-
-
-def permuted(x: TensorOp, order: Sequence[int]) -> TensorOp:
-    return x if list(order) == list(range(x.rank)) else Transpose(x, tuple(order))
-
-
-def ordered(x: TensorOp, places: Sequence[int]) -> TensorOp:
-    """`x` with its dimensions sorted by their places."""
-    return permuted(x, sorted(range(x.rank), key=places.__getitem__))
-
-
-def spread(x: TensorOp, dims: Sequence[int], shape: Sequence[Size]) -> TensorOp:
-    """A broadcast whose dimensions may be in any order."""
-    x = ordered(x, dims)
-    return x if x.shape == tuple(shape) else Broadcast(x, tuple(sorted(dims)), tuple(shape))
-
-
-def padded(x: TensorOp, value: TensorOp, low: Shape, high: Shape, interior: Shape) -> TensorOp:
-    """Negative padding cuts."""
-    for dim, gap in enumerate(interior):
-        if gap != 0:
-            length, none = x.shape[dim], (0,) * (x.rank + 1)
-            column = a.reshape(x, replaced(x.shape, dim, length, 1))
-            rows = Pad(column, value, none, replaced(none, dim + 1, gap))
-            flat = a.reshape(rows, replaced(x.shape, dim, length * (gap + 1)))
-            x = a.narrow(flat, dim, 0, sizes.maximum(flat.shape[dim] - gap, 0))
-    shape = tuple(map(sizes.total, zip(low, x.shape, high, strict=True)))
-    before, after = (tuple(sizes.maximum(n, 0) for n in edge) for edge in (low, high))
-    x = Pad(x, value, before, after) if any(before + after) else x
-    starts = tuple(sizes.maximum(-n, 0) for n in low)
-    return x if (before, after) == (low, high) else Slice(x, starts, (1,) * x.rank, shape)
+from tinytrt.ops.views import Concatenate, Reverse, Slice, Transpose
 
 
 def _result_shape(step: Step, given: TensorOp | None) -> Shape:
@@ -67,7 +36,7 @@ def broadcast_in_dim(step: Step, x: TensorOp, given: TensorOp | None = None) -> 
     shape = _result_shape(step, given)
     dims = step.dims(step.integers("broadcast_dimensions", "dims", count=x.rank), len(shape))
     wanted = [1 if size == 1 else shape[dim] for size, dim in zip(x.shape, dims, strict=True)]
-    return spread(step.fit(x, wanted), dims, shape)
+    return shapes.spread(step.fit(x, wanted), dims, shape)
 
 
 @translates("broadcast")
@@ -115,7 +84,7 @@ def pad(step: Step, x: TensorOp, value: TensorOp, *given: TensorOp) -> TensorOp:
     names = ("edge_padding_low low", "edge_padding_high high", "interior_padding interior")
     low, high, interior = _vectors(step, x.rank, given, *names)
     step.check(value.type == x.like(()), "pads with a scalar of the operand's type")
-    result = padded(x, value, low, high, step.needs.sizes(interior))
+    result = shapes.pad(x, value, low, high, step.needs.sizes(interior))
     step.needs.sizes(result.shape)
     return result
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tinytrt.formats.stablehlo.ops.bits import in_total_order
 from tinytrt.formats.stablehlo.ops.reductions import structure
-from tinytrt.formats.stablehlo.ops.shapes import spread
 from tinytrt.formats.stablehlo.step import Body, Step, translates
 from tinytrt.ir.core import postorder
 from tinytrt.ir.dtypes import bool_, int32
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering.bits import in_total_order
+from tinytrt.lowering.shapes import spread
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp

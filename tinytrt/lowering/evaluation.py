@@ -1,4 +1,4 @@
-"""Runs ops on small arrays of symbolic sizes. Both formats compute shapes with ordinary ops."""
+"""Shape evaluation. Formats compute shapes with ordinary ops, which run here on symbolic sizes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.core import sizes_in
+from tinytrt.ir.core import Op, postorder, sizes_in
 from tinytrt.ir.sizes import Expr, Size
+from tinytrt.lowering import size_math
 from tinytrt.ops import pointwise
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import FloorDivision
@@ -27,11 +28,28 @@ def is_small(op: TensorOp) -> bool:
     return op.type.is_static and sizes.upper(op.type.size) <= SMALL
 
 
-def value(op: Any, arrays: list[np.ndarray]) -> np.ndarray | None:
-    """From its operands' values: an array of its own type, or of sizes if some are dynamic."""
+def values(x: TensorOp, known: dict[Op, Any]) -> np.ndarray | None:
+    """The elements of a small tensor, if they follow from literals, sizes and what is `known`.
+
+    The array has the tensor's type, or holds sizes if some are dynamic. `known` maps ops to such
+    arrays, or to None, and gains the ops that are visited.
+    """
+
+    def is_pending(op: Any) -> bool:
+        return op not in known and is_small(op)
+
+    for op in postorder([x], lambda op: op.operands if is_pending(op) else ()):
+        if op not in known:
+            inputs: list[Any] = [known.get(each) for each in op.operands]
+            computable = is_small(op) and all(each is not None for each in inputs)
+            known[op] = _evaluate(op, inputs) if computable else None
+    return known[x]
+
+
+def _evaluate(op: Any, arrays: list[np.ndarray]) -> np.ndarray | None:
     if isinstance(op, SizeValue):
         result = op.value
-    elif not hasattr(op, "reference") or any(sizes_in(op.attrs)) or not is_small(op):
+    elif not hasattr(op, "reference") or any(sizes_in(op.attrs)):
         return None
     elif all(array.dtype != object for array in arrays):
         return op.evaluate(*arrays)
@@ -40,19 +58,21 @@ def value(op: Any, arrays: list[np.ndarray]) -> np.ndarray | None:
             result = _symbolic(op, arrays)
         except _NotASize:
             return None
-    values = np.array(result, object)
+    found = np.array(result, object)
     least, greatest = op.dtype.limits
-    if op.dtype.is_float:  # Beyond this, it skips whole numbers.
+    if op.dtype.is_float:  # Beyond this, the type cannot hold every whole number.
         greatest = 2 ** {32: 24, 64: 53}.get(op.dtype.bits, 4)
         least = -greatest
-    if not all(least <= sizes.lower(x) and sizes.upper(x) <= greatest for x in values.flat):
+    if not all(
+        x is not None and least <= sizes.lower(x) and sizes.upper(x) <= greatest for x in found.flat
+    ):
         return None
-    dynamic = any(isinstance(x, Expr) for x in values.flat)
-    return values if dynamic else values.astype(op.dtype.numpy)
+    dynamic = any(isinstance(x, Expr) for x in found.flat)
+    return found if dynamic else found.astype(op.dtype.numpy)
 
 
 class _NotASize(Exception):
-    """The arithmetic has left the whole numbers, or what sizes can express."""
+    """A value is not a whole number, or no size expression can stand for it."""
 
 
 def _symbolic(op: Any, arrays: list[np.ndarray]) -> Any:
@@ -74,28 +94,18 @@ def _whole(x: Any) -> Size:
     return x if isinstance(x, Expr) else int(x)
 
 
-def _on_sizes(op: Any) -> Callable[..., Size]:
+def _on_sizes(op: Any) -> Callable[..., Size | None]:
     match op:
         case pointwise.Compare():
             return _COMPARISONS[op.direction]
         case pointwise.Convert():
             return _unequal if op.dtype is dtypes.bool_ else lambda x: x
         case FloorDivision() if op.dtype.is_integer:
-            return lambda x, d: sizes.CALLS["%" if op.remainder else "//"](x, _positive(d))
+            return size_math.modulo if op.remainder else size_math.floor_divide
     by_type = _LOGIC if op.dtype is dtypes.bool_ else _INTEGER if op.dtype.is_integer else {}
     if (function := (_ARITHMETIC | by_type).get(type(op))) is None:
         raise _NotASize
     return function
-
-
-def _positive(divisor: Size) -> Size:
-    if sizes.lower(divisor) < 0 or divisor == 0:
-        raise _NotASize
-    return divisor
-
-
-def _truncated(x: Size, d: Size) -> Size:
-    return sizes.maximum(x, 0) // _positive(d) - sizes.maximum(-x, 0) // d
 
 
 def _less(x: Size, y: Size) -> Size:
@@ -127,9 +137,9 @@ _ARITHMETIC: dict[type, Callable[..., Size]] = {
     pointwise.Ceil: lambda x: x,
     pointwise.Select: lambda condition, x, y: y + condition * (x - y),
 }
-_INTEGER: dict[type, Callable[..., Size]] = {
-    pointwise.Divide: _truncated,
-    pointwise.Remainder: lambda x, d: x - _truncated(x, d) * d,
+_INTEGER: dict[type, Callable[..., Size | None]] = {
+    pointwise.Divide: size_math.truncate,
+    pointwise.Remainder: size_math.remainder,
 }
 _LOGIC: dict[type, Callable[..., Size]] = {
     pointwise.Not: lambda x: 1 - x,

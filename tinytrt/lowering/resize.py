@@ -1,0 +1,130 @@
+"""Resizing, along one dimension at a time.
+
+`positions` says where in the input each element of the result lies, and `nearest` or `interpolate`
+reads the input there. Positions beyond the ends repeat the edge.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.dtypes import DType, int64
+from tinytrt.ir.sizes import Size
+from tinytrt.lowering.checks import Needs
+from tinytrt.lowering.elementary import horner
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.indexing import Gather
+
+Function = Callable[[TensorOp], TensorOp]
+
+
+def positions(
+    mapping: str,
+    old: Size,
+    new: Size,
+    unscale: Function,
+    dtype: DType,
+    region: tuple[float, float] = (0, 1),
+) -> TensorOp:
+    """`mapping` is one of ONNX's coordinate transformations, and only its crop uses `region`.
+
+    `unscale` divides a position by the scale. Libraries differ in how they round that, and the last
+    bit can decide which element is the nearest.
+    """
+    i, before, after = a.iota((new,), 0, dtype), a.size(old, dtype), a.size(new, dtype)
+    centered, several = a.sub(unscale(a.add(i, 0.5)), 0.5), a.compare(after, "GT", 1)
+    last, steps = a.sub(before, 1), a.maximum(a.sub(after, 1), 1)
+    match mapping:
+        case "asymmetric":
+            return unscale(i)
+        case "half_pixel":
+            return centered
+        case "pytorch_half_pixel":
+            return a.select(several, centered, 0)
+        case "tf_half_pixel_for_nn":
+            return unscale(a.add(i, 0.5))
+        case "half_pixel_symmetric":
+            return a.add(centered, a.div(a.sub(before, unscale(after)), 2))
+        case "align_corners":
+            return a.div(a.mul(i, last), steps)
+        case "tf_crop_and_resize":
+            span = a.mul(last, region[1] - region[0])
+            offset = a.select(several, a.div(a.mul(i, span), steps), a.div(span, 2))
+            return a.add(a.mul(last, region[0]), offset)
+    raise ValueError(f"there is no coordinate transformation {mapping!r}")
+
+
+def _read(needs: Needs, x: TensorOp, dim: int, index: TensorOp) -> TensorOp:
+    needs.at_most(sizes.minimum(index.shape[0], 1), x.shape[dim], "cannot grow an empty dimension")
+    return Gather(x, index, dim)
+
+
+def _as_index(x: TensorOp, dim: int, whole: TensorOp) -> TensorOp:
+    return a.convert(whole, dtypes.int32 if sizes.fits_int32(x.shape[dim]) else int64)
+
+
+def nearest(needs: Needs, x: TensorOp, dim: int, rounded: TensorOp) -> TensorOp:
+    """Reads at positions that the caller has rounded to whole numbers."""
+    return _read(needs, x, dim, _as_index(x, dim, rounded))
+
+
+def interpolate(
+    needs: Needs,
+    x: TensorOp,
+    dim: int,
+    at: TensorOp,
+    cubic: float | None = None,
+    antialias: float = 1,
+    exclude_outside: bool = False,
+) -> TensorOp:
+    """Linear, or with the coefficient `cubic` by Keys' kernel.
+
+    An `antialias` below 1 widens the filter by its inverse. With `exclude_outside`, taps beyond the
+    ends have no weight.
+    """
+    below = a.floor(at)
+    weights = _weights(a.sub(at, below), cubic, antialias)
+    first = _as_index(x, dim, below)
+    taps = [a.add(first, offset) for offset in weights]
+    shares = list(weights.values())
+    if exclude_outside:
+        end = a.size(x.shape[dim], first.dtype)
+        inside = [a.and_(a.compare(tap, "GE", 0), a.compare(tap, "LT", end)) for tap in taps]
+        shares = [a.select(each, share, 0) for each, share in zip(inside, shares, strict=True)]
+    if exclude_outside or antialias < 1:
+        total = functools.reduce(a.add, shares)
+        shares = [a.div(share, total) for share in shares]
+    shape = replaced(x.shape, dim, *at.shape)
+    terms = (
+        a.mul(_read(needs, x, dim, tap), a.along(a.convert(share, x.dtype), dim, shape))
+        for tap, share in zip(taps, shares, strict=True)
+    )
+    return functools.reduce(a.add, terms)
+
+
+def _weights(t: TensorOp, cubic: float | None, antialias: float) -> dict[int, TensorOp]:
+    """For each offset from the element below, its weight. `t` is the distance from that element."""
+    pieces = [lambda d: a.sub(1, d)] if cubic is None else _cubic_pieces(cubic)
+    reach, weights = math.ceil(len(pieces) / antialias), {}
+    for offset in range(1 - reach, reach + 1):
+        distance = a.sub(offset, t) if offset > 0 else a.sub(t, offset)
+        if antialias == 1:  # The offset alone says which piece applies.
+            weights[offset] = pieces[max(offset - 1, -offset)](distance)
+            continue
+        distance, weight = a.mul(distance, antialias), a.full(t.shape, 0, t.dtype)
+        for end, piece in reversed(list(enumerate(pieces, 1))):
+            weight = a.select(a.compare(distance, "LT", end), piece(distance), weight)
+        weights[offset] = weight
+    return weights
+
+
+def _cubic_pieces(c: float) -> list[Function]:
+    """Keys' kernel for distances from 0 to 1, and from 1 to 2."""
+    return [
+        lambda d: a.add(a.mul(a.mul(a.sub(a.mul(d, c + 2), c + 3), d), d), 1),
+        lambda d: horner(d, [-4 * c, 8 * c, -5 * c, c]),
+    ]
