@@ -58,6 +58,7 @@ NATIVE |= {
     "Sign": fn.sign,
     "Sin": fn.sin,
     "Sqrt": fn.sqrt,
+    "Sub": operator.sub,
     "Sum": lambda *inputs: functools.reduce(operator.add, inputs),
     "Tanh": fn.tanh,
     "Where": fn.where,

@@ -16,13 +16,9 @@ from tinytrt.frontend.functions.shapes import flip, pad
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir.dtypes import float64, int32, int64
 from tinytrt.lowering import reductions
-from tinytrt.lowering.elementary import log1p
 from tinytrt.lowering.shapes import keep_dims
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import TensorOp, replaced
-from tinytrt.ops.pointwise import Exp, Log, Subtract
 from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Broadcast, Reshape
 
 Dims = tuple[int, ...]
 Reducer = Callable[[Tensor, Dims], Tensor]
@@ -78,38 +74,6 @@ def _hardmax(x: Tensor, dim: int) -> Tensor:
     return (iota_like(x, dim, int32) == fn.argmax(x, dim, True)).cast(x.dtype)
 
 
-def _log_softmax(x: Tensor, dim: int) -> Tensor:
-    """The peak's own 1 stays out of the sum, so that a result near 0 keeps its digits."""
-    shifted = wide(x) - _plain("max")(wide(x), (dim % x.rank,)).unsqueeze(dim)
-    below = shifted != 0
-    rest = fn.sum(pointwise.where(below, pointwise.exp(shifted), 0), dim, True)
-    ties = fn.sum(~below, dim, True).cast(rest.dtype) - 1
-    return converted(shifted - wrap(log1p((rest + ties)._op)), x.dtype)
-
-
-@op("Sub")
-def subtract(x: Tensor, y: Tensor) -> Tensor:
-    """Where it ends the body that defined LogSoftmax before opset 29, it gives that op's result."""
-    shifted, logarithm = x._op, y._op
-    if isinstance(shifted, Subtract) and isinstance(logarithm, Log) and x.dtype is x.dtype.computed:
-        logits, peak = shifted.inputs
-        peak = peak.x if isinstance(peak, Broadcast) and peak.x.rank == peak.rank else peak
-        greatest, total = _along_one(peak, "max"), _along_one(logarithm.inputs[0], "add")
-        if greatest and total and (greatest.x, greatest.dims) == (logits, total.dims):
-            powers = total.x
-            if isinstance(powers, Exp) and powers.inputs == (shifted,):
-                return _log_softmax(wrap(logits), total.dims[0])
-    return x - y
-
-
-def _along_one(kept: TensorOp, function: str) -> Reduce | None:
-    """The reduction, if `kept` is one along a single dimension, which stays with a size of 1."""
-    inner = kept.x if isinstance(kept, Reshape) else None
-    if not isinstance(inner, Reduce) or inner.applies != function or len(inner.dims) != 1:
-        return None
-    return inner if kept.shape == replaced(inner.x.shape, inner.dims[0], 1) else None
-
-
 def _globally(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x: reduce(x, range(2, x.rank), True)
 
@@ -120,7 +84,7 @@ NATIVE |= {
     "GlobalAveragePool": _globally(fn.mean),
     "GlobalMaxPool": _globally(fn.max),
     "Hardmax": _along_rows(_hardmax),
-    "LogSoftmax": _along_rows(_log_softmax),
+    "LogSoftmax": _along_rows(fn.log_softmax),
     "ReduceL1": _reduction(lambda x, dims: fn.sum(abs(x), dims)),
     "ReduceL2": _reduction(lambda x, dims: _lp_norm(_real(x), 2, dims)),
     "ReduceLogSum": _reduction(lambda x, dims: pointwise.log(_real(fn.sum(x, dims)))),

@@ -12,10 +12,7 @@ from tinytrt.lowering import bits, elementary, norms, special
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import Sigmoid, Softmax
-from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Broadcast
-from tinytrt.passes.tensor.simplify import splat
+from tinytrt.ops.composites import Sigmoid
 
 _ON_BOOLS = {p.Add: p.Or, p.Multiply: p.And}
 
@@ -28,9 +25,9 @@ def _same_op(kind: Any) -> None:
 
 
 for _kind in (
-    p.Add, p.Subtract, p.Multiply, p.Remainder, p.Power, p.Minimum, p.And, p.Or, p.Xor, p.Not,
-    p.Negate, p.Abs, p.Sign, p.Floor, p.Ceil, p.RoundEven, p.Sqrt, p.Rsqrt, p.Exp, p.Log, p.Sine,
-    p.Cosine, p.Tanh, p.Erf,
+    p.Add, p.Subtract, p.Multiply, p.Divide, p.Remainder, p.Power, p.Maximum, p.Minimum, p.And,
+    p.Or, p.Xor, p.Not, p.Negate, p.Abs, p.Sign, p.Floor, p.Ceil, p.RoundEven, p.Sqrt, p.Rsqrt,
+    p.Exp, p.Log, p.Sine, p.Cosine, p.Tanh, p.Erf,
 ):  # fmt: skip
     _same_op(_kind)
 
@@ -39,39 +36,6 @@ for _kind in (
 def constant(step: Step) -> TensorOp:
     step.check(isinstance(step.attr("value"), Dense), "needs a dense value")
     return step.constant(step.attr("value"))
-
-
-@translates("maximum", pointwise=True)
-def maximum(step: Step, x: TensorOp, y: TensorOp) -> TensorOp:
-    """JAX follows each reduction with a maximum against its initial value."""
-    result, first = p.Maximum(step.alike(x, y)), splat(x)
-    return result.inputs[1] if first and first.value == -math.inf else result
-
-
-@translates("divide", pointwise=True)
-def divide(step: Step, x: TensorOp, y: TensorOp) -> TensorOp:
-    return _softmax(x, y) or p.Divide(step.alike(x, y))
-
-
-def _softmax(powers: TensorOp, total: TensorOp) -> TensorOp | None:
-    """StableHLO has only the pieces, and attention is found by its softmax."""
-    if type(powers) is not p.Exp or type(shifted := powers.operands[0]) is not p.Subtract:
-        return None
-    x, greatest = shifted.operands
-    dims = _spread_reduction(total, powers, "add")
-    return Softmax(x, dims) if dims and dims == _spread_reduction(greatest, x, "max") else None
-
-
-def _spread_reduction(op: TensorOp, x: TensorOp, function: str) -> tuple[int, ...]:
-    """The dimensions over which `op` reduces `x`, if it then repeats the result along them."""
-    places = list(range(op.rank))
-    if op.type != x.type:
-        return ()
-    while isinstance(op, Broadcast):
-        places, op = [places[dim] for dim in op.dims], op.x
-    if not isinstance(op, Reduce) or op.x is not x or op.applies != function:
-        return ()
-    return op.dims if places == [dim for dim in range(x.rank) if dim not in op.dims] else ()
 
 
 @translates("chlo.square", pointwise=True)

@@ -9,7 +9,6 @@ from tinytrt.ir.dtypes import bool_, int4, int32
 from tinytrt.lowering.shapes import ordered, permuted
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import Softmax
 from tinytrt.ops.contractions import Convolution, Dot
 from tinytrt.ops.reductions import Window
 from tinytrt.ops.views import Reverse
@@ -29,13 +28,7 @@ def _dot(step: Step, x: TensorOp, y: TensorOp, batch: Any, depth: Any) -> Tensor
     left, right = step.dims(batch[0] + depth[0], x.rank), step.dims(batch[1] + depth[1], y.rank)
     paired = dict(zip(right, left, strict=True))
     y = step.fit(y, [x.shape[paired[d]] if d in paired else n for d, n in enumerate(y.shape)])
-    if not isinstance(y, Softmax):
-        return a.convert(Dot(x, y, batch, depth, work), step.dtype)
-    # JAX's einsum may put the probabilities second, and attention is found with them first.
-    product, start = Dot(y, x, batch[::-1], depth[::-1], work), len(batch[0])
-    middle = start + y.rank - len(right)
-    order = [*range(start), *range(middle, product.rank), *range(start, middle)]
-    return a.convert(permuted(product, order), step.dtype)
+    return a.convert(Dot(x, y, batch, depth, work), step.dtype)
 
 
 @translates("dot_general")
