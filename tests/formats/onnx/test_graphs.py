@@ -245,3 +245,15 @@ def test_a_bad_index_raises():
     assert tp.from_onnx(proto)(**feeds).tolist() == expected(proto, feeds)[0].tolist()
     with pytest.raises(tp.TinyTRTError, match="Index 3 is out of range"):
         tp.from_onnx(proto)(normal(3), np.array([0, 3])).eval()
+
+
+def test_an_array_has_its_value_as_of_the_call():
+    onnx_model = tp.from_onnx(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"))
+    program = tp.from_stablehlo("""func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> {
+        %y = stablehlo.negate %x : tensor<1xf32>
+        return %y : tensor<1xf32> }""")
+    buffer, results = np.zeros(1, np.float32), []
+    for value in (1, 2):
+        buffer[0] = value
+        results += [onnx_model(buffer), program(buffer)]
+    assert [y.item() for y in results] == [-1, -1, -2, -2]

@@ -16,10 +16,10 @@ from tinytrt.formats.onnx.check import check
 from tinytrt.formats.onnx.files import Files
 from tinytrt.formats.onnx.graph import Graph, Input, Model, ModelError
 from tinytrt.formats.onnx.run import Scope, run
-from tinytrt.frontend import rules, trees
+from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.inputs import InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module
-from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.frontend.tensor import DimensionSize, Tensor, operand, wrap
 from tinytrt.ir.core import postorder
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
@@ -213,5 +213,5 @@ def _tensor(value: Any, dtype: DType, compiling: bool) -> Tensor:
         return known.settle(wrap(value._op).cast(dtype), [])
     if isinstance(value, Tensor):
         return value
-    x = Tensor(value, None if hasattr(value, "dtype") else dtype)
+    x = wrap(operand(value)) if data.is_array(value) else Tensor(value, dtype)
     return known.constant(x.numpy()) if compiling else x  # What is baked in may decide shapes.
