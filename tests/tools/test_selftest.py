@@ -18,6 +18,8 @@ from tinytrt.backends import select
 from tinytrt.compiler import pipeline
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir import dtypes
+from tinytrt.ir.errors import DeviceError
+from tinytrt.runtime import requirements
 from tinytrt.tools import cli
 from tinytrt.tools.selftest import cases, runner
 from tinytrt.tools.selftest.case import Case
@@ -107,12 +109,15 @@ def test_what_hangs_faults_or_is_wrong_is_named_and_the_rest_still_run(
         "last": cases.CASES["graph of large products"],
     }
     monkeypatch.setattr(cases, "CASES", planted)
-    watch = runner._watch  # Only the case that hangs gets a short limit, so nothing races a clock.
-    monkeypatch.setattr(
-        runner,
-        "_watch",
-        lambda name, r, w, *_: watch(name, r, w, 0.2 if name == "hangs" else 99, 99),
-    )
+    watch = runner._watch
+
+    def impatient(name, stages, reader, worker, _):
+        """Only the launch that hangs gets a short limit, so nothing races a clock."""
+        if name == "hangs":
+            reader.poll(None)
+        return watch(name, stages, reader, worker, 0.2 if name == "hangs" else 600)
+
+    monkeypatch.setattr(runner, "_watch", impatient)
     assert cli.main(["doctor", "--test", "--json"]) == 1
     out, err = capsys.readouterr()
     found = {each["case"]: each for each in json.loads(out)["tests"]}
@@ -122,5 +127,20 @@ def test_what_hangs_faults_or_is_wrong_is_named_and_the_rest_still_run(
     assert ("died while running" if forkable == "cpu" else "KernelFault") in found["faults"][
         "failure"
     ]
+    assert found["last"]["device"].startswith(forkable)
     assert "died while compiling" in found["dies"]["failure"]
     assert found["wrong"]["error"] == 2 and "Wrong values" in found["wrong"]["failure"]
+
+
+def test_a_gpu_that_a_fault_took_down_is_not_replaced_by_the_cpu(simulation, monkeypatch):
+    def lost(index):
+        raise DeviceError("The GPU has fallen off the bus.")
+
+    monkeypatch.setenv("TINYTRT_DEVICE", "gpu")
+    broken = Case(lambda x: 1 / 0, None, [(tp.float32, 4)])
+    outcomes = runner.run({"broken": broken, "sort": cases.CASES["sort"]}, 600)
+    assert "ZeroDivisionError" in next(outcomes).failure
+    monkeypatch.setenv("TINYTRT_DEVICE", "cpu")  # what the default would now be
+    monkeypatch.setattr(requirements, "check", lost)
+    (last,) = outcomes
+    assert last.case == "opening the device" and "fallen off the bus" in last.failure

@@ -100,7 +100,7 @@ def _test(arguments: argparse.Namespace) -> list[runner.Outcome]:
         raise ArgumentError(f"No case has {arguments.test!r} in its name.")
     if arguments.json:
         return list(runner.run(chosen, arguments.timeout))
-    outcomes, width = [], max(map(len, ["case", *chosen]))
+    outcomes, width = [], max(map(len, [runner.OPENING, *chosen]))
     print(f"{'case':{width}}  result  error    seconds  kernels", flush=True)
     for each in runner.run(chosen, arguments.timeout):
         result = "FAILED" if each.failure else "ok"

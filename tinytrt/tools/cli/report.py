@@ -10,8 +10,8 @@ from typing import Any
 from tabulate import tabulate
 
 from tinytrt.ir.errors import TinyTRTError
-from tinytrt.ir.location import caller
 from tinytrt.tools.cli import shapes
+from tinytrt.tools.messages import without_source_line
 
 _UNITS = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
@@ -34,9 +34,7 @@ def show(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
 def explained(error: Exception) -> str:
     if not isinstance(error, TinyTRTError | OSError | MemoryError):
         return f"{type(error).__name__}: {error}\n  hint: --verbose shows where this came from"
-    # An error underlines the user's line, which here is only the script that calls `main`.
-    launcher = caller()
-    return str(error).replace(f"\n{launcher.underlined()}", "") if launcher else str(error)
+    return without_source_line(error)
 
 
 def _label(key: str) -> str:

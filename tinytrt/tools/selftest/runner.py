@@ -21,18 +21,21 @@ import numpy as np
 from tinytrt.executable.compiling import compile
 from tinytrt.frontend.tensor import Tensor
 from tinytrt.runtime import gpu
-from tinytrt.runtime.devices import CPU, default_device
+from tinytrt.runtime.devices import CPU, Device, default_device
+from tinytrt.tools.messages import without_source_line
 from tinytrt.tools.selftest.case import Case
 
+OPENING = "opening the device"  # the name of the outcome if a worker cannot start
 _CALLS = (
     3  # The first launches kernels one by one, the second builds a graph, the third updates it.
 )
-_STARTUP = 60  # extra seconds for a worker to load libraries, which is slow on a cold disk
+_STARTUP = 60  # seconds for a worker to open the device; loading CUDA from a cold disk is slow
 
 
 @dataclass
 class Outcome:
     case: str
+    device: str = ""
     kernels: str = ""
     error: float | None = None
     failure: str | None = None
@@ -41,16 +44,23 @@ class Outcome:
 
 def run(cases: Mapping[str, Case], timeout: float) -> Iterator[Outcome]:
     """`timeout` is in seconds, for compiling one case and again for running it."""
-    context, waiting = multiprocessing.get_context("fork"), dict(cases)
+    context, waiting, device = multiprocessing.get_context("fork"), dict(cases), ""
     while waiting:
         reader, writer = context.Pipe(duplex=False)
-        worker = context.Process(target=_work, args=(waiting, writer), daemon=True)
+        worker = context.Process(target=_work, args=(waiting, device, writer), daemon=True)
         worker.start()
         writer.close()
         try:
-            for number, name in enumerate([*waiting]):
+            started = _watch(OPENING, ["starting"], reader, worker, _STARTUP)
+            if started.failure:
+                started.failure += f"\nCases that did not run: {len(waiting)}."
+                yield started
+                return
+            # Later workers name the device, so that they cannot fall back from a broken GPU.
+            device = started.device
+            for name in [*waiting]:
                 del waiting[name]
-                yield (outcome := _watch(name, reader, worker, timeout, 0 if number else _STARTUP))
+                yield (outcome := _watch(name, ["compiling", "running"], reader, worker, timeout))
                 if outcome.failure:
                     break
         finally:
@@ -60,16 +70,16 @@ def run(cases: Mapping[str, Case], timeout: float) -> Iterator[Outcome]:
 
 
 def _watch(
-    name: str, reader: Connection, worker: BaseProcess, timeout: float, startup: float
+    name: str, stages: list[str], reader: Connection, worker: BaseProcess, timeout: float
 ) -> Outcome:
-    """The worker sends an outcome with only the kernels once it has compiled, then a full one."""
+    """The worker sends what it knows so far at the end of each stage."""
     outcome, start = Outcome(name), time.perf_counter()
-    for stage, limit in [("compiling", startup + timeout), ("running", timeout)]:
+    for stage in stages:
         try:
-            if reader.poll(limit):
+            if reader.poll(timeout):
                 outcome = reader.recv()
             else:
-                outcome.failure = f"It hung: it was still {stage} after {limit:g} s."
+                outcome.failure = f"It hung: it was still {stage} after {timeout:g} s."
         except EOFError:
             worker.join(timeout)
             code = worker.exitcode or 0
@@ -77,26 +87,27 @@ def _watch(
             outcome.failure = f"The process died while {stage}: {cause}."
         if outcome.failure:
             break
-    outcome.seconds = time.perf_counter() - start
+    outcome.case, outcome.seconds = name, time.perf_counter() - start
     return outcome
 
 
-def _work(cases: Mapping[str, Case], writer: Connection) -> None:
+def _work(cases: Mapping[str, Case], device_name: str, writer: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
-    for name, case in cases.items():
-        outcome = Outcome(name)
-        try:
-            _check(case, outcome, writer)
-        except Exception as error:
-            outcome.failure = f"{type(error).__name__}: {error}"
+    outcome = Outcome("")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The report says why the GPU is not used.
+            device = Device(device_name) if device_name else default_device()
+        writer.send(Outcome("", repr(device)))
+        # Falling back from a graph or from cuBLASLt gives right values, and only a warning.
+        warnings.filterwarnings("error", category=UserWarning, module="tinytrt")
+        for name, case in cases.items():
+            _check(case, device, outcome := Outcome(name, repr(device)), writer)
+    except Exception as error:
+        outcome.failure = f"{type(error).__name__}: {without_source_line(error)}"
         writer.send(outcome)
 
 
-def _check(case: Case, outcome: Outcome, writer: Connection) -> None:
-    with warnings.catch_warnings(action="ignore"):  # The report says why the GPU is not used.
-        device = default_device()
-    # Falling back from a graph or from cuBLASLt gives a warning, and right values.
-    warnings.filterwarnings("error", category=UserWarning, module="tinytrt")
+def _check(case: Case, device: Device, outcome: Outcome, writer: Connection) -> None:
     os.environ["TINYTRT_TF32"] = str(int(case.tf32))
     compiled = compile(case.function, args=case.infos(), device=device)
     outcome.kernels = " ".join(kernel.name for kernel in compiled.lowered.kernels)
@@ -114,3 +125,4 @@ def _check(case: Case, outcome: Outcome, writer: Connection) -> None:
     if not outcome.error <= tolerance:  # NaN fails too.
         each = ", ".join(f"{error:.1e}" for error in errors)
         outcome.failure = f"Wrong values: the calls are off by {each}; the limit is {tolerance:g}."
+    writer.send(outcome)
