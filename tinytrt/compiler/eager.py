@@ -32,8 +32,8 @@ MOST_CACHED_OPS = 500_000
 
 class _Entry(NamedTuple):
     program: Program
-    blame: list[int]  # for each status word, which of the graph's statuses it is
-    sized: Sized | None  # unless the program has sizes to be given
+    status_order: list[int]  # for each status word, which of the graph's statuses it is
+    sized: Sized | None  # unless the program has run-time sizes
 
 
 _programs: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
@@ -42,7 +42,7 @@ _lock = fork_safe(threading.RLock())
 
 
 class _Graph:
-    """A lazy graph, parted into its structure and the values that it is to run on."""
+    """A lazy graph, split into its structure and the values that it is to run on."""
 
     def __init__(self, root: TensorOp) -> None:
         self.ops = reachable([root])
@@ -50,7 +50,7 @@ class _Graph:
         self.numbers: list[Literal] = []
         self.statuses: list[Status] = []
         self.starts: dict[Symbol, int] = {}
-        self.loosened: dict[Op, tuple[Any, ...]] = {}
+        self.parameterized: dict[Op, tuple[Any, ...]] = {}
         position: dict[Op, int] = {}
         rows: list[Any] = []
         for op in self.ops:
@@ -67,14 +67,14 @@ class _Graph:
             elif kind is Argument or kind is Unset:
                 raise unknown_value(op)
             elif kind is Slice and not any(sizes_in((attrs, op.x.shape))):
-                attrs = self.loosened[op] = (self._loosen(op), *attrs[1:])
+                attrs = self.parameterized[op] = (self._parameterize(op), *attrs[1:])
             position[op] = len(rows)
             rows.append((kind, attrs, *[position[x] for x in op.operands]))
         self.device = device_of(self.data)
         self.key = (self.device, *rows)
 
-    def _loosen(self, op: Any) -> tuple[Any, ...]:
-        """A slice's starts as sizes to be given, so that `x[i]` compiles once for every `i`."""
+    def _parameterize(self, op: Any) -> tuple[Any, ...]:
+        """Makes the starts run-time sizes, so that `x[i]` compiles once for every `i`."""
         starts: list[Any] = []
         for start, stride, count, size in zip(
             op.starts, op.strides, op.to, op.x.shape, strict=True
@@ -96,7 +96,7 @@ class _Graph:
         leaves |= {op: Status(str(number), None) for number, op in enumerate(self.statuses)}
 
         def twin(op: Op, operands: list[Op]) -> Op:
-            return leaves.get(op) or op.rebuilt(operands, self.loosened.get(op))
+            return leaves.get(op) or op.rebuilt(operands, self.parameterized.get(op))
 
         return to_module(self.ops, self.ops[-1:], arguments, list(self.starts), twin)
 
@@ -117,7 +117,7 @@ def device_of(data: list[Data]) -> Device:
 
 
 def evaluate(root: Any) -> Buffer:
-    """The op's value. The op becomes a leaf that holds it, and lets go of its graph."""
+    """The op's value. The op becomes a leaf that holds it, and drops its graph."""
     if type(root) is Data:
         return root.live_buffer()
     with _lock:
@@ -133,11 +133,11 @@ def evaluate(root: Any) -> Buffer:
         entry = _compile(module, graph)
     program, sized = entry.program, entry.sized or entry.program.sized(graph.starts)
     result = buffers.allocate(graph.device, sized.result_bytes[0])
-    program.run(sized, inputs, [result], [graph.statuses[i] for i in entry.blame], None)
+    program.run(sized, inputs, [result], [graph.statuses[i] for i in entry.status_order], None)
     program.release()
     with _lock:
         if type(root) is not Data:
-            root.operands, root.attrs, root.__class__ = (), (result, root.type, True), Data
+            Data.replace(root, result)
     return root.live_buffer()
 
 
@@ -145,8 +145,8 @@ def _compile(module: Module, graph: _Graph) -> _Entry:
     target = select.target_for(graph.device)
     with progress.task("Compiling"):
         program = select.load(pipeline.lower(module, target, optimize=True), target, graph.device)
-    blame = [int(status.subject) for status in program.statuses]
-    entry = _Entry(program, blame, None if graph.starts else program.sized({}))
+    status_order = [int(status.subject) for status in program.statuses]
+    entry = _Entry(program, status_order, None if graph.starts else program.sized({}))
     with _lock:
         _programs[graph.key] = entry
         while len(_programs) > MOST_PROGRAMS or sum(map(len, _programs)) > MOST_CACHED_OPS:

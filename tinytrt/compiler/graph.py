@@ -22,12 +22,18 @@ class Data(TensorOp):
 
     buffer: Buffer
     of: TensorType
-    placed: bool = True  # False for a host array that work on the default device may take along
+    placed: bool = True  # False for a host array, which may be copied to the default device
 
     reads = 0  # how often its value has been taken
 
     def infer(self) -> TensorType:
         return self.of
+
+    @staticmethod
+    def replace(op: TensorOp, value: Buffer) -> None:
+        """Turns `op` into a leaf in place, because nothing records which other ops use it."""
+        op.operands, op.attrs = (), (value, op.type, True)
+        op.__class__ = Data
 
     def live_buffer(self) -> Buffer:
         buffer = self.attrs[0]
@@ -83,7 +89,7 @@ def to_module(
     symbols: Sequence[Symbol],
     copy: Callable[[Any, list[Op]], Op],
 ) -> Module:
-    """A copy of a lazy graph as a function. `copy` makes an op's twin from its operands'."""
+    """A copy of a lazy graph as a function. `copy` clones an op, given its cloned operands."""
     twins: dict[Op, Any] = {}
     conditions: dict[Condition, None] = {}
     for op in ops:
@@ -95,7 +101,7 @@ def to_module(
         twins[op] = twin
     end = Return(tuple(twins[result] for result in results))
     body = [op for op in reachable([end]) if not isinstance(op, Argument)]
-    for op in reversed(body):  # A function's inner steps take the line of its result.
+    for op in reversed(body):  # An op with no source line takes that of its user.
         for operand in op.operands:
             operand.location = operand.location or op.location
     types = tuple(result.type for result in results)

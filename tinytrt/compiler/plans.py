@@ -1,4 +1,4 @@
-"""Keeps what lowering makes of a program in the kernel cache, so that a warm compile runs no pass.
+"""Caches lowered programs beside the machine code, so that a warm compile runs no pass.
 
 A plan is the lowered module without its kernels' bodies, and the kernels' source. It is pickled,
 and trusted as far as the machine code beside it. It holds nothing of the user's: their weights,
@@ -48,7 +48,7 @@ def plan(traced: Module, target: CpuTarget, optimize: bool) -> tuple[Module, str
         recipes = postorder(read, lambda weight: weight.inputs)
         return _Pickler(theirs, collects=False).bytes_of((recipes, module, source))
 
-    watched = any(vars(Runner()).values())  # Somebody wants to see the passes run.
+    watched = any(vars(Runner()).values())  # The passes are being verified, printed or timed.
     foreign = any(not kind.__module__.startswith("tinytrt.") for kind in set(map(type, ops)))
     if watched or foreign or not (compiler := _compiler()):
         data = build()
@@ -80,7 +80,7 @@ class _Numbering:
     def find(self, thing: Any) -> int | None:
         number = self._numbers.get(_identity(thing))
         if number is None and isinstance(thing, Location):
-            # A derived weight may come from another program, with equal code that is not the same.
+            # A derived weight may come from another program, whose code object is equal.
             return self.things.index(thing) if thing in self.things else None
         return number
 
@@ -92,7 +92,7 @@ class _Numbering:
 
 
 def _identity(thing: Any) -> Any:
-    """Hashing a code object would read all of it."""
+    """A key for the dict. Code objects go by `id`, because hashing one is slow."""
     return (id(thing.code), *thing[1:]) if isinstance(thing, Location) else thing
 
 
@@ -130,12 +130,12 @@ class _Pickler(pickle.Pickler):
 
 
 def _op_class(name: str) -> type[Op]:
-    """Not every one has a name in a module."""
+    """Pickle cannot find op classes that are generated, so all go by their IR name."""
     return registry[name]
 
 
 def _reduce_size(size: sizes.Expr) -> tuple[Any, ...]:
-    """Sizes are interned."""
+    """Sizes are interned, so they are rebuilt through their constructors."""
     match size:
         case sizes.Axis():
             return sizes.axis, (size.name, size.extent)

@@ -116,7 +116,7 @@ class Executable:
         return self._lowered._html(repr(self), repr(self), self._labels)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:  # As `entry_point` does, whose wrapper would be a tenth of a small call.
+        try:  # `entry_point`, inlined: its wrapper would add a tenth to a small call.
             sized, given = self._bind(args, kwargs)
             outputs = self._run(sized, given, None)
             if self._results is False:
@@ -334,7 +334,7 @@ def _unpickle(metadata: dict[str, str], arrays: dict[str, Any], device: str | No
 
 
 def _same(a: TensorOp, b: TensorOp) -> bool:
-    """It evaluates neither, so a mask stays symbolic."""
+    """Compares values without evaluating either op in place, so that a mask stays symbolic."""
     return a is b or wrap(Reduce(Compare(a, b, "EQ"), "min", tuple(range(a.rank)))).item()
 
 
@@ -348,7 +348,7 @@ def _leaf(value: Any, label: str) -> Data:
 
 
 def _data(buffer: Buffer, of: TensorType, location: Location | None) -> Data:
-    """`Data(buffer, of)`, without the general constructor, which a small call would feel."""
+    """`Data(buffer, of)`, without the general constructor, which would slow a small call."""
     op = object.__new__(Data)
     op.operands, op.attrs, op.type, op.location = (), (buffer, of, True), of, location
     return op
@@ -361,14 +361,14 @@ def _result(buffer: Buffer, of: TensorType, location: Location | None) -> Tensor
 
 
 def _as_size(result: Tensor, op: TensorOp, sized: Sized) -> DimensionSize:
-    """Reading the Tensor would wait for a GPU."""
+    """Computed on the host if it can be, because reading the Tensor would wait for a GPU."""
     return DimensionSize(
         sizes.evaluate(op.value, sized.values) if isinstance(op, SizeValue) else result
     )
 
 
 def _claimed(inputs: list[Buffer], donated: list[int]) -> list[Buffer]:
-    """Donated memory gets a new owner; or it is copied, if writing it would show elsewhere."""
+    """Takes over donated memory, or copies it if it is read-only or aliases another input."""
     shared, claimed = overlapping(inputs), inputs.copy()
     for position in donated:
         buffer = inputs[position]

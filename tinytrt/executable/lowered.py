@@ -40,7 +40,7 @@ class Lowered:
     def __init__(self, traced: Module, target: AnyTarget, optimize: bool) -> None:
         self._traced, self._target, self._optimize = traced, target, optimize
         with progress.task("optimizing"):
-            if isinstance(target, CpuTarget):  # Its kernels come without their bodies.
+            if isinstance(target, CpuTarget):  # A plan has source, and no kernel bodies.
                 self._module, self.source = plans.plan(traced, target, optimize)
             else:
                 self._module = self._at(self.stages[-1])

@@ -19,7 +19,7 @@ from tinytrt.ir.errors import ArgumentError, TinyTRTError, entry_point
 from tinytrt.program.frame import Sized
 from tinytrt.runtime.devices import Device
 
-_FEWEST_RUNS, _MOST_RUNS, _PATIENCE = 3, 100, 0.5  # seconds
+_FEWEST_RUNS, _MOST_RUNS, _MOST_SECONDS = 3, 100, 0.5
 _HEADINGS = ("kernel", "result", "launches", "µs", "share", "GFLOP/s", "GB/s", "lines")
 _LONGEST_LINES = 60  # characters
 
@@ -152,9 +152,9 @@ def measure(
     lowered: Lowered, sized: Sized, device: Device, run: Callable[[list[float]], None]
 ) -> Profile:
     """`run` makes one call, and appends the time of each of its steps to the list."""
-    run([])  # The first call pays for fresh pages, and for a library's search.
+    run([])  # The first call pays for fresh pages, and for a library's choice of algorithm.
     runs: list[list[float]] = []
-    deadline = time.perf_counter() + _PATIENCE
+    deadline = time.perf_counter() + _MOST_SECONDS
     while len(runs) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
         runs.append([])
         run(runs[-1])

@@ -47,7 +47,7 @@ def from_numbers(data: Any, dtype: DType | None, device: Device | None) -> Data:
         array = np.array(data)
         if (
             array.dtype.kind == "f" and dtype is dtypes.uint64
-        ):  # NumPy gives up on mixed magnitudes.
+        ):  # NumPy makes floats of small and huge integers together.
             array = np.array(data, np.uint64)
     except TinyTRTError:
         raise

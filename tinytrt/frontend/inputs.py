@@ -65,7 +65,7 @@ class NamedDimension:
 class InputInfo:
     """A Tensor parameter. A dimension is an int, a `(min, opt, max)` triple or a `NamedDimension`.
 
-    With `donate`, a result may take over the argument's memory, and the argument is spent.
+    With `donate`, a result may take over the argument's memory, and the argument is then unusable.
 
     >>> info = tp.InputInfo((tp.NamedDimension("batch", 1, 4, 8), 3), tp.float32)
     >>> info.shape_bounds.max, info.dimension_names, info.dtype

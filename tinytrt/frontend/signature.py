@@ -61,7 +61,7 @@ class Signature:
         return TensorType(tuple(shape), info.dtype)
 
     def python(self) -> inspect.Signature:
-        """A name that only `**kwargs` could take shows as that."""
+        """For `inspect.signature`. Names that are not identifiers show as `**kwargs`."""
         plain = [
             name for name in self.patterns if name.isidentifier() and not keyword.iskeyword(name)
         ]

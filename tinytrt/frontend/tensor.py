@@ -85,7 +85,7 @@ class Tensor:
 
     _op: TensorOp
     name: str | None = None
-    __array_priority__ = 100  # makes `ndarray + Tensor` come to us
+    __array_priority__ = 100  # makes `ndarray + Tensor` call `Tensor.__radd__`
 
     @entry_point
     def __init__(
@@ -135,7 +135,7 @@ class Tensor:
 
     @entry_point
     def eval(self) -> Tensor:
-        """Computes the value, lets go of the graph behind it, and returns this Tensor."""
+        """Computes the value, frees the graph behind it, and returns this Tensor."""
         eager.evaluate(self._op)
         return self
 
@@ -264,7 +264,7 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __pow__(self, exponent: Any) -> Tensor:
-        # Eager kernels take numbers as arguments, so they could not tell that these are products.
+        # Eager kernels take numbers as arguments, so no pass could turn these into products.
         if isinstance(exponent, int | float) and exponent in (2, 3) and self.dtype.is_float:
             return self * self if exponent == 2 else self * self * self
         return self._power(exponent)
@@ -412,11 +412,11 @@ class DimensionSize(Tensor):
     __ge__ = _on_sizes(lambda x, y: size_math.at_most(y, x), "__ge__")
 
     def __hash__(self) -> int:
-        return hash(self.item())  # A dynamic size raises: a lookup would bake in a miss.
+        return hash(self.item())  # A dynamic size raises, or a dict lookup would always miss.
 
 
 class _Float(Tensor):
-    """A float that was worked out from sizes. Like a Python float, it adapts to its neighbour."""
+    """A float computed from sizes. Like a Python float, it takes the other operand's type."""
 
     def __init__(self, exact: TensorOp) -> None:
         self._exact, self._op = exact, wrap(a.convert(exact, dtypes.float32))._op
@@ -429,7 +429,7 @@ TensorLike = Tensor | int | float
 
 def wrap(op: TensorOp) -> Tensor:
     """A Tensor for the result of a function, made on the user's current line."""
-    if op.location is not None:  # It is another Tensor's op, but a result has memory of its own.
+    if op.location is not None:  # Another Tensor has this op, and a result must own its memory.
         op = Reshape(op, op.shape)
     op.location = caller()
     tensor = object.__new__(Tensor)

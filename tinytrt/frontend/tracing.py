@@ -28,7 +28,7 @@ class Trace(NamedTuple):
     signature: Signature
     results: Any  # the function's containers, with whether each leaf is a DimensionSize
     weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None for a fixed one
-    fixed: dict[str, TensorOp]  # weights that are symbolic, or whose values the function looked at
+    fixed: dict[str, TensorOp]  # weights that are symbolic, or whose values the trace evaluated
     guards: tuple[function.Condition, ...] = ()  # keep a program from a file within its buffers
 
 
@@ -94,7 +94,7 @@ def _argument_places(
 ) -> dict[str, int | str]:
     """Each argument's name, and its place in `args` or `kwargs`, in the function's order."""
     signature = inspect.signature(lambda *args, **kwargs: None)
-    with contextlib.suppress(ValueError):  # Some built-in functions keep theirs to themselves.
+    with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
         signature = inspect.signature(func)
     try:
         bound = signature.bind(*range(len(args)), **{name: name for name in kwargs})

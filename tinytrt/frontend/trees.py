@@ -33,7 +33,7 @@ def map_leaves(change: Callable[[Any], Any], tree: Any, *, share: bool = False) 
     """With `share`, a container in which nothing changes is not copied."""
     if not isinstance(tree, _CONTAINERS):
         return change(tree)
-    if type(tree) is list and not share:  # A decoder's cache comes this way with every token.
+    if type(tree) is list and not share:  # A fast path: a decoder's cache is a long list.
         return [map_leaves(change, member) for member in tree]
     members = children(tree) or []
     new = [map_leaves(change, member, share=share) for _, member in members]
@@ -48,7 +48,7 @@ def map_leaves(change: Callable[[Any], Any], tree: Any, *, share: bool = False) 
 
 
 def label(name: str, tree: Any, path: Path) -> str:
-    """Such as `cache[0].keys`."""
+    """The name of a leaf, such as `cache[0].keys`."""
     for key in path:
         name += f".{key}" if isinstance(tree, dict) else f"[{key}]"
         tree = tree[key]
@@ -77,7 +77,7 @@ def pick(pattern: Any, given: Any, name: str, found: list[Any]) -> None:
         if len(given) != len(pattern) and (len(given) > len(pattern) or any(pattern[len(given) :])):
             raise ArgumentError(f"{name} must have {len(pattern)} members, but has {len(given)}.")
         for position, member in enumerate(given):
-            if pattern[position] is True:  # Spelling its name would take longer than all the rest.
+            if pattern[position] is True:  # A fast path, which builds no label.
                 found.append(member)
             else:
                 pick(pattern[position], member, f"{name}[{position}]", found)

@@ -37,7 +37,7 @@ class TinyTRTError(Exception):
         super().__init__("\n".join([*lines, f"  hint: {hint}"] if hint else lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The message is finished; calling the constructor again would add a second location.
+        # The message is complete; calling the constructor again would add a second location.
         return Exception.__new__, (type(self), *self.args)
 
 

@@ -13,7 +13,7 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Location(NamedTuple):
-    """A bytecode instruction. Lines and columns are worked out only when somebody asks."""
+    """A bytecode instruction. Lines and columns are worked out only when needed."""
 
     code: CodeType
     instruction: int
@@ -40,7 +40,7 @@ class Location(NamedTuple):
 
 
 def _short_name(path: str) -> str:
-    """A notebook's cell goes by its prompt, rather than by the name of a temporary file."""
+    """A notebook's cell is named by its prompt, not by its temporary file."""
     shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
     describe = getattr(getattr(shell, "compile", None), "format_code_name", None)
     cell = describe and describe(path)
@@ -48,10 +48,10 @@ def _short_name(path: str) -> str:
 
 
 def caller(own: int = 0) -> Location | None:
-    """The innermost frame that is not tinytrt's own. So many are known to be, and are skipped."""
+    """The innermost frame outside tinytrt. The caller knows that `own` frames are inside it."""
     try:
         frame: FrameType | None = sys._getframe(1 + own)
-    except ValueError:  # Nothing but C called us.
+    except ValueError:  # The call came straight from C.
         return None
     while frame is not None:
         code = frame.f_code

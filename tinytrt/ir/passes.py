@@ -1,4 +1,4 @@
-"""Passes by name, and the loop that runs them. This is all that the compiler itself pays for."""
+"""The registry of passes, and the loop that runs them. `PassManager` wraps it for users."""
 
 from __future__ import annotations
 

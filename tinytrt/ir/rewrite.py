@@ -20,7 +20,7 @@ def rewrite(block: Block, rule: Rule) -> None:
     unpacked: dict[Op, tuple[Op, ...]] = {}
     replaced: dict[Op, Op] = {arg: arg for arg in block.args}
     kept: list[Op] = []
-    # Each entry is an op, and the replacement whose own rewriting it is waiting for.
+    # An op to visit; or an op and its replacement, to be linked once that has been rewritten.
     work: list[tuple[Op, Op | None]] = [(op, None) for op in reversed(block.ops)]
     while work:
         op, replacement = work.pop()

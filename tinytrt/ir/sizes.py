@@ -33,7 +33,7 @@ class Expr:
     hi: int
     key: str  # orders expressions alike in every process
     depth: int  # greater than that of anything its bounds mention
-    weight: int  # atoms, counted as in the printed form
+    weight: int  # the number of atoms in the printed form
     symbols: frozenset[Symbol]  # of a Sum or a Call
 
     def __add__(self, other: Size) -> Size:
@@ -314,7 +314,7 @@ def _extreme(function: str, x: Size, y: Size) -> Size:
         if wins(a, b):
             return a
     for a, b in ((x, y), (y, x)):
-        # max(max(p, q) + c, b) is max(p + c, b) if b beats q + c, so slices of slices stay flat.
+        # max(max(p, q) + c, b) is max(p + c, b) if b >= q + c, so slices of slices stay flat.
         for atom in atoms(a):
             if isinstance(atom, Call) and atom.function == function and split(a, atom)[0] == 1:
                 for kept, dropped in ((atom.left, atom.right), (atom.right, atom.left)):
@@ -471,7 +471,7 @@ def delinearize(offset: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
 
 
 def quoted(each: Symbol) -> str:
-    """A symbol as IR spells it. A user's name for a dimension may hold anything."""
+    """A symbol in IR text. A user's name for a dimension may hold any character."""
     if isinstance(each, Axis):
         return f"${each.name}"
     plain = each.name.isascii() and each.name.isidentifier() and each.name not in CALLS

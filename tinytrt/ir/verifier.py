@@ -1,4 +1,4 @@
-"""The rules that hold at every stage."""
+"""The verifier: SSA form, scoping and types, at every stage."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from tinytrt.kernel.scalar import ScalarOp
 
 
 class Site(Protocol):
-    """The element that an op is asked for, and its means to say what that element is."""
+    """The index of the element that an op is to compute, and the means to read its operands."""
 
     index: Index
 
@@ -38,7 +38,7 @@ class Site(Protocol):
         """Gives `value`; where `fault` holds, the status word `to` gets `witness`."""
 
     def current(self, index: Index) -> ScalarOp:
-        """What the result of a `Writer` holds so far."""
+        """The element of a `Writer`'s result as it is before this store."""
 
 
 class Samples(Protocol):
@@ -103,7 +103,7 @@ class Pointwise(TensorOp):
 
 
 class Reduction(TensorOp):
-    """Its element holds a loop."""
+    """Computing one element takes a loop."""
 
 
 class Composite(TensorOp):

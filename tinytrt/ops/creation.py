@@ -26,7 +26,7 @@ class Constant(TensorOp, name="tinytrt.weight"):
 
 
 class Literal(TensorOp, name="stablehlo.constant"):
-    """A number that goes into the kernels' text."""
+    """A number that is compiled into kernels."""
 
     value: Number
 

@@ -185,7 +185,7 @@ class Concatenate(TensorOp, name="stablehlo.concatenate"):
 
 
 class Assume(View, name="tinytrt.assume"):
-    """`x` with its sizes spelled as `to`. The conditions, checked at the call, make that true."""
+    """`x` with its shape written as `to`. The conditions, checked at the call, make them equal."""
 
     x: TensorOp
     to: Shape
@@ -207,7 +207,7 @@ class Assume(View, name="tinytrt.assume"):
 
 
 class Stored(View, name="tinytrt.stored"):
-    """`x`, which fusion must put in memory as it is."""
+    """`x`, which fusion must store in memory in this layout."""
 
     x: TensorOp
 

@@ -1,4 +1,4 @@
-"""The ops of a function whose tensors have become buffers, and the rules of ownership."""
+"""The ops of a bufferized function, and the check that its results own their memory."""
 
 from __future__ import annotations
 

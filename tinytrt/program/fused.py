@@ -1,4 +1,4 @@
-"""The op that fusion leaves in place of all that compute."""
+"""The op that holds one fused kernel. After fusion, no other op computes."""
 
 from __future__ import annotations
 

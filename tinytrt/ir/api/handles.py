@@ -1,8 +1,8 @@
-"""The IR as users hold it. A handle raises once its op may have changed; it never dangles.
+"""Handles to the IR, for users. A handle raises once its op may have changed; it never dangles.
 
-Ops know nothing of their handles, so passes pay nothing for them. The handles of one module share
-a `Context`, which knows weakly which are alive, and an op knows its parent: that is enough to tell
-which handles are below a root, and which ops have been erased, without a walk.
+Ops do not refer to their handles, so built-in passes pay nothing for them. The handles of one
+module share a `Context`, which holds them weakly. With each op's parent link, that tells which
+handles are below a root, and which ops have been erased, without walking the module.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from tinytrt.ir.verifier import verify
 
 H = TypeVar("H", bound="Handle")
 
-# For texts in other syntaxes than the printer's. The packages above add theirs.
+# Parsers for other syntaxes than the printer's. Higher packages register theirs here.
 readers: list[Callable[[str, str], function.Module]] = []
 
 
@@ -57,7 +57,7 @@ class WalkResult(enum.Enum):
 
 
 def ancestors(node: Any) -> Iterator[Any]:
-    """Blocks and ops, in turn."""
+    """The enclosing blocks and ops, from the inside out."""
     while (node := node.parent) is not None:
         yield node
 
@@ -66,8 +66,8 @@ class Context:
     def __init__(self, top: function.Module) -> None:
         self.top = top
         self.live: weakref.WeakValueDictionary[Any, Handle] = weakref.WeakValueDictionary()
-        # Both make erasing an op cheap. The uses are counted when the first is erased.
-        self._holed: set[core.Block] = set()
+        # Erasing is cheap: a block is compacted when it is next read, and uses are indexed once.
+        self._has_erased: set[core.Block] = set()
         self._shown: dict[core.Block, list[Op]] = {}
         self._uses: collections.defaultdict[Op, set[Op]] | None = None
 
@@ -88,11 +88,11 @@ class Context:
             if self.holds(handle._node) and root not in ancestors(handle._owner()):
                 self.live[key] = handle
             else:
-                handle._spoiled_by, handle._node = pipeline, None
+                handle._invalidated_by, handle._node = pipeline, None
 
     def ops(self, block: core.Block) -> list[Op]:
-        if block in self._holed:
-            self._holed.remove(block)
+        if block in self._has_erased:
+            self._has_erased.remove(block)
             self._shown.pop(block, None)
             block.ops = [op for op in block.ops if op.parent is block]
         return block.ops
@@ -125,7 +125,7 @@ class Context:
 
     def settle(self, *, forget_uses: bool = False) -> None:
         """Takes erased ops out of their blocks. Before a built-in pass, drops the caches too."""
-        for block in list(self._holed):
+        for block in list(self._has_erased):
             self.ops(block)
         if forget_uses:
             self._uses = None
@@ -152,22 +152,22 @@ class Context:
         for inner in op.walk():
             for operand in inner.operands:
                 self.users(operand).discard(inner)
-        self._holed.add(op.parent)
+        self._has_erased.add(op.parent)
         op.parent = None
 
 
 class Handle:
     _context: Context
     _node: Any
-    _spoiled_by: str | None = None
+    _invalidated_by: str | None = None
 
     def __init__(self) -> None:
         raise ArgumentError("IR is not built from its parts.", hint="use Module.parse")
 
     def _get(self) -> Any:
         what, hint = type(self).__name__.lower(), "fetch it again from the root"
-        if self._spoiled_by:
-            message = f"This {what} was invalidated by the pipeline {self._spoiled_by}: {hint}."
+        if self._invalidated_by:
+            message = f"This {what} was invalidated by the pipeline {self._invalidated_by}: {hint}."
             raise StaleHandleError(message)
         if not self._context.holds(self._node):
             message = f"This {what} has been erased, which invalidated its handle."
@@ -182,7 +182,7 @@ class Handle:
         return _Handles(self, kind, nodes)
 
     def __repr__(self) -> str:
-        usable = not self._spoiled_by and self._context.holds(self._node)
+        usable = not self._invalidated_by and self._context.holds(self._node)
         state = f"of {self._owner().name}" if usable else "that is stale"
         return f"<{type(self).__name__} {state}>"
 
@@ -459,7 +459,7 @@ class Module(Handle):
 
 
 def read_module(text: str, name: str) -> Module:
-    """If no reader takes the text, the one that got furthest knows best what is wrong with it."""
+    """If no reader takes the text, the error is that of the one that got furthest."""
     errors = []
     for read in (lambda text, name: parser.parse(text, name=name), *readers):
         try:

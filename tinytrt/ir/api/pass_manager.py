@@ -1,4 +1,4 @@
-"""Runs pipelines for users: it guards their handles, and explains a pass that fails."""
+"""Runs pipelines for users: it invalidates their handles, and explains a pass that fails."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ class PassManager:
 
 
 def _culprit(error: Exception) -> Op | None:
-    """The op that was being worked on. Passes do not record it, but their frames hold it."""
+    """The op that was being worked on. No pass records it, so the traceback is searched."""
     held = [frame.f_locals.get("op") for frame, _ in traceback.walk_tb(error.__traceback__)]
     ops = [getattr(op, "_node", op) for op in (*held, getattr(error, "op", None))]
     named = (op for op in reversed(ops) if isinstance(op, Op) and hasattr(op, "name"))

@@ -1,4 +1,4 @@
-"""Reads what the printer writes, at any stage. It knows ops only by their declared fields."""
+"""Parses what the printer writes, at any stage. An op's declared fields give its syntax."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every reader of text shares: tokens, limits, and errors that point at a line and column."""
+"""What every parser shares: tokens, limits, and errors that point at a line and column."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Source:
 
 
 class TextLocation(Location):
-    """An offset into a `Source`, in the place of an instruction in Python code."""
+    """A location in a text: an offset into a `Source`."""
 
     def __new__(cls, source: Source, offset: int) -> TextLocation:
         return tuple.__new__(cls, (source, offset))
@@ -96,7 +96,7 @@ def error_at(where: TextLocation, message: str, hint: str | None = None) -> Pars
 
 @contextmanager
 def blaming(where: TextLocation, name: str) -> Iterator[None]:
-    """Type rules trust the compiler to give them sense. Text may give them anything."""
+    """Reports any error as one at `where`: type rules assume well-formed ops."""
     try:
         yield
     except ParseError:
@@ -114,7 +114,7 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0) -> str | None:
 
 
 class Scanner:
-    """Stands before a token, always: taking one also skips the space and comments after it."""
+    """Always at the start of a token: taking one also skips the space and comments after it."""
 
     def __init__(self, source: Source) -> None:
         self.source, self.text, self.depth = source, source.text, 0
@@ -181,7 +181,7 @@ class Scanner:
         return found
 
     def skip_brackets(self, brackets: str) -> None:
-        """Passes over a bracketed text, whatever is in it."""
+        """Skips a bracketed text, whatever is in it."""
         start, depth = self.here(), 1
         self.expect(brackets[0])
         pattern = re.compile(f'{STRING.pattern}|"|->|[{re.escape(brackets)}]')

@@ -1,4 +1,4 @@
-"""What the text form leaves unsaid, as both the printer and the parser work it out."""
+"""Defaults that the text form omits, shared by the printer and the parser."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def field_types(kind: type) -> dict[str, Any]:
 
 
 def implied(annotation: Any, result: Any) -> Any:
-    """The attribute of this annotation that a result's type spells out, if any."""
+    """The attribute of this annotation that follows from a result's type, if any."""
     if isinstance(result, BufferType) and annotation is not BufferType:
         result = result.tensor
     if annotation is DType:
@@ -67,7 +67,7 @@ def read_number(text: str, dtype: DType) -> Number:
         return Number.of(np.float64(text), dtype)
     value = int({"true": "1", "false": "0"}.get(text, text), 16 if "0x" in text else 10)
     least, greatest = dtype.limits
-    if least and greatest < value < 1 << dtype.bits:  # MLIR's integers have no sign of their own.
+    if least and greatest < value < 1 << dtype.bits:  # MLIR's integers are signless.
         value -= 1 << dtype.bits
     if not least <= value <= greatest:
         raise ValueError(text)

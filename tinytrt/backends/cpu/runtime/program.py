@@ -26,7 +26,7 @@ from tinytrt.runtime.buffers import Buffer, allocate, allocate_together
 from tinytrt.runtime.devices import CPU, Stream
 
 _GRAIN = 8192  # instructions: the least work that is worth handing to another thread
-_STREAMED = 64 << 10  # bytes of a weight that idle threads should start to fetch
+_STREAMED = 64 << 10  # bytes: the least weight that idle threads prefetch
 _word = struct.Struct("q").pack
 
 
