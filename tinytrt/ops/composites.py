@@ -197,6 +197,9 @@ class Variance(Statistic, name=_name("variance")):
     correction: float
 
     def compute(self, x: TensorOp) -> TensorOp:
+        if self.dtype is dtypes.float32:
+            # Far from zero, the rounding of a float32 mean would show in the result.
+            x = a.convert(x, dtypes.float64)
         centered = _centered(x, self.dims)
         count = SizeValue(sizes.product(x.shape[dim] for dim in self.dims), x.dtype)
         freedom = a.maximum(a.sub(count, self.correction), 0)
