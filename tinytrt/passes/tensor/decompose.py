@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from tinytrt.ir import sizes
+from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import rewrite
 from tinytrt.ir.sizes import Size
+from tinytrt.ir.types import Shape
 from tinytrt.kernel import arithmetic
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Composite, TensorOp, replaced
+from tinytrt.ops.contractions import Dot
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.views import Concatenate, Pad, Transpose
 from tinytrt.passes.target import Target
@@ -18,6 +20,7 @@ WIDEST_CONCATENATION = 8
 LONG_ROW = 1 << 16
 FEW_ROWS = 64
 _CHUNK = 1 << 12
+_DEEPEST_PRODUCT = 1 << 18
 
 
 def decompose(module: Module, target: Target) -> None:
@@ -29,6 +32,8 @@ def decompose(module: Module, target: Target) -> None:
                 return _concatenate_in_groups(op)
             case Reduce():
                 return _split_long_reduction(op, target)
+            case Dot() if type(op) is Dot:
+                return _split_deep_product(op)
         return None
 
     rewrite(module.main.body, smaller)
@@ -55,11 +60,34 @@ def _split_long_reduction(op: Reduce, target: Target) -> TensorOp | None:
 def _in_chunks(op: Reduce, length: Size, chunk: int, at: int) -> TensorOp:
     """The partial results have a dimension of chunks, at `at` among those that are kept."""
     kept = [dim for dim in range(op.x.rank) if dim not in op.dims]
-    before, after = op.shape[:at], op.shape[at:]
     ordered = Transpose(a.widen(op.x), (*kept[:at], *op.dims, *kept[at:]))
-    rows = a.reshape(ordered, (*before, length, *after))
-    chunks, none = sizes.ceil_div(length, chunk), (0,) * rows.rank
-    filler = a.literal(arithmetic.identity(op.applies, rows.dtype), rows.dtype)
-    padded = Pad(rows, filler, none, replaced(none, at, chunks * chunk - length))
-    partial = Reduce(a.reshape(padded, (*before, chunks, chunk, *after)), op.applies, (at + 1,))
+    rows = a.reshape(ordered, (*op.shape[:at], length, *op.shape[at:]))
+    chunks = _chunked(rows, at, chunk, arithmetic.identity(op.applies, rows.dtype))
+    partial = Reduce(chunks, op.applies, (at + 1,))
     return a.convert(Reduce(partial, op.applies, (at,)), op.dtype)
+
+
+def _split_deep_product(op: Dot) -> TensorOp | None:
+    """A matmul sums in float32 alone, so a very deep one becomes a sum of shallower products."""
+    batch, rows, columns, depths = op.loops()
+    depth = sizes.product(depths)
+    if op.dtype.computed is not dtypes.float32 or sizes.upper(depth) <= _DEEPEST_PRODUCT:
+        return None
+
+    def operand(side: int, free: Shape) -> TensorOp:
+        """As [batch..., chunks, free..., chunk]."""
+        ordered = Transpose(op.operands[side], tuple(op.order(side)))
+        flat = a.reshape(ordered, (*batch, *free, depth))
+        return a.move_dim(_chunked(flat, flat.rank - 1, _CHUNK, 0), flat.rank - 1, len(batch))
+
+    x, y, leading = operand(0, rows), operand(1, columns), tuple(range(len(batch) + 1))
+    partial = Dot(x, y, (leading, leading), ((x.rank - 1,), (y.rank - 1,)), dtypes.float32)
+    return a.convert(Reduce(partial, "add", (len(batch),)), op.dtype)
+
+
+def _chunked(x: TensorOp, dim: int, chunk: int, filler: float) -> TensorOp:
+    """Splits a dimension into chunks of this length, and pads the last one."""
+    count, none = sizes.ceil_div(x.shape[dim], chunk), (0,) * x.rank
+    padding = replaced(none, dim, count * chunk - x.shape[dim])
+    padded = Pad(x, a.literal(filler, x.dtype), none, padding)
+    return a.reshape(padded, replaced(x.shape, dim, count, chunk))
