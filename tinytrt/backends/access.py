@@ -1,4 +1,4 @@
-"""Which way through a kernel its memory is contiguous. Lanes and threads should go that way."""
+"""Analyses of a kernel's memory accesses, so that lanes and threads run along contiguous memory."""
 
 from __future__ import annotations
 
@@ -11,14 +11,22 @@ from tinytrt.kernel.fused import Each, Nest
 from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.point import lane
 
-_SHORT = 8
+_SHORT = 8  # elements; a loop with fewer is not worth spreading across lanes
+
+
+def accesses(block: Block) -> list[Load | Store]:
+    return [inner for op in block.ops for inner in op.walk() if isinstance(inner, Load | Store)]
+
+
+def looked_up(block: Block) -> set[Axis]:
+    """The indices that the block reads from memory, and the axes of its inner loops."""
+    return {axis for op in block.ops for axis in op.defined_axes}
 
 
 def strided(block: Block, axis: Axis) -> int:
-    """How many loads and stores jump about as `axis` takes a few steps."""
+    """How many loads and stores are neither contiguous nor constant along `axis`."""
     steps = {axis: sizes.axis("step", axis.extent) * _SHORT + lane(_SHORT)}
-    ops = (inner for op in block.ops for inner in op.walk())
-    offsets = (sizes.substitute(op.offset, steps) for op in ops if isinstance(op, Load | Store))
+    offsets = (sizes.substitute(op.offset, steps) for op in accesses(block))
     return sum(sizes.stride(offset, lane(_SHORT)) not in (0, 1) for offset in offsets)
 
 
@@ -37,7 +45,7 @@ def runs_along_rows(nest: Nest) -> bool:
 
 
 def varying(ops: Sequence[Op], axis: Axis, *arguments: Op) -> dict[Op, None]:
-    """The ops that must stay inside the loop over `axis`, in order. The arguments vary."""
+    """The ops that cannot be hoisted out of a loop in which `axis` and `arguments` vary."""
     found: dict[Op, None] = {}
     moving: set[Symbol] = {axis}
     for op in ops:

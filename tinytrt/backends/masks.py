@@ -1,4 +1,4 @@
-"""Finds the keys that a mask hides from a band of queries, however the mask was spelled."""
+"""Finds the keys that a mask, such as a causal one, hides, so that attention can skip them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tinytrt.kernel.scalar import Apply, Cast, Const, Holds, IndexValue, Round
 
 _INDICES = (dtypes.int32, dtypes.int64)
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub}
-# For each comparison, what is at least 0 exactly where it holds.
+# For each comparison, an expression that is at least 0 exactly where it holds.
 _GUARDS: dict[str, Callable[[Size, Size], Size]] = {
     "le": lambda x, y: y - x,
     "lt": lambda x, y: y - x - 1,
@@ -29,7 +29,7 @@ _EXACT = {
 
 
 def keys_in_reach(op: Attention, batch: Size, first_row: Size, last_row: Size) -> Size:
-    """A number of keys past which all the scores of these rows are -inf."""
+    """How many keys these rows must visit. All their later scores are -inf."""
     reach = op.key.extent
     for guard in _needed_guards(op.score):
         slope = sizes.stride(guard, op.row)
@@ -40,7 +40,7 @@ def keys_in_reach(op: Attention, batch: Size, first_row: Size, last_row: Size) -
 
 
 def _needed_guards(region: Block) -> Iterator[Size]:
-    """Supposes each test of indices true and then false, and sees if the score must be -inf."""
+    """Guards whose failure makes the score -inf, found by trying each index test both ways."""
     if any(op.defined_axes for op in region.ops):
         return
     indices: dict[Op, Size] = {}
@@ -75,7 +75,7 @@ def _index(op: Any, indices: dict[Op, Size]) -> Size | None:
 
 
 def _outcome(region: Block, known: dict[Op, Any]) -> Any:
-    """What the region must yield, if anything, given that all that is not known is finite."""
+    """Propagates constants to the result, or to None. Unknown values are taken to be finite."""
     for op in region.ops:
         known.setdefault(op, _value(op, [known.get(each) for each in op.operands]))
     return known[region.ops[-1]]

@@ -1,4 +1,4 @@
-"""Writes a kernel's statements in order, and the pure ops that they need just before them."""
+"""Builds a kernel statement by statement. Each pure op is emitted just before its first use."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Builder:
     def __init__(self, pointers: Sequence[Pointer]) -> None:
         self.pointers: dict[Op, Any] = {each: each.rebuilt(()) for each in pointers}
         self._blocks = [Block(list(self.pointers.values()))]
-        # What each open block has computed: by the op as it was given, and by its structure.
+        # The values in each open block, keyed by the caller's op and, for CSE, by structure.
         self._known: list[dict[Any, Op]] = [{}]
         self._numbers = itertools.count()
 
@@ -41,15 +41,16 @@ class Builder:
         return op
 
     def value(self, root: Any) -> Any:
-        """Computes a floating graph here, unless an open block already has."""
-        if not (found := self._find(root)):
-            for op in postorder([root], lambda o: [x for x in o.operands if not self._find(x)]):
-                operands = tuple(map(self._find, op.operands))
-                key = (type(op), op.attrs, operands)
-                if not (found := self._lookup(key)):
-                    found = self._known[-1][key] = op.rebuilt(operands)
-                    self._blocks[-1].append(found)
-                self._known[-1][op] = found
+        """Emits an expression here, reusing the parts that an enclosing block has computed."""
+        if found := self._find(root):
+            return found
+        for op in postorder([root], lambda o: [x for x in o.operands if not self._find(x)]):
+            operands = tuple(map(self._find, op.operands))
+            key = (type(op), op.attrs, operands)
+            if not (found := self._lookup(key)):
+                found = self._known[-1][key] = op.rebuilt(operands)
+                self._blocks[-1].append(found)
+            self._known[-1][op] = found
         return found
 
     def _find(self, op: Op) -> Any:
@@ -76,7 +77,7 @@ class Builder:
         self._known.pop()
 
     def range(self, extent: Size, name: str = "t", *, unroll: bool = False) -> Iterator[Size]:
-        """`for i in builder.range(n):` writes a loop, whose body Python runs at most once."""
+        """`for i in builder.range(n):` emits a loop. Python runs the body at most once."""
         if extent == 1:
             yield 0
         elif sizes.upper(extent) > 0:

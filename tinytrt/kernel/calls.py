@@ -12,7 +12,7 @@ from tinytrt.kernel.scalar import ScalarOp
 
 
 class Address(BufferOp, name="kernel.address"):
-    """A name for the part of a buffer that starts `offset` elements in."""
+    """A pointer to the element of a buffer at `offset`."""
 
     buffer: BufferOp
     offset: Size = 0
@@ -29,7 +29,7 @@ class Call(Statement, name="kernel.call"):
 
 
 class Intrinsic(ScalarOp, name="kernel.intrinsic"):
-    """A call that only computes a value."""
+    """A call with no side effects."""
 
     inputs: tuple[ScalarOp, ...]
     function: str

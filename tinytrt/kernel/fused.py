@@ -1,16 +1,19 @@
-"""The inside of a fused kernel: what each element is, and not yet who computes it when.
+"""The ops of a fused kernel. They say what to compute, and a schedule then picks the loops.
 
-A kernel's region holds one `Nest`, `Matmul`, `Attention` or `Sort`.
+A kernel's region holds one `Nest`, `Matmul`, `Attention` or `Sort`. A row is one point of a nest's
+outer axes, with the inner loops (`Fold` and `Each`) that run there.
 """
 
 from __future__ import annotations
+
+import math
 
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.ir.types import ScalarType
 from tinytrt.kernel.memory import BufferOp, Load
-from tinytrt.kernel.scalar import ScalarOp
+from tinytrt.kernel.scalar import ScalarOp, select
 
 
 class Yield(Op[None], name="fused.yield"):
@@ -20,7 +23,7 @@ class Yield(Op[None], name="fused.yield"):
 
 
 class Dotted(ScalarOp, name="fused.dotted"):
-    """The argument of a region that follows a dot product: that product."""
+    """The value of a dot product, as the argument of an epilogue or of a score region."""
 
     of: DType
 
@@ -29,7 +32,7 @@ class Dotted(ScalarOp, name="fused.dotted"):
 
 
 class Fold(ScalarOp, name="fused.reduce"):
-    """Combines what the body yields at every point of `axes`, in any order."""
+    """Reduces what the body yields at every point of `axes`, in any order."""
 
     function: str
     axes: tuple[Axis, ...]
@@ -49,7 +52,7 @@ class Running(ScalarOp, name="fused.running_sum"):
 
 
 class Report(ScalarOp, name="fused.report"):
-    """Gives `value`. Where `fault` is true, it also writes `witness` to the status word."""
+    """Returns `value`. Where `fault` is true, it also writes `witness` to the status word."""
 
     value: ScalarOp
     fault: ScalarOp
@@ -103,7 +106,7 @@ class Matmul(Op[None], name="fused.matmul"):
 
 
 class Attention(Op[None], name="fused.attention"):
-    """`epilogue(softmax(score(queries · keys)) · values)`, with no score kept in memory."""
+    """`epilogue(softmax(score(queries · keys)) · values)`, without storing the scores."""
 
     batch: Axis
     row: Axis
@@ -122,13 +125,13 @@ class Attention(Op[None], name="fused.attention"):
 
 
 class PartialAttention(Attention, name="fused.partial_attention"):
-    """Attention past one `part` of the keys, which the schedule shares out among the parts.
+    """Attention over one `part` of the keys. The schedule decides which keys each part has.
 
-    Nothing is divided: the epilogue gets `exp(score - peak) · values`. For each row, `statistics`
-    gets that peak, which is the part's greatest score, and the sum of `exp(score - peak)`.
+    The result is not normalized: the epilogue gets `exp(score - max) · values`, where `max` is the
+    part's greatest score. For each row, `statistics` gets `max` and the sum of `exp(score - max)`.
     """
 
-    part: Axis  # type: ignore[misc]  # Both are given by name.
+    part: Axis  # type: ignore[misc]  # Both are passed by keyword.
     statistics: Block  # type: ignore[misc]
 
 
@@ -141,6 +144,11 @@ class Sort(Op[None], name="fused.sort"):
     count: Size
 
     pure = False
+
+
+def softmax_shift(maximum: ScalarOp) -> ScalarOp:
+    """What to subtract from scores: their maximum, unless that is -inf and would make them NaN."""
+    return select(maximum.eq(-math.inf), 0, maximum)
 
 
 def sole_load(region: Block) -> Load | None:

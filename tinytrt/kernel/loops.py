@@ -1,4 +1,4 @@
-"""The last stage: loops, variables, raw memory, and what threads do together."""
+"""The ops of a scheduled kernel: loops, variables, memory accesses, shuffles and barriers."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class Set(Statement, name="kernel.set"):
 
 
 class Scratch(BufferOp, name="kernel.scratch"):
-    """Memory of one task or thread."""
+    """An array that is private to one task or thread."""
 
     of: TensorType
 
@@ -84,7 +84,7 @@ class Scratch(BufferOp, name="kernel.scratch"):
 
 
 class Shared(BufferOp, name="kernel.shared"):
-    """Memory of a CUDA block, `offset` bytes into the kernel's one allocation."""
+    """Shared memory of a CUDA block, `offset` bytes into the kernel's one allocation."""
 
     of: TensorType
     label: str = "shared"
@@ -97,7 +97,7 @@ class Shared(BufferOp, name="kernel.shared"):
 
 
 class Read(ScalarOp, name="kernel.read"):
-    """The raw bits of adjacent elements. Lanes that the mask, if any, rules out give 0."""
+    """The raw bits of adjacent elements. Masked-off lanes read as 0."""
 
     buffer: BufferOp
     mask: tuple[ScalarOp, ...]
@@ -122,7 +122,7 @@ class Write(Statement, name="kernel.write"):
 
 
 class ReadLanes(ScalarOp, name="kernel.gather"):
-    """As `Read`, with each lane at `offset` plus its own of `offsets`."""
+    """As `Read`, with lane `i` at `offset + offsets[i]`."""
 
     buffer: BufferOp
     offsets: ScalarOp
@@ -144,7 +144,7 @@ class WriteLanes(Statement, name="kernel.scatter"):
 
 
 class Prefetch(Statement, name="kernel.prefetch"):
-    """Asks for a cache line. The offset may be out of bounds."""
+    """Prefetches a cache line. The offset may be out of bounds."""
 
     buffer: BufferOp
     offset: Size
@@ -170,7 +170,7 @@ class Permute(ScalarOp, name="kernel.permute"):
 
 
 class Lookup(ScalarOp, name="kernel.lookup"):
-    """The entries that the low bits of `index` name, in a table with one for each lane."""
+    """`table[index % lanes]` in each lane. The table has as many entries as there are lanes."""
 
     index: ScalarOp
     table: tuple[float, ...]
@@ -180,7 +180,7 @@ class Lookup(ScalarOp, name="kernel.lookup"):
 
 
 class Shuffle(ScalarOp, name="kernel.shuffle"):
-    """`x` as held by the thread of this warp whose number is this one's xor `distance`."""
+    """A butterfly shuffle: the value of `x` in this warp's thread `lane ^ distance`."""
 
     x: ScalarOp
     distance: int

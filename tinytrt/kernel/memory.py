@@ -31,7 +31,7 @@ class Pointer(BufferOp, name="kernel.pointer"):
 
 
 class Bind(Op[None], name="kernel.bind"):
-    """Names a value, so that offsets may use it. The value must be within the axis's extent."""
+    """Binds an axis to a computed value, for use in offsets. It must be within the extent."""
 
     value: ScalarOp
     axis: Axis

@@ -1,13 +1,16 @@
-"""Evaluates fused regions at one point of a schedule's loops, for one thread or a vector's lanes.
+"""Emits a fused region at one point of a schedule's loops, for one thread or one vector.
 
-A schedule says where: it maps each axis to an expression, which may hold `lane(width)`. What
-depends on the lane becomes a vector, and a load is contiguous or gathered as its offset shows.
+A schedule maps each axis of the region to an expression in its own loop counters, which may contain
+`lane(width)`. Values that depend on the lane become vectors, and each load becomes a scalar load, a
+vector load or a gather, according to how its offset depends on the lane.
+
+A guard is an integer expression that is at least 0 where an access is in bounds.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,22 +41,22 @@ def lane(width: int) -> Axis:
 
 
 class Schedule:
-    """How a row's inner loops run. This one runs them in order; back ends spread them out."""
+    """How inner loops run: here serially, and in subclasses across lanes or threads."""
 
     copies = 1  # independent accumulators for each reduction
-    near_strides: tuple[int, ...] = ()  # those that whole vectors serve better than a gather does
+    near_strides: tuple[int, ...] = ()  # strides for which loads and a permute beat a gather
 
     def __init__(self, builder: Builder, width: int = 1) -> None:
         self.builder = builder
         self.width = width
 
-    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
-        """Opens loops that cover `axes`, and gives each copy of their body its accumulator."""
+    def loop(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        """Emits loops over `axes`. Yields an accumulator's number and a point for each body."""
         for index in self.builder.nest([axis.extent for axis in axes]):
             yield 0, outer.at(zip(axes, index, strict=True))
 
     def steps(self, axes: Sequence[Axis]) -> Size:
-        """About how many terms each accumulator takes in a sweep over `axes`."""
+        """About how many terms each accumulator takes in the loops over `axes`."""
         return sizes.product(axis.extent for axis in axes)
 
     def accumulators(self, function: str, dtype: DType, axes: Sequence[Axis]) -> Accumulators:
@@ -61,7 +64,7 @@ class Schedule:
         return Accumulators(self.builder, function, dtype, self.width, self.copies, steps)
 
     def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
-        """Combines the partial results of the lanes or threads that shared a sweep."""
+        """Combines the partial results of the lanes or threads that shared a loop."""
         return partial
 
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
@@ -73,32 +76,35 @@ class Schedule:
 
 @dataclass
 class Point:
+    """A position in the emitted loops, and the values that are available there."""
+
     schedule: Schedule
-    values: dict[Op, Any]
+    values: dict[Op, Any]  # the emitted op for each op of the region
     axes: Mapping[Axis, Size]
     guards: tuple[Size, ...] = ()  # negative for the lanes or threads that are past an end
     writer: tuple[Size, ...] = ()  # further guards, on stores alone
     vectors: Mapping[Symbol, ScalarOp] = field(default_factory=dict)  # indices read from memory
 
     def at(self, axes: Iterable[tuple[Axis, Size]], *, clip: bool = False) -> Point:
-        """A point further in. With `clip`, a position may be past its axis's extent."""
+        """A point with more axes fixed. `clip` guards positions that may be past their extents."""
         new = dict(axes)
         ends = tuple(axis.extent - 1 - at for axis, at in new.items()) if clip else ()
         guards = self.guards + open_guards(ends)
         return replace(self, values=dict(self.values), axes={**self.axes, **new}, guards=guards)
 
     def across(self, axis: Axis, start: Size) -> Point:
-        """The lanes along `axis`, from a start that is within its extent."""
+        """A point whose lanes run along `axis` from `start`, which must be within its extent."""
         width = self.schedule.width
         ragged = axis.extent % width != 0 or start % width != 0
         return self.at([(axis, start + lane(width))], clip=ragged)
 
     def call(self, region: Block, *args: ScalarOp) -> ScalarOp:
+        """Emits the region with these arguments, and returns what it yields."""
         self.values.update(zip(region.args, args, strict=True))
         return self.run(region.ops)
 
     def run(self, ops: Iterable[Op]) -> Any:
-        """Emits the ops, and gives what they yield."""
+        """Emits the ops, and returns the last one's value."""
         builder, result = self.schedule.builder, None
         for op in ops:
             result = self._emit(op, [self.values[each] for each in op.operands])
@@ -123,7 +129,8 @@ class Point:
             case IndexValue():
                 return self._number(self.place(op.value), op.dtype)
             case Holds():
-                return (self._test(tuple(map(self.place, op.nonnegative))) or [const(1, bool_)])[0]
+                test = self._test(tuple(map(self.place, op.nonnegative)))
+                return test[0] if test else const(1, bool_)
             case Load():
                 return self._load(inputs[0], self.place(op.offset), op.guards)
             case Store():
@@ -137,7 +144,7 @@ class Point:
                 self.vectors = {**self.vectors, op.axis: inputs[0]}
             case fused.Report():
                 value, fault, witness, status = inputs
-                self._write(status, witness, 0, (functools.reduce(_both, self._mask(()), fault),))
+                self._write(status, witness, 0, (_all([fault, *self._mask(())]),))
                 return value
             case fused.Yield():
                 return inputs[0]
@@ -158,7 +165,7 @@ class Point:
     def _fold(self, op: fused.Fold) -> ScalarOp:
         schedule = self.schedule
         totals = schedule.accumulators(op.function, op.dtype, op.axes)
-        for copy, point in schedule.sweep(self, op.axes, schedule.copies):
+        for copy, point in schedule.loop(self, op.axes, schedule.copies):
             term = point.masked(point.call(op.body), totals.identity)
             totals.set(copy, arithmetic.combine(op.function, totals.get(copy), term))
         return schedule.merge(op.function, totals.result())
@@ -170,7 +177,7 @@ class Point:
                 # Every partial sum is a result, so there are no blocks to add up in float32.
                 dtype = float64 if inner.dtype.is_float else inner.dtype
                 self.values[inner] = schedule.builder.variable(0, dtype, schedule.width)
-        for _, point in schedule.sweep(replace(self, writer=()), op.axes, 1):
+        for _, point in schedule.loop(replace(self, writer=()), op.axes, 1):
             point.run(op.body.ops)
 
     # Memory
@@ -181,30 +188,29 @@ class Point:
         base, moving = self._split(offset)
         read: ScalarOp
         if moving == 0 and not any(map(self._varies, own)):
-            # Some lane is always live, so an address that all of them share is a good one.
+            # At least one lane is active, so an address that all lanes share is in bounds.
             shared = tuple(guard for guard in self.guards if not self._varies(guard))
             read = loops.Read(buffer, self._test(own + shared), base)
         elif moving == lane(width):
             read = loops.Read(buffer, self._mask(own), base, width)
         elif moving in [lane(width) * step for step in self._near_strides(own)]:
             step = sizes.upper(sizes.split(moving, lane(width))[0])
-            return storage.decode(
-                self._read_near(buffer, base, step, self._mask(own)), buffer.dtype
-            )
+            raw = self._read_near(buffer, base, step, self._mask(own))
+            return storage.decode(raw, buffer.dtype)
         else:
             read = loops.ReadLanes(buffer, self._offsets(moving), self._mask(own), base)
         return storage.decode(builder.emit(read), buffer.dtype)
 
     def _near_strides(self, guards: tuple[Size, ...]) -> tuple[int, ...]:
-        """None under a mask that all lanes share. LLVM 22 would fold the load into the permute
-        that follows it, and a permute reads its whole operand whatever its mask."""
+        """The schedule's, or none under a scalar mask: LLVM 22 would fold such a load into the
+        permute that follows it, and a permute reads its whole operand whatever the mask."""
         shared = any(mask.lanes == 1 for mask in self._mask(guards))
         return () if shared else self.schedule.near_strides
 
     def _read_near(
         self, buffer: Any, base: Size, step: int, mask: tuple[ScalarOp, ...]
     ) -> ScalarOp:
-        """Picks the lanes out of the one or two whole vectors that span them."""
+        """A strided read, as one or two contiguous vector reads and a permute."""
         width = self.schedule.width
         wanted = [step * i for i in range(width)]
         starts = sorted({min(wanted), max(wanted) - width + 1})
@@ -213,11 +219,9 @@ class Point:
         for start in starts:
             own = mask
             if mask:
-                picks = (
-                    wanted.index(at) if at in wanted else width
-                    for at in range(start, start + width)
-                )
-                own = (loops.Permute(mask[0], mask[0] ^ mask[0], tuple(picks)),)
+                offsets, all_false = range(start, start + width), mask[0] ^ mask[0]
+                picks = tuple(wanted.index(at) if at in wanted else width for at in offsets)
+                own = (loops.Permute(mask[0], all_false, picks),)
             parts.append(self.schedule.builder.emit(loops.Read(buffer, own, base + start, width)))
         return loops.Permute(parts[0], parts[-1], tuple(map(covered.index, wanted)))
 
@@ -241,7 +245,7 @@ class Point:
         return lane(self.schedule.width) in found or not found.isdisjoint(self.vectors)
 
     def _split(self, size: Size) -> tuple[Size, Size]:
-        """The terms that all lanes share, and the others."""
+        """Splits an expression into the part that all lanes share and the part that varies."""
         terms = sizes.terms(size).items()
         moving = sizes.total(sizes.product(m) * c for m, c in terms if any(map(self._varies, m)))
         return size - moving, moving
@@ -250,12 +254,12 @@ class Point:
         return self._test(self.guards + guards)
 
     def _test(self, guards: tuple[Size, ...]) -> tuple[ScalarOp, ...]:
-        """A bool that is true where no guard is negative, or nothing if none can be."""
+        """A mask of one bool, true where no guard is negative. It is empty if none can be."""
         guards = open_guards(guards)
         shared = tuple(guard for guard in guards if not self._varies(guard))
         tests = [self._number(g, index_type(g)) >= 0 for g in guards if g not in shared]
         tests += [Holds(shared)] if shared else []
-        return (functools.reduce(_both, tests),) if tests else ()
+        return (_all(tests),) if tests else ()
 
     def _offsets(self, moving: Size) -> ScalarOp:
         if moving == 0:
@@ -263,6 +267,7 @@ class Point:
         return self._number(moving, index_type(moving))
 
     def _number(self, size: Size, dtype: DType) -> ScalarOp:
+        """The expression's value in each lane."""
         if not self._varies(size):
             return const(size, dtype) if isinstance(size, int) else IndexValue(size, dtype)
         if isinstance(size, Symbol):
@@ -285,4 +290,5 @@ class Point:
         return functools.reduce(ScalarOp.__add__, parts)
 
 
-_both: Callable[[ScalarOp, ScalarOp], ScalarOp] = ScalarOp.__and__
+def _all(tests: list[ScalarOp]) -> ScalarOp:
+    return functools.reduce(ScalarOp.__and__, tests)

@@ -1,4 +1,4 @@
-"""Ops that combine elements: over whole dimensions, over windows, or as they go."""
+"""Ops that combine elements: reductions, windowed reductions and running sums."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def _sum_type(x: np.ndarray) -> np.dtype:
 
 
 def _wrapped(x: ScalarOp, op: TensorOp) -> ScalarOp:
+    """An int4 is computed as an int8, so its overflow must be applied at the end."""
     return Round(x, op.dtype) if op.dtype is dtypes.int4 else x
 
 
@@ -92,19 +93,18 @@ class Window(NamedTuple):
 
 
 def slide(x: np.ndarray, windows: tuple[Window, ...], padding: Any) -> np.ndarray:
-    """All the windows over the last dimensions of `x`, with the positions in them on new ones."""
+    """From [leading..., lengths...] to [leading..., steps..., window sizes...], in NumPy."""
     lead = x.ndim - len(windows)
     edges = [(0, 0)] * lead + [(max(w.low, 0), max(w.high, 0)) for w in windows]
     padded = np.pad(x, edges, constant_values=np.array(padding, x.dtype))
-    pairs = [(w.steps(n), w.size) for w, n in zip(windows, x.shape[lead:], strict=True)]
-    counts: Any = [pair[part] for part in (0, 1) for pair in pairs]
+    counts: Any = [*map(Window.steps, windows, x.shape[lead:]), *(w.size for w in windows)]
     grid: Any = np.indices(counts, sparse=True)
     picks: Any = [w.position(grid[i], grid[len(windows) + i]) for i, w in enumerate(windows)]
     return padded[(..., *(pick + edges[lead + i][0] for i, pick in enumerate(picks)))]
 
 
 class ReduceWindow(Reduction, name="stablehlo.reduce_window"):
-    """Windows slide over the last dimensions. Padding changes no result."""
+    """Reduces each window over the last dimensions. Padding is the reduction's identity."""
 
     x: TensorOp
     applies: str

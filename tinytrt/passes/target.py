@@ -12,18 +12,18 @@ from tinytrt.program.bufferized import LibraryCall, Run
 
 
 class Target(Protocol):
-    single_query_attention: ClassVar[bool]  # whether its attention kernel suits one query too
-    channels_last: ClassVar[bool]  # whether convolutions should have them there
+    single_query_attention: ClassVar[bool]  # whether its attention kernel suits a single query
+    channels_last: ClassVar[bool]  # whether convolutions should use that layout
 
     @property
     def name(self) -> str:
-        """As `lower` takes it."""
+        """The name that `tp.lower` takes as `target`."""
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
-        """How many columns of a constant matrix its matmul wants side by side, if it cares."""
+        """The width of the panels in which to pack a constant matrix, or None not to pack it."""
 
     def group(self, weights: DType) -> int:
-        """How many products with weights of this type it sums in one step, side by side."""
+        """How many adjacent weights of this type one dot instruction multiplies in each lane."""
 
     def key_parts(self, op: Attention) -> int:
         """How many parts the keys should be split into, so that there is work for every core."""
@@ -35,6 +35,6 @@ class Target(Protocol):
         """The call that does a fused kernel's work, if a library can. Its kernel is named later."""
 
     def column_chunk(self, columns: int, length: int) -> int | None:
-        """How many rows to reduce at a time, if so few columns would leave most cores idle."""
+        """The chunk length for splitting a reduction down too few columns to fill the cores."""
 
     def source(self, kernels: list[Kernel]) -> str: ...

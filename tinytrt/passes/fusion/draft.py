@@ -1,4 +1,8 @@
-"""A kernel under construction: a graph of scalar ops, with holes where it reads other tensors."""
+"""A kernel under construction: a graph of scalar ops, with placeholders for the tensors it reads.
+
+A `Draft` has one `Region` for each of its parts, such as a matmul's operands and its epilogue. A
+`Site` is one element of a tensor that a region reads, and a `Hole` is that element's placeholder.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from tinytrt.ops.creation import Literal, SizeValue
 
 
 class Hole(ScalarOp):
-    """An element of some tensor. Filled, its operands are the binds it needs and then its value."""
+    """Once it is filled, its operands are the `Bind`s that it needs, and then its value."""
 
     of: DType
 
@@ -47,9 +51,9 @@ class Region:
     axes: frozenset[Axis]
     takes_reductions: bool = False
     repeats: bool = False  # an operand of a product, which is read again for each tile
-    # Whether a product, wanted at an index, is the one that this region follows.
+    # Whether this product, read at this index, is the one whose epilogue the region is.
     follows: Callable[[TensorOp, Index], bool] | None = None
-    dotted: ScalarOp | None = None
+    dotted: ScalarOp | None = None  # that product's value
     root: Op | None = None
 
     def site(self, index: Index) -> Site:
@@ -59,7 +63,7 @@ class Region:
         self.root = element(self.site(index))
 
 
-# For each tensor, who wants which of its elements.
+# For each tensor, the reads of it that are still to be filled, by region, index and guards.
 Demands = dict[TensorOp, dict[tuple[Region, Index, tuple[Size, ...]], tuple["Site", Hole]]]
 
 
@@ -69,16 +73,15 @@ class Draft:
     demands: Demands
     axes: tuple[Axis, ...] = ()
     rows: frozenset[Axis] | None = None  # the axes that its reductions share, once it has any
-    ordered: bool = False
+    ordered: bool = False  # whether its inner loop must run in order
     regions: dict[str, Region] = field(default_factory=dict)
-    groups: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # of a product's loops
-    at: Loops | None = None
+    groups: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # a product's axes, by role
+    at: Loops | None = None  # the position in its product's loops
     factors: set[DType] = field(default_factory=set)  # the types that its products multiply
     zeroes_nan: bool = False  # of attention
     pointers: dict[TensorOp, Pointer] = field(default_factory=dict)
-    looked_up: dict[Axis, frozenset[Axis]] = field(
-        default_factory=dict
-    )  # and what each varies with
+    # For each index that is read from a tensor, the loop axes that it depends on.
+    looked_up: dict[Axis, frozenset[Axis]] = field(default_factory=dict)
     size: int = 0  # ops fused so far
 
     def __post_init__(self) -> None:
@@ -102,13 +105,13 @@ def axes_in(positions: Iterable[Size]) -> tuple[Axis, ...]:
 
 @dataclass(eq=False)
 class Site:
-    """One element that a kernel wants. It implements `ops.base.Site`."""
+    """One element that a kernel reads. It implements `ops.base.Site`."""
 
     region: Region
     index: Index
     guards: tuple[Size, ...]
-    scope: frozenset[Axis]  # the loops around the place that wants it
-    spent: int = 0  # the cost of the ops on the way here that are computed more than once
+    scope: frozenset[Axis]  # the loops around the read
+    recomputed: int = 0  # the cost of this element's inlined users that are computed repeatedly
     binds: list[Op] = field(default_factory=list)
 
     @property
@@ -116,6 +119,7 @@ class Site:
         return self.region.draft
 
     def varies_with(self, index: Index | None = None) -> frozenset[Axis]:
+        """The loop axes on which the index and the guards depend."""
         parts = (*(self.index if index is None else index), *self.guards)
         axes = axes_in(each for part in parts for each in sizes.symbols(part))
         return frozenset().union(*(self.draft.looked_up.get(each, (each,)) for each in axes))
@@ -130,7 +134,7 @@ class Site:
         wanted = self.draft.demands.setdefault(x, {})
         key = (self.region, index, guards)
         if key not in wanted:
-            wanted[key] = (Site(*key, self.scope, self.spent), Hole(x.dtype.computed))
+            wanted[key] = (Site(*key, self.scope, self.recomputed), Hole(x.dtype.computed))
         return wanted[key][1]
 
     def lookup(self, x: TensorOp, index: Index, extent: Size) -> Size:
@@ -148,7 +152,7 @@ class Site:
     ) -> ScalarOp:
         index = tuple(0 if extent == 1 else self.draft.axis("r", extent) for extent in extents)
         axes = axes_in(index)
-        inside = replace(self, scope=self.varies_with().union(axes), spent=0)
+        inside = replace(self, scope=self.varies_with().union(axes), recomputed=0)
         return OpenFold(term(inside, index), function, axes)
 
     def report(self, value: ScalarOp, fault: ScalarOp, witness: ScalarOp, to: TensorOp) -> ScalarOp:

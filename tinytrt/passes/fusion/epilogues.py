@@ -1,4 +1,4 @@
-"""How far past a matrix product its kernel can go."""
+"""Finds each matrix product's epilogue: the elementwise ops and views that its kernel can apply."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from tinytrt.ops.contractions import SoftmaxDot
 from tinytrt.ops.views import Assume, Reshape, Transpose, reindex
 from tinytrt.passes.tensor.attention import gives_scores
 
-_LONGEST = 64
+_LONGEST = 64  # ops in one epilogue
 
 
 class Epilogue(NamedTuple):
-    """A kernel that loops as `anchor` does, and stores its root's element at `place`."""
+    """A kernel with the loops `at` of the product `anchor`, which stores its result at `place`."""
 
     anchor: Contraction
     at: Loops
@@ -31,12 +31,13 @@ def axes_over(extents: Shape, prefix: str) -> Index:
 
 
 def bare(anchor: Contraction) -> Epilogue:
+    """The empty epilogue, which stores the product itself."""
     at = Loops(*map(axes_over, anchor.loops(), "bmnk"))
     return Epilogue(anchor, at, anchor.place(at))
 
 
 def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epilogue]:
-    """For each product, the last value through which all its uses pass, one element for one."""
+    """Keyed by their last ops. All uses of a product must pass through that op, elementwise."""
     position = {op: number for number, op in enumerate(body.ops)}
     found: dict[Op, Epilogue] = {}
     claimed: set[Op] = set()
@@ -45,7 +46,7 @@ def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epi
             continue
         start, root = bare(anchor), anchor
         indices: dict[Op, Index] = {anchor: start.place}
-        pending = [position[user] for user in used_by[anchor]]  # one entry for each open use
+        pending = [position[user] for user in used_by[anchor]]  # a heap of unvisited uses
         while pending and len(indices) < _LONGEST:
             op = body.ops[pending[0]]
             if op in claimed or (index := _forward(op, indices)) is None:
@@ -64,7 +65,7 @@ def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epi
 
 
 def _forward(op: Op, indices: Mapping[Op, Index]) -> Index | None:
-    """Where the product's element lands in `op`."""
+    """The index in `op` that the product's element maps to, or None if there is no single one."""
     known = {indices[x] for x in op.operands if x in indices}
     index = known.pop()
     match op:
@@ -78,6 +79,7 @@ def _forward(op: Op, indices: Mapping[Op, Index]) -> Index | None:
 
 
 def _stores_well(op: TensorOp, index: Index, at: Loops) -> bool:
+    """Whether the stores are contiguous along the columns, and their offsets need no division."""
     offset = sizes.linearize(index, op.shape)
     calls = (atom for atom in sizes.atoms(offset) if isinstance(atom, sizes.Call))
     divides = any(isinstance(each, Axis) for call in calls for each in call.symbols)

@@ -1,4 +1,4 @@
-"""Turns a draft into a fused kernel: merges its axes, and puts each op in its outermost loop."""
+"""Turns a draft into a fused kernel: merges its axes, and hoists each op as far as it can go."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _nest(draft: Draft) -> Op:
 
 
 class _Merger:
-    """Makes one axis of two neighbours that only ever appear as `i * extent + j`."""
+    """Merges two adjacent axes into one if they only ever appear as `i * extent + j`."""
 
     def __init__(self, expressions: Iterable[Size]) -> None:
         self.expressions = set(expressions)
@@ -87,12 +87,14 @@ class _Merger:
 
 
 class _Placer:
+    """Puts each op in the loop on whose axes it depends, or else outside all the inner loops."""
+
     def __init__(self, top: Block, renamed: dict[Axis, Size], output: Pointer) -> None:
         self.top, self.renamed, self.output = top, renamed, output
         self.innermost = top
-        self.homes: dict[Axis, Block] = {}  # for each axis that varies inside a row
+        self.homes: dict[Axis, Block] = {}  # the loop body that defines each inner axis
         self.folds: dict[Op, tuple[tuple[Axis, ...], Block]] = {}
-        self.may_be_empty: list[tuple[Size, Block]] = []  # inner loops, by such an extent
+        self.may_be_empty: list[tuple[Size, Block]] = []  # extents that may be 0, and their loops
 
     def open_loops(self, each: fused.Each | None, folds: dict[Any, tuple[Axis, ...]]) -> None:
         self.folds = {op: (axes, Block()) for op, axes in folds.items()}
@@ -103,7 +105,7 @@ class _Placer:
         self.may_be_empty = [each for each in extents if sizes.lower(each[0]) < 1]
 
     def place(self, graph: list[Op]) -> Op:
-        """Appends the ops, each once, and gives the last."""
+        """Appends the ops to their blocks, without duplicates, and returns the last."""
         placed: dict[Op, Any] = {}
         blocks: dict[Op, Block] = {}
         seen: dict[Any, Op] = {}
@@ -111,7 +113,8 @@ class _Placer:
             operands = [placed.get(x, x) for x in op.operands]
             inner = [blocks[x] for x in op.operands if blocks.get(x, self.top) is not self.top]
             if isinstance(op, Hole | fused.Dotted):
-                placed[op], blocks[op] = (op, *operands)[-1], (*inner, self.top)[0]
+                placed[op] = operands[-1] if isinstance(op, Hole) else op
+                blocks[op] = inner[0] if inner else self.top
                 continue
             if isinstance(op, OpenFold):
                 axes, body = self.folds[op]
@@ -132,7 +135,7 @@ class _Placer:
         return placed[graph[-1]]
 
     def _kept_in_bounds(self, load: Load, block: Block) -> Load:
-        """Outside a loop that turns out to be empty, it may be of an element that is not there."""
+        """Guards a load that is outside a loop which may be empty, as its buffer may then be."""
         around = {extent for extent, home in self.may_be_empty if home is block}
         if all(extent in around for extent, _ in self.may_be_empty):
             return load

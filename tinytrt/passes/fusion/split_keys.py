@@ -1,12 +1,11 @@
 """Splits attention with few queries and many keys, as in decoding, into two kernels.
 
-The first takes each part of the keys by itself. The second weighs the parts' sums by their peaks,
-always in the same order, and runs the epilogue.
+The first attends to each part of the keys separately (as in flash-decoding). The second rescales
+the parts' results to a common maximum, adds them in a fixed order, and runs the epilogue.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tinytrt.ir import sizes
@@ -23,7 +22,7 @@ from tinytrt.ops.base import TensorOp
 from tinytrt.passes.target import Target
 from tinytrt.program.fused import Fused
 
-_PEAK, _TOTAL, _SUMS = 0, 1, 4  # places in a part's row. The sums start on 16 bytes.
+_MAXIMUM, _TOTAL, _SUMS = 0, 1, 4  # offsets in a row. The sums are aligned to 16 bytes.
 
 
 def split_keys(module: Module, target: Target) -> None:
@@ -49,7 +48,7 @@ def _kernel(root: Op, given: dict[Pointer, TensorOp], result: Pointer, refusal: 
 
 
 class _Parts:
-    """What passes from one kernel to the other: for each part and row, a peak, a total and sums."""
+    """The two kernels. For each part and query they exchange a maximum, a total and the sums."""
 
     def __init__(self, op: fused.Attention, count: int) -> None:
         self.op, self.part = op, sizes.axis("part", count)
@@ -68,27 +67,27 @@ class _Parts:
 
         fields = dict(zip(self.op.attr_names, self.op.attrs, strict=True))
         fields["epilogue"] = storing(_SUMS + self.op.column)
-        return fused.PartialAttention(**fields, part=self.part, statistics=storing(_PEAK, _TOTAL))
+        return fused.PartialAttention(
+            **fields, part=self.part, statistics=storing(_MAXIMUM, _TOTAL)
+        )
 
     def combine(self) -> fused.Nest:
         op = self.op
-        peak = _fold("max", self.part, self._load(_PEAK))
-        # While every score is -inf, subtracting the peak would make NaN of them.
-        shift = select(peak.eq(-math.inf), 0, peak)
-        before = _floating(shift)
-        total, dotted = (
-            _fold(
-                "add", self.part, self._load(at) * apply("exp", self._load(_PEAK) - shift), before
-            )
-            for at in (_TOTAL, _SUMS + op.column)
-        )
+        shift = fused.softmax_shift(_fold("max", self.part, self._load(_MAXIMUM)))
+        before = _ops_of(shift)
+
+        def rescaled_sum(place: Size) -> ScalarOp:
+            term = self._load(place) * apply("exp", self._load(_MAXIMUM) - shift)
+            return _fold("add", self.part, term, before)
+
+        total, dotted = rescaled_sum(_TOTAL), rescaled_sum(_SUMS + op.column)
         # With no keys the result is 0, not 0/0.
         defined = total > 0 if op.zeroes_nan else index_value(op.key.extent) > 0
         result = select(defined, dotted / total, 0)
         epilogue = op.epilogue.clone()
         for each in epilogue.ops:
             each.operands = tuple(result if x in epilogue.args else x for x in each.operands)
-        ops = [*before, *_floating(result, before), *epilogue.ops]
+        ops = [*before, *_ops_of(result, before), *epilogue.ops]
         return fused.Nest((op.batch, op.row, op.column), Block((), ops))
 
     def _load(self, place: Size) -> ScalarOp:
@@ -96,11 +95,11 @@ class _Parts:
 
 
 def _fold(function: str, axis: Axis, term: ScalarOp, outside: Sequence[Op] = ()) -> ScalarOp:
-    return fused.Fold(function, (axis,), Block((), _floating(fused.Yield(term), outside)))
+    return fused.Fold(function, (axis,), Block((), _ops_of(fused.Yield(term), outside)))
 
 
-def _floating(root: Op, outside: Sequence[Op] = ()) -> list[Op]:
-    """The ops that `root` takes, in order, but for pointers and those that are `outside`."""
+def _ops_of(root: Op, outside: Sequence[Op] = ()) -> list[Op]:
+    """`root` and the ops that it depends on, in order, except pointers and those `outside`."""
     return postorder(
         [root],
         lambda op: [x for x in op.operands if not isinstance(x, Pointer) and x not in outside],

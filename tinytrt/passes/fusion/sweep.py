@@ -1,8 +1,8 @@
-"""Decides, from the last op to the first, whether each is computed where it is read or stored.
+"""Decides, from the last op to the first, whether to inline each into its readers or to store it.
 
-When the sweep reaches an op, every kernel that needs it has said which of its elements it wants.
-Either the op's `element` fills those holes, asking in turn for elements of its operands, or the
-holes become loads, and the op becomes the root of a new kernel.
+By the time the sweep reaches an op, every kernel that reads it has recorded which elements it
+reads, and holds a placeholder for each. To inline the op, its `element` fills the placeholders, and
+records reads of its own operands. To store it, they become loads, and the op starts a new kernel.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ from tinytrt.passes.tensor.attention import gives_scores
 from tinytrt.passes.tensor.decompose import FEW_ROWS, LONG_ROW
 from tinytrt.program.fused import Fused
 
-LIGHT = 6  # the cost, counted from the arguments on, of what any kernel may compute again
-REPEATED = 16  # the cost of what one kernel may compute again for each element of a broadcast
+CHEAP = 6  # an op that costs no more, with all that it depends on, is inlined in every reader
+MOST_RECOMPUTED = 16  # the cost that a kernel may pay again for each element of a broadcast
 MOST_READS = 4  # of different elements of one value, in one kernel
 LARGEST_KERNEL = 128  # ops
 LONGEST_INDEX = 200  # atoms
@@ -47,6 +47,10 @@ def _computes(op: Op) -> bool:
     return hasattr(op, "element") or isinstance(op, Contraction | Writer | SortWords)
 
 
+def _updates_in_place(op: Op) -> bool:
+    return isinstance(op, SortWords) or (isinstance(op, Writer) and op.in_place)
+
+
 class _Sweep:
     def __init__(self, body: Block, merge: bool) -> None:
         self.body, self.merge = body, merge
@@ -55,7 +59,7 @@ class _Sweep:
         self.demands: Demands = {}
         self.stored: dict[Op, str] = {}  # with the reason
         self.drafts: dict[Op, Draft] = {}
-        self.work: dict[Op, float] = {}  # the cost of one element, from the arguments on
+        self.work: dict[Op, float] = {}  # the cost of one element, with all it depends on
         self.statistics: set[Op] = set()  # computed from reductions, and no larger than they
         for op in body.ops:
             if hasattr(op, "element") and not isinstance(op, Reduction):
@@ -64,17 +68,17 @@ class _Sweep:
                     self.statistics.add(op)
             elif _computes(op):
                 self.work[op] = math.inf
-                self.statistics.update([op] if isinstance(op, Reduction) else [])
+                if isinstance(op, Reduction):
+                    self.statistics.add(op)
 
     def run(self) -> None:
         for op in reversed(self.body.ops):
             wanted = list(self.demands.pop(op, {}).values())
             if not _computes(op):
-                self._need(op.operands, f"{op.name} takes it")
+                self._must_store(op.operands, f"{op.name} takes it")
             elif op in self.stored or wanted:
-                self._need(
-                    op.operands if isinstance(op, Stored) else (), "its layout suits a kernel"
-                )
+                if isinstance(op, Stored):
+                    self._must_store(op.operands, "its layout suits a kernel")
                 reason = self.stored.get(op) or self._refusal(op, [site for site, _ in wanted])
                 if reason is None:
                     for site, hole in wanted:
@@ -87,7 +91,7 @@ class _Sweep:
             self._load(argument, list(self.demands.pop(argument, {}).values()))
         self._replace_ops()
 
-    def _need(self, values: tuple[Op, ...], reason: str) -> None:
+    def _must_store(self, values: tuple[Op, ...], reason: str) -> None:
         for value in values:
             self.stored.setdefault(value, reason)
 
@@ -103,8 +107,9 @@ class _Sweep:
                 new[op] = op
             elif op in self.stored:
                 draft = self.drafts.get(op)
-                in_place = isinstance(op, SortWords) or (isinstance(op, Writer) and op.in_place)
-                read = [*op.operands[:in_place], *(draft.pointers if draft else ())]
+                read: list[Op] = list(draft.pointers) if draft else []
+                if in_place := _updates_in_place(op):
+                    read.insert(0, op.operands[0])
                 body = finish(draft) if draft else _sort(op)
                 new[op] = Fused(tuple(new[x] for x in read), body, in_place, self.stored[op])
                 new[op].location = op.location
@@ -127,9 +132,9 @@ class _Sweep:
                 return None
         if isinstance(op, Contraction) or op in self.epilogues:
             return "it ends the kernel of a matrix product"
-        if any(_weight(site) > LONGEST_INDEX for site in sites):
+        if any(_index_length(site) > LONGEST_INDEX for site in sites):
             return "its index has grown too long"
-        if op.cost == 0 or self.work[op] <= LIGHT:
+        if op.cost == 0 or self.work[op] <= CHEAP:
             return None
         if any(site.draft.size >= LARGEST_KERNEL for site in sites):
             return "the kernel that reads it is full"
@@ -145,7 +150,8 @@ class _Sweep:
             return "a matrix product would compute it again for each tile"
         if isinstance(op, Reduction):
             return self._reduction_refusal(op, sites)
-        if any(site.spent + op.cost > REPEATED and self._repeats(op, site) for site in sites):
+        repeating = (site for site in sites if self._repeats(op, site))
+        if any(site.recomputed + op.cost > MOST_RECOMPUTED for site in repeating):
             return "it is costly, and each element is read many times"
         return None
 
@@ -164,6 +170,7 @@ class _Sweep:
         return None
 
     def _repeats(self, op: TensorOp, site: Site) -> bool:
+        """Whether inlining the op here would compute each of its elements more than once."""
         hoisted = op in self.statistics and site.region.takes_reductions
         return _count(site.varies_with() if hoisted else site.scope) > sizes.typical(op.type.size)
 
@@ -172,22 +179,23 @@ class _Sweep:
     def _inline(self, op: TensorOp, site: Site, hole: Hole) -> None:
         if op.cost:
             site.draft.size += 1
-            site.spent += op.cost if self._repeats(op, site) else 0
+            site.recomputed += op.cost if self._repeats(op, site) else 0
         value = self._element(op, site)
         hole.operands = (*site.binds, value)
 
     def _element(self, op: TensorOp, site: Site) -> ScalarOp:
         if isinstance(op, Reduction):
             site.draft.rows = site.varies_with()
-        value = _absorb(op, site) if isinstance(op, Contraction) else op.element(site)
+        value = _inline_product(op, site) if isinstance(op, Contraction) else op.element(site)
         value.location = value.location or op.location  # A profile shows each kernel's lines.
         return value
 
     def _start_kernel(self, root: Any) -> None:
-        if isinstance(root, SortWords) or (isinstance(root, Writer) and root.in_place):
-            # If others read the buffer too, what is fused here might read it while it changes.
+        if _updates_in_place(root):
+            # If the buffer has other users, inlined indices or updates might read it as it changes.
             shared = len(self.used_by[root.operands[0]]) > 1
-            self._need(root.operands[: 3 if shared else 1], "it feeds an update in place")
+            stored = root.operands[:3] if shared else root.operands[:1]
+            self._must_store(stored, "it feeds an update in place")
             if isinstance(root, SortWords):
                 return
         draft = self.drafts[root] = Draft(root, self.demands)
@@ -202,7 +210,7 @@ class _Sweep:
             site = _open_product(draft, self.epilogues.get(root) or bare(root))
             site.region.root = site.store(self._element(root, site), site.index, root.shape)
         elif isinstance(root, Reshape) and isinstance(root.x, Pointwise):
-            # The memory is the same in either shape, and the operand's suits its own loops.
+            # Both shapes have the same layout, and the operand's needs simpler indices.
             site = _open(draft, root.x.shape, takes_reductions=True)
             site.region.root = site.store(site.read(root.x), site.index, root.x.shape)
         else:
@@ -214,7 +222,7 @@ def _count(axes: frozenset[Axis]) -> int:
     return math.prod(sizes.typical(axis.extent) for axis in axes)
 
 
-def _weight(site: Site) -> int:
+def _index_length(site: Site) -> int:
     return sum(getattr(part, "weight", 0) for part in (*site.index, *site.guards))
 
 
@@ -225,7 +233,7 @@ def _open(draft: Draft, extents: Any, takes_reductions: bool) -> Site:
 
 
 def _open_product(draft: Draft, epilogue: Epilogue) -> Site:
-    """If the product never arrives, because something between was stored, this is a plain nest."""
+    """Starts an epilogue. If an op between it and its product is stored, it stays a plain nest."""
     anchor, at, index = epilogue
     draft.at, draft.axes = at, axes_in(at.batch + at.rows + at.columns)
     region = draft.region("epilogue", *draft.axes)
@@ -233,14 +241,15 @@ def _open_product(draft: Draft, epilogue: Epilogue) -> Site:
     return region.site(index)
 
 
-def _absorb(op: Contraction, site: Site) -> ScalarOp:
-    """Makes `op` the product that its kernel is built around, and gives the product's element."""
+def _inline_product(op: Contraction, site: Site) -> ScalarOp:
+    """Makes `op` the product that its kernel is built around, and returns the product's value."""
     draft, at = site.draft, site.draft.at
     assert at is not None
     site.region.follows, site.region.dotted = None, fused.Dotted(op.dtype.computed)
-    draft.factors.update(x.dtype for x in op.operands[isinstance(op, SoftmaxDot) :])
+    factors = (op.y,) if isinstance(op, SoftmaxDot) else op.operands
+    draft.factors.update(x.dtype for x in factors)
     batch, rows, columns, depth = at
-    if site.region is draft.regions.get("score"):
+    if site.region is draft.regions.get("score"):  # This is attention's queries times its keys.
         at = at._replace(columns=depth, depth=axes_over(op.loops().depth, "e"))
         draft.groups["depth"] = axes_in(at.depth)
         draft.region("queries", *batch, *rows, *at.depth).fill(lambda s: op.left(s, at))
@@ -251,7 +260,7 @@ def _absorb(op: Contraction, site: Site) -> ScalarOp:
     left = (*batch, *rows, *depth)
     if isinstance(op, SoftmaxDot):
         draft.zeroes_nan = op.zeroes_nan
-        # Until the product of queries and keys arrives, there is an empty one in its place.
+        # The sweep has yet to reach the product of queries and keys, so start with an empty one.
         draft.groups |= {"key": axes_in(depth), "depth": (sizes.axis("e", 0),)}
         for name in ("queries", "keys"):
             draft.region(name).root = const(0, dtypes.float32)

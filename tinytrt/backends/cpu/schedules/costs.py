@@ -1,4 +1,4 @@
-"""A rough price for fused ops, to size tasks and to weigh storing against computing again."""
+"""A rough cost model, used to size tasks and to choose between caching and recomputing."""
 
 from __future__ import annotations
 

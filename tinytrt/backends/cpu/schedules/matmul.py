@@ -1,12 +1,19 @@
-"""Matmul. A task is a block of rows by one panel of columns, summed in registers tile by tile."""
+"""Matmul. A task computes a block of rows by one panel of columns, one register tile wide.
+
+It walks the depth in blocks small enough for that part of the panel to stay in the L1 cache. For
+each, it calls the microkernel on every tile of rows. After the last block it runs the epilogue.
+"""
 
 from __future__ import annotations
+
+import math
 
 from tinytrt.backends.access import strided, varying
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import tiles
 from tinytrt.backends.cpu.schedules.tiles import LINE, Left, Span, Stream
 from tinytrt.backends.cpu.schedules.vectors import Vectors
+from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
@@ -19,13 +26,13 @@ from tinytrt.kernel.loops import Kernel, Prefetch
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.scalar import Cast
 
-_LOWEST, _TALLEST = 64, 256  # rows in a block
+_SHORTEST, _TALLEST = 64, 256  # rows in a block
 _ENOUGH_TASKS = 24
-_PANEL_BYTES = 32 << 10  # of one block of depth, which should stay in the first-level cache
-_FAR = 1 << 20  # bytes of the left operand that do not stay in the second-level cache
+_PANEL_BYTES = 32 << 10  # of one depth block, which should stay in the L1 cache
+_L2_BYTES = 1 << 20  # of the left operand, above which it does not stay in the L2 cache
 _STAGED_BYTES = 1 << 20  # of the left operand, on a stack that may be only twice as large
-_SHORTEST_RUN = 12  # of depth, that is worth a call to the microkernel
-_PAGE, _PAGES = 4096, 4  # Memory is a tenth faster to read in several places at once.
+_SHORTEST_RUN = 12  # the least depth that is worth a call to the microkernel
+_PAGE, _PAGES = 4096, 4  # Reading from several pages at once is about 10% faster.
 
 
 def schedule(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
@@ -42,15 +49,16 @@ class _Task:
         if narrow and (group := machine.group(narrow[1])) > 1 and self._is_packed(load, group):
             self.types, self.group = narrow, group
         as_is = load and load.buffer.dtype is self.types[1] and self._is_packed(load, self.group)
-        self.panels = load if as_is else None
+        self.packed = load if as_is else None  # the right operand, if it needs no staging
 
         height = self._block_height()
-        counts = [*map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, tile.width))]
+        blocks = sizes.ceil_div(op.row.extent, height)
+        panels = sizes.ceil_div(op.column.extent, tile.width)
         # Neighbouring tasks share a part of the larger operand, which is thus read only once.
-        order = 1 if sizes.typical(op.row.extent) > sizes.typical(op.column.extent) else -1
-        self.task = sizes.axis("task", op.batch.extent * sizes.product(counts))
-        batch, *place = sizes.delinearize(self.task, [op.batch.extent, *counts[::order]])
-        block, panel = place[::order]
+        if sizes.typical(op.row.extent) > sizes.typical(op.column.extent):
+            self.task, (batch, block, panel) = flat_axis("task", [op.batch.extent, blocks, panels])
+        else:
+            self.task, (batch, panel, block) = flat_axis("task", [op.batch.extent, panels, blocks])
         self.rows = Span.of(op.row, block, height)
         self.columns = Span.of(op.column, panel, tile.width)
         self.point = Vectors(builder, machine, tile.lanes).point([(op.batch, batch)])
@@ -59,7 +67,7 @@ class _Task:
         op, tile = self.op, self.tile
         few = sizes.upper(op.row.extent) <= tile.rows // 2 and self.group == 1
         if few and not strided(op.rhs, op.column) and not strided(op.lhs, op.depth):
-            self._decode_in_registers()
+            self._multiply_few_rows()
         else:
             self._multiply_blocks()
         cost = sizes.minimum(op.row.extent + 4, self.rows.step) * (op.depth.extent + 4)
@@ -84,8 +92,8 @@ class _Task:
                 with builder.when((number + 1 - count,)):
                     self._finish(own, sums, first)
 
-    def _decode_in_registers(self) -> None:
-        """With so few rows, a weight goes from memory straight to its multiply."""
+    def _multiply_few_rows(self) -> None:
+        """For a few rows: each weight is loaded, decoded and multiplied, with no staging."""
         op, builder, lanes, width = self.op, self.builder, self.tile.lanes, self.tile.width
         most = self.rows.room(1)
         sums = tiles.zeroed(builder, most * width, op.dtype, lanes)
@@ -95,10 +103,10 @@ class _Task:
             left, stream = self._left(depth), self._stream(depth)
             for k in builder.range(depth.length, "k"):
                 if stream:
-                    _fetch_ahead(builder, stream, k)
+                    _prefetch(builder, stream, k)
                 at = self.point.at([(op.depth, depth.start + k)])
                 weights = {
-                    column: at.across(op.column, self._inside(column)).call(op.rhs)
+                    column: at.across(op.column, self._vector_start(column)).call(op.rhs)
                     for column in range(0, width, lanes)
                 }
                 for (row, column), total in totals.items():
@@ -110,8 +118,8 @@ class _Task:
             builder.write(sums, row * width + column, builder.get(total), lanes)
         self._finish(self.rows, sums, 0)
 
-    def _inside(self, column: int) -> Size:
-        """Where a vector of the panel starts, or its first one if that is past the last column."""
+    def _vector_start(self, column: int) -> Size:
+        """Where a vector of the panel starts, clamped to the last one that has a column."""
         lanes, extent = self.tile.lanes, self.op.column.extent
         if extent % self.tile.width == 0:
             return self.columns.start + column
@@ -146,12 +154,12 @@ class _Task:
 
     def _right(self, depth: Span) -> Address:
         op, width = self.op, self.tile.width
-        if self.panels:
-            return Address(self.point.values[self.panels.buffer], self._corner(self.panels, depth))
+        if self.packed:
+            return Address(self.point.values[self.packed.buffer], self._corner(self.packed, depth))
         return Address(tiles.stage(self.point, op.rhs, depth, self.columns, width, op.dtype))
 
     def _stream(self, depth: Span) -> Stream | None:
-        """Where this block's weights start, if they lie in panels, decoded or not."""
+        """This block's weights, if they are packed in panels, even if they still need decoding."""
         for load in self.op.rhs.ops:
             if isinstance(load, Load) and self._is_packed(load, self.group):
                 buffer = self.point.values[load.buffer]
@@ -163,7 +171,7 @@ class _Task:
         return self.point.at(corner).place(load.offset)
 
     def _is_packed(self, load: Load | None, group: int) -> bool:
-        """Whether memory holds whole panels, in which each column has a group of depth together."""
+        """Whether the buffer is laid out as [panel, depth / group, column in panel, group]."""
         op, width = self.op, self.tile.width
         if not load or not sizes.at_most(1, op.depth.extent) or op.depth.extent % group != 0:
             return False
@@ -175,32 +183,32 @@ class _Task:
         index = {op.column: panel * width + column, op.depth: step * group + member}
         offset = sizes.substitute(load.offset, index)
         rest = offset - (step * width + column) * group - member
-        # The last panel is read past its columns.
+        # The microkernel reads the whole width of the last panel, so that must be padded.
         inside = sizes.at_most(offset + 1, load.buffer.size)
         return inside and sizes.symbols(rest).isdisjoint((step, column, member))
 
     # Sizes of blocks
 
     def _block_height(self) -> int:
-        """Each block reads or stages the whole panel, so they are as tall as tasks allow."""
+        """As tall as leaves enough tasks, since each block reads or stages the whole panel."""
         op, tile = self.op, self.tile
         rows = sizes.typical(op.row.extent)
         panels = sizes.typical(op.batch.extent * sizes.ceil_div(op.column.extent, tile.width))
-        tallest = _TALLEST if self.panels else 2 * _TALLEST
-        wanted = min(-(-_ENOUGH_TASKS // max(panels, 1)), rows // _LOWEST)
-        height = -(-rows // max(-(-rows // tallest), wanted, 1))
+        tallest = _TALLEST if self.packed else 2 * _TALLEST
+        wanted = min(math.ceil(_ENOUGH_TASKS / max(panels, 1)), rows // _SHORTEST)
+        height = math.ceil(rows / max(math.ceil(rows / tallest), wanted, 1))
         if not isinstance(op.row.extent, int):
-            height = max(height, _LOWEST)
-        return max(height + -height % tile.rows, tile.rows)
+            height = max(height, _SHORTEST)
+        return round_up(max(height, 1), tile.rows)
 
     def _depth_step(self) -> int:
-        """Blocks of about equal length, none of which crosses a jump in the left operand."""
+        """The depth of a block. Blocks are about equal, and keep the left stride constant."""
         op, lanes = self.op, self.tile.lanes
         most = _PANEL_BYTES // (self.tile.width * self.types[1].numpy.itemsize)
         depth, load = op.depth.extent, _source(op.lhs)
         height = min(self.rows.step, sizes.typical(op.row.extent))
-        if load and height * sizes.typical(depth) * self.types[0].numpy.itemsize > _FAR:
-            most *= 3  # Such rows come from far away, and long reads get them sooner.
+        if load and height * sizes.typical(depth) * self.types[0].numpy.itemsize > _L2_BYTES:
+            most *= 3  # These rows come from main memory, where longer reads are faster.
         if not isinstance(depth, int) or not depth:
             return most - most % self.group
         calls = (atom for atom in sizes.atoms(load.offset if load else 0) if isinstance(atom, Call))
@@ -209,12 +217,12 @@ class _Task:
             step = max(n for n in range(1, most * 3 // 2 + 1) if run % n == 0)
             if step >= _SHORTEST_RUN and tiles.step_within(load.offset, Span.of(op.depth, 0, step)):
                 return step
-        even = -(-depth // -(-depth // most))
-        return even + -even % lanes
+        count = math.ceil(depth / most)
+        return round_up(math.ceil(depth / count), lanes)
 
 
-def _fetch_ahead(builder: Builder, stream: Stream, k: Size) -> None:
-    """Asks for one step's worth of a later part, of which several pages are fetched in turns."""
+def _prefetch(builder: Builder, stream: Stream, k: Size) -> None:
+    """Prefetches one depth step of later weights, taking `_PAGES` pages in rotation."""
     size = stream.buffer.dtype.numpy.itemsize
     page = 1 << (_PAGE // (stream.pitch * size) - 1).bit_length()  # steps
     now = stream.start // stream.pitch + k
@@ -225,7 +233,7 @@ def _fetch_ahead(builder: Builder, stream: Stream, k: Size) -> None:
 
 
 def _source(region: Block) -> Load | None:
-    """The load, if the region only yields it, or a wider integer of the same value."""
+    """The load, if the region only yields it, or widens it from 8 bits to int32."""
     match region.ops:
         case [Load(guards=()) as load, Cast(dtype=dtypes.int32), _] if load.dtype.bits == 8:
             return load
@@ -233,7 +241,7 @@ def _source(region: Block) -> Load | None:
 
 
 def _narrow_types(op: Matmul) -> tuple[DType, DType] | None:
-    """Types that hold the operands' values, and that some processors multiply as they are."""
+    """The operands' narrow types, if some processors have a dot instruction for them."""
     left, right = op.lhs.ops[-1].value, _source(op.rhs)
     if right and op.factors is right.buffer.dtype is dtypes.bfloat16:
         return dtypes.bfloat16, dtypes.bfloat16

@@ -1,4 +1,4 @@
-"""Keeps what one loop of a row computes for a later loop that would compute it again."""
+"""Caches values that two inner loops of a row both compute, such as a softmax's exponentials."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from tinytrt.kernel.loops import Scratch
 from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.scalar import ScalarOp
 
-_ROOM = 1 << 17  # bytes of the stack
-_WORTH = 3  # instructions saved, against a store and a load
+_STACK_BYTES = 1 << 17
+_LEAST_SAVING = 3  # instructions, to pay for a store and a load
 
 
 def with_row_caches(nest: Nest, builder: Builder) -> Nest:
     nest = Nest(nest.axes, nest.body.clone())
-    numbers: dict[Any, int] = {}  # Ops with one number give the same element of their loops.
-    earlier: dict[int, tuple[Any, ScalarOp]] = {}  # the first loop to compute each, and the op
+    numbers: dict[Any, int] = {}  # value numbers, shared by all the loops
+    earlier: dict[int, tuple[Any, ScalarOp]] = {}  # the first loop and op with each number
     caches: dict[int, Scratch] = {}
-    room = _ROOM
+    room = _STACK_BYTES
     for loop in (loop for loop in nest.loops if len(loop.axes) == 1):
         (axis,) = loop.axes
         number = _numbered(loop, numbers)
@@ -34,17 +34,19 @@ def with_row_caches(nest: Nest, builder: Builder) -> Nest:
         loads: dict[Op, Op] = {}
         for user in [op for op in loop.body.ops if number.get(op) not in earlier]:
             for op in user.operands:
-                if number.get(op) not in earlier or saved[op] < _WORTH:
+                if number.get(op) not in earlier or saved[op] < _LEAST_SAVING:
                     continue
                 of = TensorType((max(sizes.upper(axis.extent), 1),), op.dtype)
-                if number[op] not in caches and (room := room - sizes.upper(of.nbytes)) >= 0:
+                if number[op] not in caches:
+                    room -= sizes.upper(of.nbytes)
+                    if room < 0:
+                        continue
                     first, value = earlier[number[op]]
                     cache = caches[number[op]] = builder.emit(Scratch(of))
                     builder.pointers[cache] = cache
                     *body, end = first.body.ops
                     first.body.set_ops([*body, Store(cache, value, first.axes[0]), end])
-                if number[op] in caches:
-                    loads.setdefault(op, Load(caches[number[op]], axis))
+                loads.setdefault(op, Load(caches[number[op]], axis))
             user.operands = tuple(loads.get(op, op) for op in user.operands)
         loop.body.set_ops([*loads.values(), *loop.body.ops])
         remove_dead_ops(loop.body)
@@ -55,6 +57,7 @@ def with_row_caches(nest: Nest, builder: Builder) -> Nest:
 
 
 def _numbered(loop: Any, numbers: dict[Any, int]) -> dict[Op, int]:
+    """Value numbering: two ops get one number if they are the same function of the loop index."""
     (axis,) = loop.axes
     common = {axis: sizes.axis("element", axis.extent)}
     found: dict[Op, int] = {}

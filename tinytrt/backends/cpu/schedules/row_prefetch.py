@@ -1,4 +1,4 @@
-"""Keeps memory busy during those loops of a row that only compute."""
+"""Prefetches during a row's later loops, whose inputs are in the cache and leave memory idle."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tinytrt.kernel.memory import Load, Pointer, Store
 
 
 def add_prefetches(nest: Nest) -> None:
-    """The costliest loop after the first asks for what this row writes and the next one reads."""
+    """The costliest loop after the first prefetches this row's outputs and the next's inputs."""
     loops = [loop for loop in nest.loops if len(loop.axes) == 1]
     if len(loops) < 2 or not nest.axes:
         return
@@ -23,14 +23,10 @@ def add_prefetches(nest: Nest) -> None:
                 continue
             pitch = sizes.stride(op.offset, nest.axes[-1])
             inside = {each for each in sizes.symbols(op.offset) if isinstance(each, sizes.Axis)}
-            if (
-                pitch
-                and sizes.stride(op.offset, loop.axes[0]) == 1
-                and inside <= {*nest.axes, *loop.axes}
-            ):
+            contiguous = sizes.stride(op.offset, loop.axes[0]) == 1
+            if pitch and contiguous and inside <= {*nest.axes, *loop.axes}:
                 writes = isinstance(op, Store)
                 offset = sizes.substitute(op.offset, {loop.axes[0]: along})
-                wanted[op.buffer, offset] = Prefetch(
-                    op.buffer, offset + (0 if writes else pitch), writes
-                )
+                ahead = offset if writes else offset + pitch
+                wanted[op.buffer, offset] = Prefetch(op.buffer, ahead, writes)
     busiest.body.set_ops([*wanted.values(), *busiest.body.ops])

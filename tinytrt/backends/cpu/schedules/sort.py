@@ -1,4 +1,4 @@
-"""Heapsort, a row to a task. It needs no scratch, and finds the top k in O(n + k log n)."""
+"""Heapsort, one row for each task. It works in place, and finds the top k in O(n + k log n)."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def schedule(op: Sort, builder: Builder) -> Kernel:
     words, row = builder.pointers[op.buffer], task * op.length
 
     def sift(word: ScalarOp, root: Size, end: Size) -> None:
-        """Puts `word` into the hole at `root`, moving greater children up past it."""
+        """Sifts `word` down from `root`, in the heap of the first `end` words."""
         limit = IndexValue(end, int64)
         hole = builder.variable(IndexValue(root, int64), int64)
         going = builder.variable(IndexValue(2 * root + 1, int64) < limit, bool_)

@@ -1,4 +1,9 @@
-"""The parts of a matrix product that matmul and attention share: staging, and the inner loop."""
+"""What matmul and attention share: blocks of operands, and calls to the microkernel.
+
+The microkernel computes one register tile. It broadcasts scalars of the left operand and loads
+vectors of the right one. An operand that memory does not hold in a suitable layout, or that is
+computed by fused ops, is first staged: written to a scratch buffer, one block at a time.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +14,7 @@ from tinytrt.backends.access import strided
 from tinytrt.backends.cpu.codegen.microkernel import UNROLLED, Form, TileProduct
 from tinytrt.backends.cpu.machine import Tile
 from tinytrt.backends.cpu.schedules.vectors import transpose
+from tinytrt.backends.tiling import round_up
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
@@ -17,9 +23,9 @@ from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Address
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.point import Point
-from tinytrt.kernel.scalar import const
+from tinytrt.kernel.scalar import ScalarOp, const
 
-LINE = 64  # bytes
+LINE = 64  # bytes in a cache line
 
 
 class Span(NamedTuple):
@@ -41,9 +47,8 @@ class Span(NamedTuple):
         return sizes.minimum(self.end - self.start, self.step)
 
     def room(self, lanes: int) -> int:
-        """The most that it can be long, in whole vectors."""
-        longest = max(min(sizes.upper(self.axis.extent), self.step), 1)
-        return longest + -longest % lanes
+        """Its greatest possible length, rounded up to whole vectors."""
+        return round_up(max(min(sizes.upper(self.axis.extent), self.step), 1), lanes)
 
 
 def blocks(builder: Builder, axis: Axis, step: int, end: Size) -> Iterator[Span]:
@@ -63,63 +68,61 @@ def stage(
     """Computes a block of an operand into scratch memory, with `inner` contiguous."""
     builder, lanes = point.schedule.builder, point.schedule.width
     count = outer.room(lanes) * pitch
-    # Lanes that nobody needs are multiplied too, and stale bits may be slow subnormals.
+    # Padding lanes are multiplied too, and uninitialized ones might hold slow subnormals.
     whole = inner.end % pitch == 0
     staged = builder.scratch(count, dtype) if whole else zeroed(builder, count, dtype, lanes)
     vectors = sizes.ceil_div(inner.length, lanes)
-    if strided(region, inner.axis) <= strided(region, outer.axis):
-        # A gather's indices are costly, and mostly the same from one row to the next.
-        order = -1 if strided(region, inner.axis) else 1
-        for index in builder.nest([outer.length, vectors][::order]):
-            o, i = index[::order]
-            at = point.at([(outer.axis, outer.start + o)]).across(
-                inner.axis, inner.start + i * lanes
-            )
-            builder.write(staged, o * pitch + i * lanes, at.call(region).to(dtype.computed), lanes)
+
+    def vector(fixed: Span, position: Size, along: Span, number: Size) -> ScalarOp:
+        at = point.at([(fixed.axis, fixed.start + position)])
+        return at.across(along.axis, along.start + number * lanes).call(region).to(dtype.computed)
+
+    if not strided(region, inner.axis):
+        for o, i in builder.nest([outer.length, vectors]):
+            builder.write(staged, o * pitch + i * lanes, vector(outer, o, inner, i), lanes)
         return staged
+    if strided(region, inner.axis) <= strided(region, outer.axis):
+        # A gather's indices are costly, and in this loop order most of their work is hoisted.
+        for i, o in builder.nest([vectors, outer.length]):
+            builder.write(staged, o * pitch + i * lanes, vector(outer, o, inner, i), lanes)
+        return staged
+    # The region is contiguous along `outer`, so read it that way and transpose each square.
     square = zeroed(builder, lanes * lanes, dtype, lanes)
     for i, o in builder.nest([vectors, sizes.ceil_div(outer.length, lanes)]):
         for j in builder.range(sizes.minimum(inner.length - i * lanes, lanes)):
-            at = point.at([(inner.axis, inner.start + i * lanes + j)])
-            builder.write(
-                square,
-                j * lanes,
-                at.across(outer.axis, outer.start + o * lanes).call(region).to(dtype.computed),
-                lanes,
-            )
-        copy_transposed(
-            builder, lanes, (square, 0, lanes), (staged, (o * pitch + i) * lanes, pitch)
-        )
+            builder.write(square, j * lanes, vector(inner, i * lanes + j, outer, o), lanes)
+        corner = (o * pitch + i) * lanes
+        copy_transposed(builder, lanes, (square, 0, lanes), (staged, corner, pitch))
     return staged
 
 
 def copy_transposed(
     builder: Builder, lanes: int, source: tuple[BufferOp, Size, int], to: tuple[BufferOp, Size, int]
 ) -> None:
-    """Moves one square. Each side is a buffer, an offset, and the distance between rows."""
+    """Copies one square, transposed. Each side is a buffer, an offset and a row stride."""
     rows = [builder.read(source[0], source[1] + i * source[2], lanes) for i in range(lanes)]
     for i, row in enumerate(transpose(rows)):
         builder.write(to[0], to[1] + i * to[2], row, lanes)
 
 
 class Left(NamedTuple):
-    """A block of the operand that is read one element at a time."""
+    """A block of the left operand."""
 
     buffer: BufferOp
     row: Callable[[Size], Size]  # where each row starts
-    step: Size  # along the depth
+    step: Size  # the stride along the depth
 
 
 class Stream(NamedTuple):
-    """Where a block of weights starts, and how many elements it has for each step of depth."""
+    """A block of packed weights, from which the next block's address is found, to prefetch it."""
 
     buffer: BufferOp
     start: Size
-    pitch: int
+    pitch: int  # elements for each step of depth
 
 
 def in_place(point: Point, load: Load | None, rows: Span, depth: Span, dtype: DType) -> Left | None:
-    """The block as it lies in memory, if its rows take even steps there."""
+    """The block in its own buffer, with no staging, if its stride along the depth is constant."""
     if not load or load.buffer.dtype is not dtype:
         return None
     if (step := step_within(load.offset, depth)) is None or rows.axis in sizes.symbols(step):
@@ -133,7 +136,7 @@ def in_place(point: Point, load: Load | None, rows: Span, depth: Span, dtype: DT
 
 
 def step_within(offset: Size, span: Span) -> Size | None:
-    """How much an offset grows with each step inside any one block, or None if that varies."""
+    """The stride of an offset inside a block of the span, or None if it is not constant."""
     block = sizes.axis("block", sizes.ceil_div(span.axis.extent, span.step))
     within = sizes.axis("within", span.step)
     step = sizes.stride(sizes.substitute(offset, {span.axis: block * span.step + within}), within)
@@ -141,7 +144,7 @@ def step_within(offset: Size, span: Span) -> Size | None:
 
 
 def staged(point: Point, region: Block, rows: Span, depth: Span, dtype: DType) -> Left:
-    """The block in scratch memory, the way round in which it is cheaper to compute."""
+    """Stages a block of the left operand by rows or by columns, whichever has fewer gathers."""
     lanes = point.schedule.width
     if strided(region, depth.axis) <= strided(region, rows.axis):
         return by_row(point, region, rows, depth, dtype)
@@ -179,8 +182,8 @@ def multiply(
     """
     group = sums.dtype.bits // left.buffer.dtype.bits
     steps = depth.length // group
-    idle = right, (0, 0, 0)
-    ahead, fetching = _share(stream, tile, rows, part, depth, group) if stream else idle
+    nothing = right, (0, 0, 0)
+    ahead, fetching = _prefetch(stream, tile, rows, part, depth, group) if stream else nothing
     step = left.step if isinstance(left.step, int) else 0
     for height in _heights(tile.rows, rows):
         unrolled = height == tile.rows or isinstance(rows.end, int)
@@ -194,10 +197,10 @@ def multiply(
             builder.emit(TileProduct((*starts, right, sums, ahead), numbers, form))
 
 
-def _share(
+def _prefetch(
     stream: Stream, tile: Tile, rows: Span, part: Span, depth: Span, group: int
 ) -> tuple[Address, tuple[Size, ...]]:
-    """What one tile fetches of the next block: an equal piece from each of several stretches."""
+    """This tile's share in prefetching the next block, as `TileProduct` takes it."""
     size, count = stream.buffer.dtype.numpy.itemsize, sizes.ceil_div(rows.length, tile.rows)
     turns, each_turn = depth.length // (group * UNROLLED), group * UNROLLED * stream.pitch
     lines = sizes.ceil_div(each_turn * size, count * LINE)
@@ -207,7 +210,7 @@ def _share(
 
 
 def _heights(tallest: int, rows: Span) -> list[int]:
-    """Those that a tile of these rows may have."""
+    """The heights that a tile may have, each of which needs a microkernel."""
     if not isinstance(rows.end, int):
         return list(range(1, min(tallest, sizes.upper(rows.end)) + 1))
     blocks = {rows.end % rows.step, rows.step if rows.end >= rows.step else 0}

@@ -1,4 +1,4 @@
-"""Running fused regions on vectors."""
+"""The two ways to run a fused region on SIMD vectors, and helpers that work across lanes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tinytrt.kernel.scalar import Apply, ScalarOp, select
 
 
 class Vectors(Schedule):
-    """The lanes, if any, are along an outer axis, and each runs the inner loops by itself."""
+    """Each lane has its own point of an outer axis, and runs the inner loops serially."""
 
     near_strides = (-1, 2)
 
@@ -27,12 +27,12 @@ class Vectors(Schedule):
         super().__init__(builder, width or machine.lanes)
         self.machine, self.copies = machine, copies
 
-    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+    def loop(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
         if copies == 1 or not axes:
-            yield from super().sweep(outer, axes, 1)
+            yield from super().loop(outer, axes, 1)
             return
         *leading, last = axes
-        for _, point in super().sweep(outer, leading, 1):
+        for _, point in super().loop(outer, leading, 1):
             for copy, i in unrolled(self.builder, last.extent, copies):
                 yield copy, point.at([(last, i)])
 
@@ -67,11 +67,11 @@ class Vectors(Schedule):
 
 
 class Rows(Vectors):
-    """The lanes share the inner loops of one row."""
+    """The lanes split the inner loops of one row, and combine their results at the end."""
 
-    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+    def loop(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
         *leading, last = axes or [sizes.axis("once", 1)]
-        for _, point in super().sweep(outer, leading, 1):
+        for _, point in super().loop(outer, leading, 1):
             yield from in_vectors(point, last, 0, last.extent, copies)
 
     def steps(self, axes: Sequence[Axis]) -> Size:
@@ -82,7 +82,7 @@ class Rows(Vectors):
 
 
 def unrolled(builder: Builder, extent: Size, copies: int) -> Iterator[tuple[int, Size]]:
-    """A loop with several copies of its body, and then one for the rest. Gives copy and index."""
+    """A loop unrolled `copies` times, then a remainder loop. Yields the copy and the index."""
     whole = extent // copies
     for i in builder.range(whole):
         for copy in range(copies):
@@ -94,9 +94,9 @@ def unrolled(builder: Builder, extent: Size, copies: int) -> Iterator[tuple[int,
 def in_vectors(
     point: Point, axis: Axis, start: Size, length: Size, copies: int = 1
 ) -> Iterator[tuple[int, Point]]:
-    """Covers part of an axis: first `copies` whole vectors at a time, then the rest under a mask.
+    """Loops over part of an axis, `copies` vectors at a time, and then over the rest with a mask.
 
-    The part starts at a multiple of that step, and ends at one or at the axis's end.
+    The part must start at a multiple of that step, and end at one or at the end of the axis.
     """
     builder, width = point.schedule.builder, point.schedule.width
     step = width * copies
@@ -109,6 +109,7 @@ def in_vectors(
 
 
 def fold_lanes(function: str, x: ScalarOp) -> ScalarOp:
+    """Reduces the lanes of a vector to one value."""
     while (half := x.lanes // 2) > 0:
         low, high = (Permute(x, x, tuple(range(first, first + half))) for first in (0, half))
         x = arithmetic.combine(function, low, high)
@@ -116,7 +117,7 @@ def fold_lanes(function: str, x: ScalarOp) -> ScalarOp:
 
 
 def transpose(rows: list[ScalarOp]) -> list[ScalarOp]:
-    """Of a square: each round swaps one bit of the row number with that bit of the lane number."""
+    """Transposes a square. Each round swaps one bit of the row number and of the lane number."""
     width, rows = len(rows), list(rows)
     for bit in (1 << power for power in range(width.bit_length() - 1)):
         low = tuple(width + i - bit if i & bit else i for i in range(width))

@@ -1,8 +1,11 @@
-"""Attention with an online softmax. A block takes some queries of one head past all of its keys.
+"""Attention with an online softmax, as in FlashAttention.
 
-A row of scores stays in the registers of four adjacent lanes. The warps of a block take different
-queries or, when there are only a few as in decoding, different keys. If there are few
-heads too, `split_keys` has blocks share out the keys as well.
+A block takes a tile of one head's queries and walks the keys. For each tile of keys it computes the
+scores, turns them into weights relative to the running maximum, rescales the result so far, and
+adds weights times values. A row of scores stays in the registers of four adjacent threads.
+
+The warps of a block take different queries or, when there are only a few as in decoding, different
+keys. If there are few heads too, `split_keys` splits the keys among blocks as well.
 """
 
 from __future__ import annotations
@@ -15,20 +18,21 @@ from typing import NamedTuple
 from tinytrt.backends.cuda.machine import PROCESSORS, Machine
 from tinytrt.backends.cuda.schedules.threads import guarded, shuffled
 from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
-from tinytrt.backends.cuda.schedules.warps import Sums, Warps, on_tensor_cores, warps_for
+from tinytrt.backends.cuda.schedules.warps import Fragment, Warps, on_tensor_cores, warps_for
 from tinytrt.backends.masks import keys_in_reach
+from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Intrinsic
-from tinytrt.kernel.fused import Attention, PartialAttention
+from tinytrt.kernel.fused import Attention, PartialAttention, softmax_shift
 from tinytrt.kernel.loops import Barrier, Kernel, Shuffle
 from tinytrt.kernel.memory import BufferOp
 from tinytrt.kernel.point import Point, Schedule
 from tinytrt.kernel.scalar import ScalarOp, const, index_value, select
 
-_ROW_MATES = (1, 2)  # how far apart the lanes that share a row are
+_ROW_SHUFFLES = (1, 2)  # shuffle distances among the four threads that hold a row
 _MOST_COLUMNS = 128  # of the result that a block has registers for
 _FEW_QUERIES = 16
 _SHORTEST_PART = 256  # keys. A shorter one would not pay for the kernel that combines the parts.
@@ -38,12 +42,12 @@ _MOST_PARTS = 64
 class Tiling(NamedTuple):
     queries: int
     keys: int
-    down: int  # warps that share out the queries
-    across: int = 1  # and the keys
+    down: int  # warps that split the queries
+    across: int = 1  # warps that split the keys
 
 
 def key_parts(op: Attention) -> int:
-    """As many as give each processor a block."""
+    """How many parts to split the keys into, so that each SM gets a block."""
     heads, rows, keys = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.key))
     if rows > _FEW_QUERIES:
         return 1
@@ -51,7 +55,7 @@ def key_parts(op: Attention) -> int:
 
 
 def tilings(op: Attention, machine: Machine) -> Iterator[Tiling]:
-    """From the best to the smallest. A wide head leaves fewer registers for scores."""
+    """Candidates in order of preference. A wide head leaves fewer registers for scores."""
     head = max(_padded(op.column), _padded(op.depth))
     rows = sizes.typical(op.row.extent)
     if rows <= _FEW_QUERIES and sizes.typical(op.key.extent) > 64:
@@ -66,7 +70,7 @@ def tilings(op: Attention, machine: Machine) -> Iterator[Tiling]:
 
 
 def _padded(axis: Axis) -> int:
-    return -(-sizes.upper(axis.extent) // 16) * 16
+    return round_up(sizes.upper(axis.extent), 16)
 
 
 def tiled(op: Attention, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:
@@ -76,20 +80,19 @@ def tiled(op: Attention, builder: Builder, machine: Machine, tiling: Tiling) -> 
     bands = sizes.ceil_div(op.row.extent, queries)
     parts = op.part.extent if isinstance(op, PartialAttention) else 1
     extents = [op.batch.extent, bands, sizes.ceil_div(op.column.extent, columns), parts]
-    block = sizes.axis("block", sizes.product(extents))
-    batch, band, strip, part = sizes.delinearize(block, extents)
+    block, (batch, band, strip, part) = flat_axis("block", extents)
     left = strip * columns
-    top = (bands - 1 - band) * queries  # Under a causal mask the last queries take the longest.
+    top = (bands - 1 - band) * queries  # The last go first: a causal mask makes them the slowest.
     loader = Loader(builder, machine, warps.thread, (op.batch, batch))
 
     def first_key(step: Size) -> Size:
-        """The parts take turns, so they have even shares at any length."""
+        """Tiles of keys go to the parts in rotation, which balances them at any length."""
         return (step * parts + part) * keys
 
     layout = layout_for(op.values, op.column, op.key, (columns, keys), warps.dtype)
     operands = [Operand(op.values, op.column, op.key, layout, lambda i: (left, first_key(i)))]
     kept = []
-    if depth:  # Without it, the score region computes the scores by itself.
+    if depth:  # It is 0 if the scores are not a product of queries and keys.
         layout = layout_for(op.keys, op.key, op.depth, (keys, depth), warps.dtype)
         operands.append(Operand(op.keys, op.key, op.depth, layout, lambda i: (first_key(i), 0)))
         layout = layout_for(op.queries, op.row, op.depth, (queries, depth), warps.dtype)
@@ -104,12 +107,12 @@ def tiled(op: Attention, builder: Builder, machine: Machine, tiling: Tiling) -> 
         scores = warps.zeros(queries, keys)
         if depth:
             warps.multiply(scores, *kept, *key_tile)
-        softmax.absorb(scores, first_key(step))
+        softmax.update(scores, first_key(step))
         warps.chain(results, scores, values)
     point = softmax.point
     if isinstance(op, PartialAttention):
         point = point.at([(op.part, part)])
-        softmax.report(op, warps, guarded(point, -strip, -warps.x, -(warps.lane % 4)))
+        softmax.store_statistics(op, warps, guarded(point, -strip, -warps.x, -(warps.lane % 4)))
     else:
         softmax.normalize(warps)
     warps.finish(op, results, point.axes, top, left)
@@ -117,23 +120,23 @@ def tiled(op: Attention, builder: Builder, machine: Machine, tiling: Tiling) -> 
 
 
 class _Softmax:
-    """For each of a thread's rows, the greatest score so far and its share of the weights' sum."""
+    """For each of a thread's rows: the running maximum, and the sum of this thread's weights."""
 
-    def __init__(self, op: Attention, results: Sums, batch: Size, top: Size) -> None:
+    def __init__(self, op: Attention, results: Fragment, batch: Size, top: Size) -> None:
         self.op, self.results, self.top = op, results, top
         self.builder = builder = results.builder
         self.point = Schedule(builder).point([(op.batch, batch)])
-        self.peaks, self.totals = (builder.scratch(results.height // 8, float32) for _ in range(2))
+        self.maxima, self.totals = (builder.scratch(results.height // 8, float32) for _ in range(2))
         for i in results.rows():
-            builder.write(self.peaks, i, const(-math.inf, float32))
+            builder.write(self.maxima, i, const(-math.inf, float32))
             builder.write(self.totals, i, const(0, float32))
 
-    def absorb(self, scores: Sums, first_key: Size) -> None:
-        """Turns products into weights, and shrinks what came before if the peak has risen."""
+    def update(self, scores: Fragment, first_key: Size) -> None:
+        """Turns scores into weights, and rescales the earlier results to the new maximum."""
         op, builder, results = self.op, self.builder, self.results
         for i in scores.rows():
-            before = builder.read(self.peaks, i)
-            # A row past the end is never stored, so it may as well repeat the last one.
+            before = builder.read(self.maxima, i)
+            # A row past the end is never stored, so it can repeat the last one.
             row = sizes.minimum(self.top + scores.row(i), op.row.extent - 1)
             running = builder.variable(before, float32)
             for j in scores.columns():
@@ -141,18 +144,18 @@ class _Softmax:
                 at = self.point.at([(op.row, row)]).at([key], clip=True)
                 scores[i, j] = score = at.masked(at.call(op.score, scores[i, j]), -math.inf)
                 builder.set(running, _greater(builder.get(running), score))
-            peak = builder.get(running)
-            for distance in _ROW_MATES:
-                peak = _greater(peak, builder.emit(Shuffle(peak, distance)))
-            builder.write(self.peaks, i, peak)
-            shift = builder.value(_shift(peak))
-            shrink = builder.value(_exp(before - shift))
-            builder.write(self.totals, i, builder.read(self.totals, i) * shrink)
+            maximum = builder.get(running)
+            for distance in _ROW_SHUFFLES:
+                maximum = _greater(maximum, builder.emit(Shuffle(maximum, distance)))
+            builder.write(self.maxima, i, maximum)
+            shift = builder.value(softmax_shift(maximum))
+            rescale = builder.value(_exp(before - shift))
+            builder.write(self.totals, i, builder.read(self.totals, i) * rescale)
             for j in scores.columns():
                 scores[i, j] = weight = _exp(scores[i, j] - shift)
                 builder.write(self.totals, i, builder.read(self.totals, i) + weight)
             for j in results.columns():
-                results[i, j] *= shrink
+                results[i, j] *= rescale
 
     def normalize(self, warps: Warps) -> None:
         builder, results = self.builder, self.results
@@ -163,54 +166,54 @@ class _Softmax:
                 value = results[i, j] * scale
                 results[i, j] = select(total > 0, value, 0) if self.op.zeroes_nan else value
 
-    def report(self, op: PartialAttention, warps: Warps, writer: Point) -> None:
-        """Brings the sums under the block's peak, and leaves the division to the next kernel."""
+    def store_statistics(self, op: PartialAttention, warps: Warps, writer: Point) -> None:
+        """Rescales to the block's maximum and stores the statistics. The next kernel divides."""
         results = self.results
-        for i, weight, peak, total in self._merge(warps):
+        for i, weight, maximum, total in self._merge(warps):
             row = self.top + results.row(i)
-            writer.at([(op.row, row)], clip=True).call(op.statistics, peak, total)
+            writer.at([(op.row, row)], clip=True).call(op.statistics, maximum, total)
             for j in results.columns():
                 results[i, j] *= weight
 
     def _merge(self, warps: Warps) -> Iterator[tuple[Size, ScalarOp, ScalarOp, ScalarOp]]:
-        """A loop over rows: what this warp's sums shrink by, and the block's peak and total."""
+        """Loops over rows. Yields the row, this warp's scale, the block's maximum and total."""
         builder, results, count = self.builder, self.results, warps.across
         for i in results.rows():
-            total = shuffled(builder, "add", builder.read(self.totals, i), _ROW_MATES)
+            total = shuffled(builder, "add", builder.read(self.totals, i), _ROW_SHUFFLES)
             builder.write(self.totals, i, total)
-        shares = self._share(warps) if count > 1 else None
+        shares = self._publish(warps) if count > 1 else None
         for i in results.rows():
-            own = builder.read(self.peaks, i)
+            own = builder.read(self.maxima, i)
             if not shares:
                 yield i, const(1, float32), own, builder.read(self.totals, i)
                 continue
             places = [results.row(i) * count + warp for warp in range(count)]
-            peaks, totals = ([builder.read(share, at) for at in places] for share in shares)
-            peak, total = functools.reduce(_greater, peaks), const(0, float32)
-            for each, part in zip(peaks, totals, strict=True):
-                total += part * _exp(each - _shift(peak))
-            yield i, builder.value(_exp(own - _shift(peak))), peak, builder.value(total)
+            maxima, totals = ([builder.read(share, at) for at in places] for share in shares)
+            maximum, total = functools.reduce(_greater, maxima), const(0, float32)
+            for each, part in zip(maxima, totals, strict=True):
+                total += part * _exp(each - softmax_shift(maximum))
+            yield (
+                i,
+                builder.value(_exp(own - softmax_shift(maximum))),
+                maximum,
+                builder.value(total),
+            )
 
-    def _share(self, warps: Warps) -> list[BufferOp]:
-        """Shows this warp's peaks and totals to those that took other keys."""
+    def _publish(self, warps: Warps) -> list[BufferOp]:
+        """Publishes this warp's maxima and totals to the warps that took other keys."""
         builder, count = self.builder, self.results.height * warps.down * warps.across
         shares = [builder.shared(count, float32, label) for label in ("peaks", "totals")]
         with builder.when((-(warps.lane % 4),)):
             for i in self.results.rows():
                 place = self.results.row(i) * warps.across + warps.x
-                for share, own in zip(shares, (self.peaks, self.totals), strict=True):
+                for share, own in zip(shares, (self.maxima, self.totals), strict=True):
                     builder.write(share, place, builder.read(own, i))
         builder.emit(Barrier())
         return shares
 
 
-def _shift(peak: ScalarOp) -> ScalarOp:
-    """While every score is -inf, subtracting the peak would make NaN of them."""
-    return select(peak.eq(-math.inf), 0, peak)
-
-
 def _greater(x: ScalarOp, y: ScalarOp) -> ScalarOp:
-    """It skips a NaN, which still shows in the sum."""
+    """The maximum. It drops a NaN, which still reaches the result through the sum."""
     return Intrinsic((x, y), "fmaxf", float32)
 
 

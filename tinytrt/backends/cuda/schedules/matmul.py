@@ -1,7 +1,12 @@
-"""Matmul and convolution: tiles that pass through shared memory, or for a few rows, one sweep."""
+"""Matmul, and convolution as an implicit matmul.
+
+A block computes one tile of the result. It walks the depth while a pipeline loads the operands'
+next tiles into shared memory. With only a few rows, a group of threads reduces each column instead.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +16,7 @@ from tinytrt.backends.cuda.schedules import nests
 from tinytrt.backends.cuda.schedules.threads import Group, guarded, power_of_two, widest
 from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
 from tinytrt.backends.cuda.schedules.warps import on_tensor_cores, warps_for
+from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
@@ -23,10 +29,10 @@ FEW_ROWS = 8
 class Tiling(NamedTuple):
     height: int
     width: int
-    down: int  # warps
-    across: int
-    depth: int = 16
-    stages: int = 2
+    down: int  # warps along the height
+    across: int  # warps along the width
+    depth: int = 16  # of one step
+    stages: int = 2  # of the pipeline
 
 
 _TILINGS = [
@@ -38,12 +44,13 @@ _TILINGS = [
 
 
 def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
-    """From the best to the smallest. The best is the largest that still fills the GPU."""
+    """Candidates in order of preference: first the largest that still fills the GPU."""
     batch, rows, columns, depth = (
         sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column, op.depth)
     )
-    for tiling in _TILINGS[2 if op.dtype.bits > 32 else 0 :]:
-        blocks = batch * -(-rows // tiling.height) * -(-columns // tiling.width)
+    # Accumulators of 64 bits take twice the registers, so they get only the smaller tiles.
+    for tiling in _TILINGS[2:] if op.dtype.bits > 32 else _TILINGS:
+        blocks = batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
         suits = blocks >= PROCESSORS and 2 * rows > tiling.height and 2 * columns > tiling.width
         if not suits and tiling is not _TILINGS[-1]:
             continue
@@ -58,12 +65,8 @@ def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
 def tiled(op: Matmul, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:
     height, width, down, across, depth, stages = tiling
     warps = warps_for(op, builder, machine, down, across)
-    extents = [
-        op.batch.extent,
-        *map(sizes.ceil_div, (op.row.extent, op.column.extent), (height, width)),
-    ]
-    block = sizes.axis("block", sizes.product(extents))
-    batch, y, x = sizes.delinearize(block, extents)
+    counts = sizes.ceil_div(op.row.extent, height), sizes.ceil_div(op.column.extent, width)
+    block, (batch, y, x) = flat_axis("block", [op.batch.extent, *counts])
     top, left = y * height, x * width
     lhs = layout_for(op.lhs, op.row, op.depth, (height, depth), warps.dtype)
     rhs = layout_for(op.rhs, op.column, op.depth, (width, depth), warps.dtype)
@@ -97,7 +100,7 @@ def few_rows(op: Matmul, builder: Builder) -> Kernel:
     grid, point = group.grid((op.batch, band, op.column))
     places = [[(op.row, point.axes[band] * height + i)] for i in range(height)]
     totals = [builder.variable(0, op.dtype, group.width) for _ in places]
-    for _, at in group.sweep(point, (op.depth,), 1):
+    for _, at in group.loop(point, (op.depth,), 1):
         weight = at.call(op.rhs)
         for place, total in zip(places, totals, strict=True):
             before = builder.get(total)

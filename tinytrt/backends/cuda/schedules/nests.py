@@ -1,10 +1,15 @@
-"""Pointwise kernels, transposes, and reductions along rows or down columns."""
+"""Pointwise kernels, transposes, and reductions along rows or down columns.
+
+A pointwise kernel gives each thread one vector. A reduction gives each row a `Group` of threads,
+sized to fill the GPU. A kernel that reads and writes along different axes uses shared memory.
+"""
 
 from __future__ import annotations
 
-from tinytrt.backends.access import runs_along_rows
+from tinytrt.backends.access import looked_up, runs_along_rows
 from tinytrt.backends.cuda.machine import PROCESSORS, WARP
 from tinytrt.backends.cuda.schedules.threads import Group, power_of_two, widest
+from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
 from tinytrt.ir.sizes import Axis
 from tinytrt.kernel.builder import Builder
@@ -14,7 +19,7 @@ from tinytrt.kernel.memory import Load, Pointer
 from tinytrt.kernel.point import Schedule
 
 THREADS = 256
-_MANY = PROCESSORS * THREADS  # elements. With fewer, more threads help more than wider accesses.
+_MANY = PROCESSORS * THREADS  # elements. Below this, more threads beat wider accesses.
 _IN_REGISTERS = 32  # the most elements of a row that a thread keeps
 _LONGEST_UNROLLED = 2048  # ops
 _MOST_TRANSPOSED = 4  # tiles
@@ -80,7 +85,7 @@ def column_group(builder: Builder, columns: int, length: int) -> Group:
 
 
 def column_chunk(columns: int, length: int) -> int | None:
-    """A block takes 8 columns at least, so with fewer than 8 for each processor, some are idle."""
+    """A block takes at least 8 columns, so fewer than 8 for each SM would leave some SMs idle."""
     idle = 1 < columns < 8 * PROCESSORS
     return _CHUNK if idle and length >= 8 * _CHUNK and columns * length >= 16 * _MANY else None
 
@@ -90,14 +95,14 @@ def _transposed_loads(nest: Nest, across: Axis) -> list[Load]:
     last = nest.axes[-1]
     if min(_count((across,)), _count((last,))) < WARP // 2:
         return []
-    looked_up = {axis for op in nest.body.ops for axis in op.defined_axes}
+    indirect = looked_up(nest.body)
     loads = [
         op
         for op in nest.body.ops
         if isinstance(op, Load)
         and sizes.stride(op.offset, across) == 1
         and sizes.stride(op.offset, last) not in (0, 1)
-        and looked_up.isdisjoint(op.used_symbols())
+        and indirect.isdisjoint(op.used_symbols())
         and isinstance(op.buffer, Pointer)
         and not op.buffer.written
     ]
@@ -105,11 +110,11 @@ def _transposed_loads(nest: Nest, across: Axis) -> list[Load]:
 
 
 def _transpose(nest: Nest, builder: Builder, across: Axis, loads: list[Load]) -> Kernel:
-    """A block reads a square by columns into shared memory, and then computes it by rows."""
-    last, pitch = nest.axes[-1], WARP + 1  # An odd pitch puts a column, too, in different banks.
+    """A block loads a 32×32 tile into shared memory by columns, then computes it by rows."""
+    last, pitch = nest.axes[-1], WARP + 1  # An odd pitch avoids bank conflicts down a column.
     extents = [sizes.ceil_div(a.extent, WARP if a in (across, last) else 1) for a in nest.axes]
-    block, thread = sizes.axis("block", sizes.product(extents)), sizes.axis("thread", THREADS)
-    corner = dict(zip(nest.axes, sizes.delinearize(block, extents), strict=True))
+    block, place = flat_axis("block", extents)
+    thread, corner = sizes.axis("thread", THREADS), dict(zip(nest.axes, place, strict=True))
     top, left = corner.pop(across) * WARP, corner.pop(last) * WARP
     point = Schedule(builder).point(corner.items())
     squares = {load: builder.shared(WARP * pitch, load.dtype, "square") for load in loads}

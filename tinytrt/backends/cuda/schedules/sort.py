@@ -1,4 +1,4 @@
-"""A bitonic sort in global memory, with a block to a row."""
+"""A bitonic sort in global memory, with one block for each row."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from tinytrt.kernel.scalar import IndexValue, ScalarOp, apply, select
 
 
 def schedule(op: Sort, builder: Builder) -> Kernel:
-    """Every comparison sends the greater word up, so a partner past the end is simply skipped."""
-    threads = (
-        32 if sizes.typical(op.length) <= 64 else 256 if sizes.typical(op.length) <= 4096 else 1024
-    )
+    """Every comparison sorts upward, so any length works: a partner past the end is skipped."""
+    typical = sizes.typical(op.length)
+    threads = 32 if typical <= 64 else 256 if typical <= 4096 else 1024
     block, thread = sizes.axis("block", op.rows), sizes.axis("thread", threads)
     words, length = builder.pointers[op.buffer], IndexValue(op.length, int64)
 
@@ -23,15 +22,14 @@ def schedule(op: Sort, builder: Builder) -> Kernel:
             mine = turn * threads + thread
             partner = IndexValue(mine, int64) ^ flip
             with builder.when((partner > IndexValue(mine, int64)) & (partner < length)):
-                low, high = (
-                    block * op.length + i for i in (mine, builder.bind(partner, op.length))
-                )
+                row = block * op.length
+                low, high = row + mine, row + builder.bind(partner, op.length)
                 pair = builder.read(words, low), builder.read(words, high)
                 builder.write(words, low, apply("min", *pair))
                 builder.write(words, high, apply("max", *pair))
         builder.emit(Barrier())
 
-    # Sorted runs double in length. Merging two compares mirror images, then at halving distances.
+    # Sorted runs double in length. A merge compares mirrored pairs, then halves the distance.
     run, distance = builder.variable(1, int64), builder.variable(1, int64)
     going = builder.variable(length > 1, bool_)
     with builder.repeat_while(going):

@@ -1,4 +1,4 @@
-"""How threads share a loop: each takes a few adjacent elements, and a group of them takes a row."""
+"""How a group of threads splits the inner loops of a row, each thread with a short vector."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from tinytrt.backends.access import accesses
 from tinytrt.backends.cuda.machine import WARP
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block, Op
+from tinytrt.ir.core import Block
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import AnyOp, Builder
 from tinytrt.kernel.loops import Barrier, Permute, Read, ReadLanes, Shuffle
-from tinytrt.kernel.memory import Load, Pointer, Store
+from tinytrt.kernel.memory import Pointer
 from tinytrt.kernel.point import Point, Schedule, lane
 from tinytrt.kernel.scalar import ScalarOp, open_guards
 from tinytrt.passes.buffers.shared_memory import ALIGNMENT
@@ -22,7 +23,7 @@ MOST_LANES = 8
 
 
 class ThreadBuilder(Builder):
-    """Reads what cannot change only once, so that a row which is swept twice stays in registers."""
+    """Applies CSE to loads from read-only buffers, so a row read twice stays in registers."""
 
     def emit(self, op: AnyOp) -> AnyOp:
         if isinstance(op, Read | ReadLanes) and isinstance(op.buffer, Pointer):
@@ -35,19 +36,14 @@ def guarded(point: Point, *guards: Size) -> Point:
 
 
 def lanes_at(point: Point, axis: Axis, start: Size) -> Point:
-    """The lanes along `axis` from a multiple of their number, which may be past its end."""
+    """A vector along `axis`. `start` is a multiple of the width, and may be past the end."""
     inside = guarded(point, axis.extent - 1 - start)
     return inside.at([(axis, start)]) if point.schedule.width == 1 else inside.across(axis, start)
 
 
-def accesses(blocks: Iterable[Block]) -> list[Load | Store]:
-    ops: Iterable[Op] = (inner for block in blocks for op in block.ops for inner in op.walk())
-    return [op for op in ops if isinstance(op, Load | Store)]
-
-
 def widest(loops: Iterable[tuple[Block, Axis]]) -> int:
-    """The lanes that fill 16 bytes, or fewer if only so are the contiguous accesses aligned."""
-    moving = [(op, axis) for block, axis in loops for op in accesses([block])]
+    """The widest vector, of at most 16 bytes, for which all contiguous accesses are aligned."""
+    moving = [(op, axis) for block, axis in loops for op in accesses(block)]
     moving = [(op, axis) for op, axis in moving if axis in sizes.symbols(op.offset)]
     narrowest = min((op.buffer.dtype.numpy.itemsize for op, _ in moving), default=ALIGNMENT)
     width = min(ALIGNMENT // narrowest, MOST_LANES)
@@ -63,14 +59,14 @@ def _is_aligned(offset: Size, axis: Axis, width: int) -> bool:
 
 
 def shuffled(builder: Builder, function: str, x: ScalarOp, distances: Iterable[int]) -> ScalarOp:
-    """Combines `x` with what the threads at these distances, and at sums of them, hold."""
+    """Reduces `x` across threads of a warp, with a butterfly shuffle for each distance."""
     for distance in distances:
         x = builder.value(arithmetic.combine(function, x, builder.emit(Shuffle(x, distance))))
     return x
 
 
 class Group(Schedule):
-    """`size` threads that take turns along a row. A block has `threads // size` rows.
+    """`size` threads that stride along one row together. A block has `threads // size` rows.
 
     A group's members are adjacent threads if the row is contiguous. If not, the groups are
     `interleaved`, so that adjacent threads are in adjacent rows. Either way accesses coalesce.
@@ -84,23 +80,23 @@ class Group(Schedule):
         width: int = 1,
         *,
         interleaved: bool = False,
-        unrolled: bool = False,
     ) -> None:
         super().__init__(builder, width)
         self.thread = sizes.axis("thread", threads)
-        self.size, self.rows, self.unrolled = size, threads // size, unrolled
+        self.size, self.rows = size, threads // size
+        self.unrolled = False  # whether to unroll the inner loops fully
         self.gap = self.rows if interleaved else 1  # between the threads of one group
         self.member = self.thread // self.gap % size
         self.row = self.thread % self.rows if interleaved else self.thread // size
 
     def grid(self, axes: Sequence[Axis]) -> tuple[tuple[Axis, Axis], Point]:
-        """Gives each point of `axes` a group. Those past the end are masked, but meet barriers."""
+        """Gives each point of `axes` a group. Spare groups are masked, but reach barriers."""
         extents = [axis.extent for axis in axes]
         rows = sizes.product(extents)
         block = sizes.axis("block", sizes.ceil_div(rows, self.rows))
         row = block * self.rows + self.row
         point = self.point(zip(axes, sizes.delinearize(row, extents), strict=True))
-        point.writer = (-self.member,)
+        point.writer = (-self.member,)  # Only the first member stores a row's own results.
         return (block, self.thread), guarded(point, rows - 1 - row)
 
     def steps(self, axes: Sequence[Axis]) -> Size:
@@ -109,19 +105,20 @@ class Group(Schedule):
     def _vectors(self, axes: Sequence[Axis]) -> list[Size]:
         return [sizes.ceil_div(a.extent, self.width if a is axes[-1] else 1) for a in axes]
 
-    def sweep(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+    def loop(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
         axes = axes or [sizes.axis("once", 1)]
-        steps, turns = self._vectors(axes), self.steps(axes)
+        vectors, turns = self._vectors(axes), self.steps(axes)
         each = range(sizes.upper(turns)) if self.unrolled else self.builder.range(turns)
         for turn in each:
             number = turn * self.size + self.member
-            *index, last = sizes.delinearize(number, steps)
+            *index, last = sizes.delinearize(number, vectors)
             point = outer.at(zip(axes, index, strict=False))
             if index:
-                point = guarded(point, sizes.product(steps) - 1 - number)
+                point = guarded(point, sizes.product(vectors) - 1 - number)
             yield 0, lanes_at(point, axes[-1], last * self.width)
 
     def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
+        """Reduces over a thread's vector, then a warp by shuffles, then warps in shared memory."""
         builder, combine = self.builder, functools.partial(arithmetic.combine, function)
         if partial.lanes > 1:
             lanes = (Permute(partial, partial, (i,)) for i in range(partial.lanes))

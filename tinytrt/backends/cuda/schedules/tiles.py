@@ -29,10 +29,11 @@ _MOST_IN_FLIGHT = 4  # chunks of one tile that a thread holds in registers
 
 @dataclass(frozen=True)
 class Layout:
-    """A tile of `side` by `depth` elements, as lines that run the way its source does.
+    """A tile of `side` (rows or columns) by `depth`, in lines along its source's contiguous axis.
 
-    Eight lines at one column must lie in different banks. So lines of whole 128-byte segments are
-    swizzled, each rotated by one chunk more than the last, and any others are padded by a chunk.
+    A chunk is what one thread copies at once, up to 16 bytes. `ldmatrix` reads a chunk from each of
+    eight lines, and these must be in different banks. So lines of whole 128-byte segments are
+    swizzled, each rotated by one chunk more than the last. Other lines are padded by a chunk.
     """
 
     side: int
@@ -79,7 +80,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Operand:
-    """A region, and for each step of a loop, where along its two axes the tile's corner is."""
+    """A region to load tile by tile. `corner` gives each step's position on its two axes."""
 
     region: Block
     side: Axis
@@ -89,8 +90,8 @@ class Operand:
 
 
 def layout_for(region: Block, side: Axis, depth: Axis, shape: tuple[int, int], of: DType) -> Layout:
-    jumps = strided(region, depth)
-    return Layout(*shape, of, along_depth=not jumps or jumps < strided(region, side))
+    gathers = strided(region, depth)
+    return Layout(*shape, of, along_depth=not gathers or gathers < strided(region, side))
 
 
 class Loader:
@@ -102,16 +103,16 @@ class Loader:
         self.builder, self.machine, self.thread, self.batch = builder, machine, thread, batch
 
     def once(self, operand: Operand, label: str) -> Tile:
-        """A tile that stays. It is ready when the first step of the next pipeline begins."""
+        """Loads a tile to keep. It is ready when the first step of the next pipeline begins."""
         layout = operand.layout
         tile = Tile(layout, self.builder.shared(layout.size, layout.dtype, label))
-        self._land(self._fetch(operand, tile, 0))
+        self._emit_stores(self._fetch(operand, tile, 0))
         return tile
 
     def pipeline(
         self, operands: Sequence[Operand], steps: Size, stages: int, kept: Sequence[Tile] = ()
     ) -> Iterator[tuple[Size, list[Tile]]]:
-        """Writes a loop whose body gets one step's tiles, while those of later steps arrive."""
+        """Emits a loop that yields each step's tiles, while later ones load into a ring buffer."""
         builder, layouts = self.builder, [operand.layout for operand in operands]
         starts = [sum(each.size for each in layouts[:i]) for i in range(len(layouts) + 1)]
         ring = builder.shared(stages * starts[-1], layouts[0].dtype, "stages")
@@ -127,14 +128,14 @@ class Loader:
             return writes
 
         for early in builder.range(stages - 1):
-            self._land(fetch(early))
+            self._emit_stores(fetch(early))
         for step in builder.range(steps, "step"):
             self._call(f"ptx_await_all_but_{stages - 2}", ring)
-            # This step's tiles are now whole, and no warp still reads those of the one before.
+            # After this, the step's tiles are complete and no warp still reads the previous ones.
             builder.emit(Barrier())
             writes = fetch(step + stages - 1)
             yield step, tiles(step)
-            self._land(writes)
+            self._emit_stores(writes)
         for buffer in (ring, *(tile.buffer for tile in kept)):
             self._call("ptx_await_all_but_0", buffer)
 
@@ -142,22 +143,22 @@ class Loader:
         if self.machine.has_ampere_instructions:
             self.builder.emit(Call(arguments, function))
 
-    def _land(self, writes: list[Write]) -> None:
+    def _emit_stores(self, writes: list[Write]) -> None:
         for write in writes:
             self.builder.emit(write)
 
     def _fetch(self, operand: Operand, tile: Tile, step: Size) -> list[Write]:
-        """Starts the loads. What goes through registers is written later, to hide their latency."""
+        """Starts the loads. Returns the stores from registers, to emit later and hide latency."""
         builder, layout = self.builder, tile.layout
         turns = -(-math.prod(layout.shape) // (layout.chunk * sizes.upper(self.thread.extent)))
         chunk = functools.partial(self._chunk, operand, tile, step)
         load = _copied_load(operand.region, layout.dtype)
         anywhere = chunk(sizes.axis("turn", turns)).point
-        if load and self.machine.has_ampere_instructions and _source(anywhere, load):
+        if load and self.machine.has_ampere_instructions and _async_source(anywhere, load):
             for turn in builder.range(turns, unroll=True):
                 point, offset, inside = chunk(turn)
                 with builder.when(inside):
-                    operands = (Address(tile.buffer, offset), *_source(point, load))
+                    operands = (Address(tile.buffer, offset), *_async_source(point, load))
                     builder.emit(Call(operands, "ptx_copy_async"))
             return []
 
@@ -189,7 +190,7 @@ class Loader:
 
 
 class _Chunk(NamedTuple):
-    """What one thread moves in one turn."""
+    """What one thread copies in one iteration."""
 
     point: Point
     offset: Size
@@ -197,6 +198,7 @@ class _Chunk(NamedTuple):
 
 
 def _bits(point: Point, load: Load) -> ScalarOp:
+    """The loaded value as it is stored, before its conversion to the computed type."""
     value = point.run([load])
     while not isinstance(value, Read | ReadLanes):
         value = value.operands[0]
@@ -204,7 +206,7 @@ def _bits(point: Point, load: Load) -> ScalarOp:
 
 
 def _copied_load(region: Block, dtype: DType) -> Load | None:
-    """The load, if the region gives its bits as they are, and zeros where its guards fail."""
+    """The load, if the region is a plain copy of it with zeros where its guards fail."""
     value = region.ops[-1].value
     if isinstance(value, Apply) and value.function == "select":
         condition, inner, otherwise = value.operands
@@ -216,8 +218,8 @@ def _copied_load(region: Block, dtype: DType) -> Load | None:
     return value if value.buffer.dtype is dtype else None
 
 
-def _source(point: Point, load: Load) -> tuple[Op, ...]:
-    """An address and its condition, if the lanes are 16 aligned bytes that are live together."""
+def _async_source(point: Point, load: Load) -> tuple[Op, ...]:
+    """`cp.async`'s address and predicate, if the lanes are 16 aligned bytes under one guard."""
     width = point.schedule.width
     start = point.place(load.offset) - lane(width)
     guards = open_guards((*point.guards, *map(point.place, load.guards)))

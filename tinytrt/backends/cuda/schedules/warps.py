@@ -1,6 +1,6 @@
 """A warp's share of a product, computed by tensor cores or by plain multiply-adds.
 
-Both keep the sums as `mma.sync` does, in blocks of 16 rows by 8 columns. Of each block, lane
+Both lay out their accumulators as `mma.sync` does, in blocks of 16 rows by 8 columns. Of each, lane
 `4 * g + t` holds columns `2 * t` and `2 * t + 1` of row `g`, and then the same of row `g + 8`.
 """
 
@@ -29,8 +29,8 @@ from tinytrt.kernel.scalar import ScalarOp, const
 
 
 @dataclass(frozen=True)
-class Sums:
-    """A warp's `height` by `width` sums, from `top` and `left` of its block's tile."""
+class Fragment:
+    """A warp's `height` by `width` accumulators, at `top` and `left` in its block's tile."""
 
     builder: Builder
     registers: BufferOp
@@ -73,26 +73,31 @@ class Warps(ABC):
         self.thread = sizes.axis("thread", down * across * WARP)
         self.y, self.x, self.lane = sizes.delinearize(self.thread, (down, across, WARP))
 
-    def zeros(self, height: int, width: int, *, layered: bool = False) -> Sums:
-        """This warp's share of a block's tile. A `layered` share has the tile's whole width."""
+    def zeros(self, height: int, width: int, *, layered: bool = False) -> Fragment:
+        """This warp's part of a tile. If `layered`, the warps across split depth, not width."""
         builder, dtype, layers = self.builder, self.dtype.computed, self.across if layered else 1
         height, width = height // self.down, width * layers // self.across
         registers = builder.scratch(height * width // WARP, dtype)
         for i in builder.range(registers.size, unroll=True):
             builder.write(registers, i, const(0, dtype))
         corner = self.y * height, 0 if layered else self.x * width
-        return Sums(builder, registers, self.lane, *corner, height, width, layers)
+        return Fragment(builder, registers, self.lane, *corner, height, width, layers)
 
     @abstractmethod
-    def multiply(self, sums: Sums, lhs: Tile, rhs: Tile) -> None:
+    def multiply(self, sums: Fragment, lhs: Tile, rhs: Tile) -> None:
         """Adds the product of two tiles to the sums."""
 
     @abstractmethod
-    def chain(self, sums: Sums, lhs: Sums, rhs: Tile) -> None:
-        """As `multiply`, with earlier sums on the left, and so into layered sums."""
+    def chain(self, sums: Fragment, lhs: Fragment, rhs: Tile) -> None:
+        """As `multiply`, with an earlier product as the left operand. `sums` must be layered."""
 
     def finish(
-        self, op: Matmul | Attention, sums: Sums, outer: Mapping[Axis, Size], top: Size, left: Size
+        self,
+        op: Matmul | Attention,
+        sums: Fragment,
+        outer: Mapping[Axis, Size],
+        top: Size,
+        left: Size,
     ) -> None:
         """Runs the epilogue. The sums go through shared memory, so that its accesses coalesce."""
         builder, threads = self.builder, self.thread.extent
@@ -116,9 +121,9 @@ class Warps(ABC):
 
 
 class TensorCores(Warps):
-    """Works in squares of 16: `ldmatrix` reads one as four 8 by 8 matrices, a register each."""
+    """Works on 16×16 squares. `ldmatrix` loads one as four 8×8 matrices, one register each."""
 
-    def multiply(self, sums: Sums, lhs: Tile, rhs: Tile) -> None:
+    def multiply(self, sums: Fragment, lhs: Tile, rhs: Tile) -> None:
         builder = self.builder
         for k in builder.range(lhs.layout.depth // 16, unroll=True):
             squares = builder.scratch(sums.height // 4, dtypes.uint32)
@@ -126,19 +131,18 @@ class TensorCores(Warps):
                 self._load(Address(squares, i * 4), lhs, sums.top + i * 16, k * 16, is_rhs=False)
             self._step(sums, squares, rhs, k * 16)
 
-    def chain(self, sums: Sums, lhs: Sums, rhs: Tile) -> None:
-        """Two adjacent blocks of sums, rounded and paired, are laid out as a square on the left."""
+    def chain(self, sums: Fragment, lhs: Fragment, rhs: Tile) -> None:
+        """Two adjacent blocks of accumulators, packed to 16 bits, have a left operand's layout."""
         builder, pack = self.builder, f"ptx_pack_{self.dtype.short}"
         for k in builder.range(lhs.width // 16, unroll=True):
             squares = builder.scratch(sums.height // 4, dtypes.uint32)
             for i, half, lower in builder.nest([sums.height // 16, 2, 2], unroll=True):
                 pair = tuple(lhs[i * 2 + lower, k * 4 + half * 2 + j] for j in (0, 1))
-                builder.write(
-                    squares, i * 4 + half * 2 + lower, Intrinsic(pair, pack, dtypes.uint32)
-                )
+                packed = Intrinsic(pair, pack, dtypes.uint32)
+                builder.write(squares, i * 4 + half * 2 + lower, packed)
             self._step(sums, squares, rhs, lhs.left + k * 16)
 
-    def _step(self, sums: Sums, squares: BufferOp, rhs: Tile, k: Size) -> None:
+    def _step(self, sums: Fragment, squares: BufferOp, rhs: Tile, k: Size) -> None:
         builder = self.builder
         for j in builder.range(sums.width // 16, unroll=True):
             square = builder.scratch(4, dtypes.uint32)
@@ -149,7 +153,7 @@ class TensorCores(Warps):
                 builder.emit(Call(operands, f"ptx_mma_{self.dtype.short}"))
 
     def _load(self, to: BufferOp, tile: Tile, position: Size, k: Size, is_rhs: bool) -> None:
-        """Each lane names one line of one matrix, in the order in which `mma` takes them."""
+        """Each lane passes the address of one line, in the order that `mma` wants the matrices."""
         major, minor, line = sizes.delinearize(self.lane, (2, 2, 8))
         further, deeper = (major, minor) if is_rhs else (minor, major)
         position, k = position + further * 8, k + deeper * 8
@@ -161,10 +165,10 @@ class TensorCores(Warps):
 
 
 class MultiplyAdds(Warps):
-    def multiply(self, sums: Sums, lhs: Tile, rhs: Tile) -> None:
+    def multiply(self, sums: Fragment, lhs: Tile, rhs: Tile) -> None:
         self._multiply(sums, lhs, rhs, 0, lhs.layout.depth)
 
-    def _multiply(self, sums: Sums, lhs: Tile, rhs: Tile, start: Size, depth: int) -> None:
+    def _multiply(self, sums: Fragment, lhs: Tile, rhs: Tile, start: Size, depth: int) -> None:
         builder = self.builder
         for group in builder.range(depth // 4):
             for member in builder.range(4, unroll=True):
@@ -175,7 +179,7 @@ class MultiplyAdds(Warps):
                         a = builder.read(lhs.buffer, lhs.offset(sums.row(i), k))
                         sums[i, j] = arithmetic.multiply_add(a, b, sums[i, j])
 
-    def chain(self, sums: Sums, lhs: Sums, rhs: Tile) -> None:
+    def chain(self, sums: Fragment, lhs: Fragment, rhs: Tile) -> None:
         layout = Layout(lhs.height * self.down, rhs.layout.depth, self.dtype, along_depth=True)
         tile = Tile(layout, self.builder.shared(layout.size, self.dtype, "weights"))
         for i in lhs.rows():
