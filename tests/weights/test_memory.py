@@ -6,6 +6,8 @@ import itertools
 import mmap
 import os
 import resource
+import subprocess
+import sys
 import tempfile
 from contextlib import closing
 
@@ -127,3 +129,37 @@ def test_memory_that_cannot_change_is_not_copied():
     for array in (*arrays, read_only(np.zeros(4, np.float32))):
         weight = store.original(*dlpack.import_array(array))
         assert weight.buffers[CPU].address == array.ctypes.data
+
+
+def test_a_tensor_whose_file_has_shrunk_raises():
+    layer = tp.Linear(1024, 512, bias=False)
+    layer.initialize_dummy_parameters()
+    exe, x = tp.compile(layer, args=[f32(1, 1024)]), tp.ones((1, 1024))
+    with tempfile.TemporaryFile() as file:
+        layer.weight = mapped(file, np.ones((512, 1024), np.float32))
+        assert layer(x).numpy().max() == 1024
+        file.truncate(1 << 20)
+    for use in (
+        lambda: layer(x).eval(),
+        lambda: layer.weight.tolist(),
+        lambda: tp.compile(layer, args=[f32(1, 1024)]),
+        lambda: exe.update_weights({"weight": layer.weight}),
+        lambda: exe.update_weights({"weight": layer.weight._op.buffer.owner}),
+    ):
+        with pytest.raises(tp.TinyTRTError, match="a file that has since shrunk"):
+            use()
+    assert exe(x).numpy().max() == 1024
+
+
+def test_weights_are_packed_on_threads_after_the_main_thread_has_ended():
+    code = """
+import threading, numpy as np, tinytrt as tp
+def serve():
+    threading.main_thread().join()
+    a, b = (tp.Tensor(np.ones((1024, 1024), np.float32)) for _ in range(2))
+    exe = tp.compile(lambda x: x @ a @ b, args=[tp.InputInfo((1, 1024), tp.float32)])
+    print(exe(np.ones((1, 1024), np.float32)).numpy().max())
+threading.Thread(target=serve).start()
+"""
+    settings = os.environ | {"TINYTRT_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=settings) == b"1048576.0\n"

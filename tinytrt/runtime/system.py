@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import itertools
 import mmap
 import os
@@ -52,9 +51,3 @@ def allocate_pages(sizes: Sequence[int]) -> list[np.ndarray]:
 def _advise(mapping: mmap.mmap, advice: int, offset: int, nbytes: int) -> None:
     with contextlib.suppress(OSError):  # The kernel has no huge pages, or the memory is locked.
         mapping.madvise(advice, offset, nbytes)
-
-
-def release_freed_memory() -> None:
-    """Returns freed memory to the system, which glibc's malloc otherwise keeps for reuse."""
-    if LINUX and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)

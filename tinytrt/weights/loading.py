@@ -13,7 +13,7 @@ import numpy as np
 from tinytrt.ir import sizes
 from tinytrt.ir.core import postorder
 from tinytrt.ops.weights import Weight
-from tinytrt.runtime import buffers, system
+from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device
 from tinytrt.weights.store import lock
@@ -49,8 +49,6 @@ def _compute(weights: list[Weight], device: Device, threads: int) -> None:
     recipes = sorted(_recipes(wanted), key=_largest, reverse=True)
     targets = set(wanted)
     _share_out([functools.partial(_follow, each, targets, store) for each in recipes], threads)
-    if recipes and _largest(recipes[0]) > system.HUGE_PAGE:
-        system.release_freed_memory()
 
 
 def _steps_to(wanted: Iterable[Weight]) -> list[Weight]:
