@@ -2,7 +2,7 @@
 
 Run it as `python -m benchmarks.import_memory [model.onnx ...]`; the default is MiniLM. Each peak is
 a fresh process's greatest resident size, less its size once the packages are imported. Loading
-LLVM comes after that, so it counts.
+LLVM comes after that, so it counts. In brackets is the memory at the end that no file backs.
 """
 
 import math
@@ -18,21 +18,25 @@ from benchmarks import timing
 from examples.hub import download
 
 
+def growth(before):
+    return timing.resident("VmHWM") - before[0], timing.anonymous() - before[1]
+
+
 def measure_tinytrt(path, axes, feeds):
-    before = timing.reset_peak()
+    before = timing.reset_peak(), timing.anonymous()
     model = tp.from_onnx(path)
     fast = tp.compile(
         model, args=model.input_infos(**dict.fromkeys(axes, (1, 2, 128))), device="cpu"
     )
-    peak = timing.resident("VmHWM") - before
+    memory = growth(before)
     results = fast(**feeds)
-    return peak, (results[0] if isinstance(results, tuple) else results).numpy()
+    return memory, (results[0] if isinstance(results, tuple) else results).numpy()
 
 
 def measure_onnx_runtime(path, axes, feeds):
-    before = timing.reset_peak()
+    before = timing.reset_peak(), timing.anonymous()
     session = onnxruntime.InferenceSession(path)
-    return timing.resident("VmHWM") - before, session.run(None, feeds)[0]
+    return growth(before), session.run(None, feeds)[0]
 
 
 def describe(path):
@@ -62,9 +66,9 @@ def main(paths):
         ours, result = in_a_fresh_process(measure_tinytrt, path, axes, feeds)
         theirs, reference = in_a_fresh_process(measure_onnx_runtime, path, axes, feeds)
         np.testing.assert_allclose(result, reference, 0, 1e-4 * np.abs(reference).max())
-        times = " | ".join(f"{peak / weights:.2f}×" for peak in (ours, theirs))
+        times = " | ".join(f"{a / weights:.2f}× ({b / weights:.2f}×)" for a, b in (ours, theirs))
         name = Path(*Path(path).parts[-2:])
-        print(f"| {name} | {weights / 1e6:.0f} MB | {times} | {ours / theirs:.2f} |")
+        print(f"| {name} | {weights / 1e6:.0f} MB | {times} | {ours[0] / theirs[0]:.2f} |")
 
 
 if __name__ == "__main__":

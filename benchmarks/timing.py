@@ -49,6 +49,11 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def anonymous():
+    """The resident bytes that no file on a disk backs, and that only swap could reclaim."""
+    return resident("RssAnon") + resident("RssShmem")
+
+
 def reset_peak():
     """Gives the resident size now."""
     Path("/proc/self/clear_refs").write_text("5")

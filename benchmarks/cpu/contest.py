@@ -20,6 +20,7 @@ from benchmarks import timing
 TURN = 0.12  # seconds
 _call = None  # in each process, the call to time
 _floor = 0  # and its resident size before it loaded anything
+_anonymous_floor = 0  # the part of that which no file backs
 
 
 class Process:
@@ -57,6 +58,7 @@ class Entry:
     compile: float
     times: list[float] = field(default_factory=list)
     memory: int = 0  # the peak, in bytes, from loading to the last call
+    anonymous: int = 0  # the bytes that no file backs, after the last call
 
     @property
     def median(self):
@@ -65,7 +67,8 @@ class Entry:
     def figures(self):
         low, _, high = statistics.quantiles(self.times, n=4)
         times = {"median": self.median, "low": low, "high": high}
-        return times | {"load": self.load, "compile": self.compile, "memory": self.memory}
+        memory = {"memory": self.memory, "anonymous": self.anonymous}
+        return times | memory | {"load": self.load, "compile": self.compile}
 
 
 def enter(process, load, recycled=0):
@@ -84,7 +87,7 @@ def race(entries, rounds):
     entries = list(entries)
     for _ in range(rounds):
         for entry in entries:
-            times, entry.memory = entry.process(_take_turn)
+            times, entry.memory, entry.anonymous = entry.process(_take_turn)
             entry.times += times
 
 
@@ -105,10 +108,11 @@ def _import(modules):
 
 
 def _load(load):
-    global _call, _floor
+    global _call, _floor, _anonymous_floor
     _call = None  # The process may have served another row.
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    _anonymous_floor = timing.anonymous()
     _floor, start = timing.reset_peak(), time.perf_counter()
     _call = load()
     return time.perf_counter() - start
@@ -123,4 +127,5 @@ def _build():
 
 
 def _take_turn():
-    return timing.samples(_call, TURN, least=2), timing.resident("VmHWM") - _floor
+    times = timing.samples(_call, TURN, least=2)
+    return times, timing.resident("VmHWM") - _floor, timing.anonymous() - _anonymous_floor

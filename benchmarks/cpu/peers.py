@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import statistics
 import tempfile
 
@@ -14,6 +15,7 @@ from benchmarks.cpu.work import ROWS
 # These take seconds to start, so one process serves every row. Its caches start empty.
 _SLOW_TO_START = ("pytorch", "inductor", "xla")
 _COMPILING = {"load": "Load", "compile": "Cold", "warm": "Warm", "recycled": "Warm, used pages"}
+_MEMORY = {"memory": "Peak memory", "anonymous": "Anonymous memory"}
 
 
 def run(options):
@@ -78,7 +80,8 @@ def _share(row, measured, seconds):
 def _show(found, options):
     peers = [name for name in options.libraries if name not in OURS]
     titles = [LIBRARIES[name].title for name in peers]
-    times, compiles, memory, ratios, speeds = [], [], [], [], {}
+    times, compiles, ratios, speeds = [], [], [], {}
+    memory = {key: [] for key in _MEMORY}
     for name, measured in found.items():
         row, by = ROWS[name], measured["libraries"]
         best = _best_peer(name, by)
@@ -102,20 +105,22 @@ def _show(found, options):
             )
             own = [f"{ours[key]:.2f}" if key in ours else "" for key in _COMPILING]
             compiles.append([title, *own, *cells(lambda peer: f"{peer['compile']:.2f}")])
-            memory.append([title, _memory(ours), *cells(_memory)])
+            for key, lines in memory.items():
+                lines.append([title, _memory(key, ours), *cells(functools.partial(_memory, key))])
     report.table("Time, in ms", ["Work", "tinytrt", *titles, "Speed", "Share of the limit"], times)
     mean = statistics.geometric_mean(ratios) if ratios else None
     if mean:
         print(f"\nSpeed over the best peer: geometric mean {mean:.2f}, least {min(ratios):.2f}.")
     report.table("Compiling, in s", ["Work", *_COMPILING.values(), *titles], compiles)
-    report.table("Peak memory, in MB", ["Work", "tinytrt", *titles], memory)
+    for key, lines in memory.items():
+        report.table(f"{_MEMORY[key]}, in MB", ["Work", "tinytrt", *titles], lines)
     if speeds and options.out:
         report.plot(speeds, timing.machine(), options.out / "cpu.svg")
     return mean
 
 
-def _memory(figures):
+def _memory(key, figures):
     """In the quickest way; and in brackets, in the leanest."""
-    quickest = report.megabytes(figures["memory"])
-    leanest = report.megabytes(min(way["memory"] for way in figures["ways"].values()))
+    quickest = report.megabytes(figures[key])
+    leanest = report.megabytes(min(way[key] for way in figures["ways"].values()))
     return quickest if leanest == quickest else f"{quickest} ({leanest})"
