@@ -158,7 +158,7 @@ def serve():
     threading.main_thread().join()
     a, b = (tp.Tensor(np.ones((1024, 1024), np.float32)) for _ in range(2))
     exe = tp.compile(lambda x: x @ a @ b, args=[tp.InputInfo((1, 1024), tp.float32)])
-    print(exe(np.ones((1, 1024), np.float32)).numpy().max())
+    print(exe(np.ones((1, 1024), np.float32)).numpy().max().item())
 threading.Thread(target=serve).start()
 """
     settings = os.environ | {"TINYTRT_NUM_THREADS": "2"}
