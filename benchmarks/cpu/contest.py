@@ -1,6 +1,6 @@
 """Times calls against each other. Each lives in its own process, which is stopped between turns.
 
-Taking short turns, all meet the same noise; and a stopped process has no threads that spin.
+Short turns expose them all to the same noise, and a stopped process has no spinning threads.
 """
 
 import contextlib
@@ -74,8 +74,8 @@ class Entry:
 def enter(process, load, recycled=0):
     """`load()` gives `build`, and `build()` gives the call.
 
-    So many bytes are used and freed just before `build`. A virtual machine that has given its free
-    memory to its host takes many times longer over the first touch of a page.
+    `recycled` bytes are used and freed just before `build`. A virtual machine that has given its
+    free memory to its host takes many times longer over the first touch of a page.
     """
     loading = process(_load, load)
     np.ones(recycled, np.uint8)

@@ -104,7 +104,7 @@ def _passes(nbytes):
 
 
 class Limit:
-    """An entry for a race, and the rate that it reaches there."""
+    """A loop to time beside the libraries, and the rate that it reaches."""
 
     def __init__(self, process, load, amount):
         self.entry, self._amount = contest.enter(process, load), amount

@@ -42,12 +42,12 @@ def _sample(row, number):
 
 
 def _linear_layers(model):
-    """Each with a function that puts another in its place."""
+    """Each linear layer, with a function that replaces it."""
     holders = [vars(model)]
     for holder in holders:
         for key, member in holder.items() if isinstance(holder, dict) else enumerate(holder):
             if isinstance(member, tp.Linear | Matrix):
-                if member is not getattr(model, "words", None):  # That one is a table.
+                if member is not getattr(model, "words", None):  # That one is the embedding table.
                     yield member, partial(holder.__setitem__, key)
             elif isinstance(member, list | tp.Module):
                 holders.append(member if isinstance(member, list) else vars(member))

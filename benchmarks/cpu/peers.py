@@ -64,13 +64,13 @@ def _measure(row, options, process_for):
 
 
 def _best_peer(name, times):
-    """A call's cost is held against other compilers': eager PyTorch has no program to enter."""
+    """Call overhead is compared only with compilers: eager PyTorch enters no compiled program."""
     left_out = (*OURS, "pytorch") if name == "call" else OURS
     return min((times[each]["median"] for each in times if each not in left_out), default=None)
 
 
 def _share(row, measured, seconds):
-    """Of whichever limit is nearer."""
+    """The share of peak arithmetic or of bandwidth, whichever is greater."""
     of_peak, of_read = row.flops / measured["flops"], row.nbytes / measured["bandwidth"]
     if of_peak > of_read:
         return f"{of_peak / seconds:.0%} of {measured['flops'] / 1e9:.0f} GFLOP/s"
@@ -120,7 +120,7 @@ def _show(found, options):
 
 
 def _memory(key, figures):
-    """In the quickest way; and in brackets, in the leanest."""
+    """For the library's quickest model file, and in brackets for its leanest."""
     quickest = report.megabytes(figures[key])
     leanest = report.megabytes(min(way[key] for way in figures["ways"].values()))
     return quickest if leanest == quickest else f"{quickest} ({leanest})"

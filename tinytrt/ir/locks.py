@@ -1,4 +1,4 @@
-"""Locks that a child process can trust."""
+"""Locks that are safe across `fork`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ Lock = TypeVar("Lock", bound=AbstractContextManager[Any])
 
 
 def fork_safe(lock: Lock) -> Lock:
-    """For the life of the process, a fork waits for the lock, so no child is born with it held."""
+    """Makes every later fork wait for the lock, so that no child starts with it held."""
 
     def release() -> None:
         lock.__exit__(None, None, None)

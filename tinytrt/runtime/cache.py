@@ -1,4 +1,4 @@
-"""Machine code on disk, keyed by all that its compiler reads. Losing an entry only costs time."""
+"""The kernel cache: machine code on disk, keyed by all the inputs of its compiler."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
     path = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.kernels"
     with contextlib.suppress(OSError), path.open("rb") as file:
         digest, code = file.read(_DIGEST), file.read()
-        # This code will run, so it must be whole and come from this user.
+        # This code will run, so it must be undamaged and written by this user.
         if os.fstat(file.fileno()).st_uid == os.getuid() and digest == _digest(path, code):
             with contextlib.suppress(OSError):
                 path.touch()

@@ -1,4 +1,4 @@
-"""Host memory for checked mode: poisoned, and with a page at each end that no access survives."""
+"""Host memory for checked mode: filled with NaN, and with a guard page at each end."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C."""
+"""Defers Ctrl-C."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from types import FrameType
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Ctrl-C waits for the end of the block."""
+    """A Ctrl-C during the block takes effect when the block ends."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield  # Nothing would be raised here anyway.
+        yield  # Python would not raise KeyboardInterrupt here.
         return
     frames: list[FrameType | None] = []
     signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))

@@ -1,9 +1,10 @@
-"""Says what long work is doing: to the logger `tinytrt`, and to a person if one is watching."""
+"""Reports progress to the logger `tinytrt`, and as a status line in a terminal or a notebook."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import logging
 import os
 import sys
 import threading
@@ -18,9 +19,7 @@ _labels: contextvars.ContextVar[list[str]] = contextvars.ContextVar("labels")
 
 @contextlib.contextmanager
 def task(label: str) -> Iterator[None]:
-    """Tasks nest. If the outermost lasts, a status line names it and the innermost."""
-    import logging  # Nothing else needs it while tinytrt is imported.
-
+    """Tasks nest. After DELAY, a status line shows the outermost label and the innermost."""
     with contextlib.ExitStack() as stack:
         if (labels := _labels.get(None)) is None:
             stack.callback(_labels.reset, _labels.set(labels := []))
@@ -46,7 +45,7 @@ def screen() -> TextIO | None:
 
 @contextlib.contextmanager
 def _status_line(labels: list[str], file: TextIO) -> Iterator[None]:
-    """A thread keeps the clock going, because code generation is one long native call."""
+    """A thread updates the line, because code generation is one long native call."""
     done = threading.Event()
     thread = threading.Thread(target=_show, args=(labels, file, done), daemon=True)
     thread.start()

@@ -18,16 +18,17 @@ from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU, Device
 from tinytrt.weights.store import lock
 
-_TINY, _WORTH_A_THREAD = 1 << 10, 4 << 20  # bytes
+_TINY_BYTES, _BYTES_PER_THREAD = 1 << 10, 4 << 20
 
 
 def load(weights: list[Weight], device: Device, threads: int = 1) -> list[Buffer]:
     """The weights' memory on a device."""
     with lock:
-        # A table that many recipes share is kept, or it would join them all into one.
+        # Small shared tables come first: left as steps, they would merge all recipes into one.
         steps = _steps_to(each for each in weights if device not in each.buffers)
         uses = collections.Counter(each for weight in steps for each in weight.inputs)
-        _compute([each for each in steps if uses[each] > 1 and _largest([each]) < _TINY], CPU, 1)
+        tables = [each for each in steps if uses[each] > 1 and _largest([each]) < _TINY_BYTES]
+        _compute(tables, CPU, 1)
         _compute(weights, device, threads)
         return [weight.buffers[device] for weight in weights]
 
@@ -38,17 +39,18 @@ def _compute(weights: list[Weight], device: Device, threads: int) -> None:
     if device is CPU:
         nbytes = [sizes.upper(each.type.nbytes) for each in wanted]
         places = dict(zip(wanted, buffers.allocate_together(nbytes), strict=True))
-        threads = min(threads, 1 + sum(nbytes) // _WORTH_A_THREAD)
+        threads = min(threads, 1 + sum(nbytes) // _BYTES_PER_THREAD)
 
     def store(weight: Weight, array: np.ndarray) -> None:
         place = places.get(weight) or buffers.allocate(CPU, array.nbytes)
         place.array(weight.type)[...] = array
         weight.buffers[device] = place.on(device)
 
-    # The largest come first, so that their temporaries are gone before memory fills up.
+    # The largest come first, so that their temporaries are freed before memory use peaks.
     recipes = sorted(_recipes(wanted), key=_largest, reverse=True)
     targets = set(wanted)
-    _share_out([functools.partial(_follow, each, targets, store) for each in recipes], threads)
+    jobs = [functools.partial(_evaluate, each, targets, store) for each in recipes]
+    _run_on_threads(jobs, threads)
 
 
 def _steps_to(wanted: Iterable[Weight]) -> list[Weight]:
@@ -56,7 +58,7 @@ def _steps_to(wanted: Iterable[Weight]) -> list[Weight]:
 
 
 def _recipes(wanted: list[Weight]) -> list[list[Weight]]:
-    """The steps to the weights, in lists that share nothing that is yet to be computed."""
+    """Groups the steps that compute the weights into independent lists, one for each job."""
     order = _steps_to(wanted)
     linked: dict[Weight, list[Weight]] = {weight: [] for weight in order}
     for weight in order:
@@ -78,7 +80,7 @@ def _largest(steps: list[Weight]) -> int:
     return max(sizes.upper(weight.type.nbytes) for weight in steps)
 
 
-def _follow(
+def _evaluate(
     steps: list[Weight], wanted: set[Weight], store: Callable[[Weight, np.ndarray], None]
 ) -> None:
     """Each intermediate array is freed after its last use."""
@@ -96,8 +98,8 @@ def _follow(
                 arrays.pop(done, None)
 
 
-def _share_out(jobs: list[Callable[[], None]], threads: int) -> None:
-    """NumPy lets go of the GIL. An executor's own lock at a fork could deadlock with ours."""
+def _run_on_threads(jobs: list[Callable[[], None]], threads: int) -> None:
+    """NumPy releases the GIL. ThreadPoolExecutor refuses work once the main thread has ended."""
     queue, errors = iter(jobs), []
 
     def work() -> None:
@@ -106,15 +108,15 @@ def _share_out(jobs: list[Callable[[], None]], threads: int) -> None:
                 job()
         except BaseException as error:
             errors.append(error)
-            collections.deque(queue, maxlen=0)  # The others stop too.
+            collections.deque(queue, maxlen=0)  # Empties the queue, so the other workers stop.
 
-    helpers = []
+    workers = []
     with contextlib.suppress(RuntimeError):  # No more threads can be started.
         for _ in range(min(threads, len(jobs)) - 1):
-            (helper := threading.Thread(target=work)).start()
-            helpers.append(helper)
+            (worker := threading.Thread(target=work)).start()
+            workers.append(worker)
     work()
-    for helper in helpers:
-        helper.join()
+    for worker in workers:
+        worker.join()
     if errors:
         raise errors[0]

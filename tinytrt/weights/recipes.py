@@ -1,7 +1,7 @@
 """Folded and packed weights, each recorded as an op on other weights.
 
-They are computed only once something needs them, so the steps between an original and its packed
-form take no lasting memory, and they can be derived again from new originals.
+They are computed on demand, so intermediate steps take no lasting memory, and `update_weights`
+can derive them again from new originals.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The user's weights, with one owner: executables that use the same one share its memory."""
+"""The user's original weights. Executables that use the same weight share its memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ lock = fork_safe(threading.RLock())
 
 
 def original(buffer: Buffer, of: TensorType) -> Weight:
-    """The buffer's contents as they are now. Memory that may yet change is copied."""
+    """A weight with the buffer's current contents. Memory that could still change is copied."""
     frozen = buffer.device is CPU and pages.is_frozen(buffer.owner)
     with lock:
         known = _originals[buffer]() if buffer in _originals else None
@@ -35,12 +35,12 @@ def original(buffer: Buffer, of: TensorType) -> Weight:
 
 @functools.lru_cache(maxsize=256)
 def table(data: bytes, of: TensorType) -> Weight:
-    """A few numbers that a pass needs: the same weight each time, so what derives is shared too."""
+    """A small constant for a pass. It is cached, so that weights derived from it are shared."""
     return original(buffers.copy_of(np.frombuffer(data, np.uint8)), of)
 
 
 def distinct(buffer: Buffer, of: TensorType, others: Container[Weight | None]) -> Weight:
-    """As `original`, but none of `others`: names that get equal values are not thereby tied."""
+    """Like `original`, but never one of `others`, so that equal values do not tie two names."""
     weight = original(buffer, of)
     if weight in others:
         shared, weight = weight.buffers[CPU], Weight(of)

@@ -9,7 +9,7 @@ from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Size
 
-_TALLEST = 8  # Each row of a tile keeps its address in a general register.
+_MAX_TILE_ROWS = 8  # Each row of a tile keeps its address in a general register.
 
 
 class Tile(NamedTuple):
@@ -35,7 +35,7 @@ class Machine:
 
     @property
     def lanes(self) -> int:
-        """Of 32 bits."""
+        """How many 32-bit elements a vector register holds."""
         return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4
 
     @property
@@ -48,15 +48,15 @@ class Machine:
         needed = max(-(-sizes.typical(columns) // lanes), 1)
         choices = (4, 3, 2, 1) if self.registers == 32 else (2, 1)
 
-        def price(vectors: int) -> float:
-            """Narrow tiles load more for each multiply, and wide ones compute more padding. A few
-            panels, if they are odd in number, leave a thread idle."""
+        def cost(vectors: int) -> float:
+            """Narrow tiles load more for each multiply, and wide ones compute more padding. A small
+            odd number of panels leaves a thread idle."""
             panels = -(-needed // vectors)
             uneven = 1.03 if panels in (3, 5, 7, 9, 11) else 1
             return panels * vectors * (1 + 0.5 / vectors**2) * uneven
 
-        vectors = min(choices, key=price)
-        return Tile(min(self.registers * 3 // 4 // vectors, _TALLEST), vectors, lanes)
+        vectors = min(choices, key=cost)
+        return Tile(min(self.registers * 3 // 4 // vectors, _MAX_TILE_ROWS), vectors, lanes)
 
     def group(self, weights: DType) -> int:
         """How many products with factors of this type one instruction adds to each lane."""

@@ -1,4 +1,4 @@
-"""From the onnx package's messages to plain data."""
+"""Converts the onnx package's messages to plain data."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
 class Reader:
-    """It reads on past a type that tinytrt lacks, so that all can be reported at once."""
+    """Continues past unsupported types, so that one error can report them all."""
 
     def __init__(self, files: Files | None = None) -> None:
         import onnx
@@ -103,7 +103,7 @@ class Reader:
         return ELEMENT_TYPES.get(code)
 
     def _array(self, proto: onnx.TensorProto) -> np.ndarray:
-        """Read-only, so that compiling shares it."""
+        """The array is frozen, so that compiling does not copy it."""
         if not (dtype := self._dtype(proto.data_type, repr(proto.name))):
             return np.zeros(())
         try:
@@ -168,7 +168,7 @@ def defining_schema(op: str, opset: int) -> Any:
 
 
 def function_body(node: Node, opset: int, types: list[TensorType | None]) -> Graph:
-    """What ONNX defines the node to be, for inputs of these types."""
+    """The function body that ONNX defines for the node, given these input types."""
     reader, defined = Reader(), defining_schema(node.op, opset)
     helper, codes = reader.onnx.helper, {dtype: code for code, dtype in ELEMENT_TYPES.items()}
     if defined.has_context_dependent_function:

@@ -15,11 +15,11 @@ HERE = "in the model's own file"  # a key of external data, in place of "locatio
 
 
 def read_into(model: Any, file: IO[bytes], size: int) -> None:
-    """A large initializer becomes external data, in the file itself. Raises ValueError."""
-    for graph in _merge_but(_GRAPH, model, file, 0, size):
-        for initializer in _merge_but(_INITIALIZER, model.graph, file, *graph):
+    """Large initializers become external data that points into this file. Raises ValueError."""
+    for graph in _merge_except(_GRAPH, model, file, 0, size):
+        for initializer in _merge_except(_INITIALIZER, model.graph, file, *graph):
             tensor = model.graph.initializer.add()
-            spans = list(_merge_but(_RAW_DATA, tensor, file, *initializer))
+            spans = list(_merge_except(_RAW_DATA, tensor, file, *initializer))
             if not spans or tensor.data_location == tensor.EXTERNAL:
                 continue
             start, end = spans[-1]
@@ -31,10 +31,10 @@ def read_into(model: Any, file: IO[bytes], size: int) -> None:
                 tensor.external_data.add(key=key, value=str(value))
 
 
-def _merge_but(
+def _merge_except(
     field: int, message: Any, file: IO[bytes], start: int, end: int
 ) -> Iterator[tuple[int, int]]:
-    """Parses these bytes into the message, but for one field, whose spans it yields."""
+    """Parses these bytes into the message, except one field, whose byte ranges it yields."""
     at = file.seek(start)
     while at < end:
         number, kind = divmod(_varint(file), 8)

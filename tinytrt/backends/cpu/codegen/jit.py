@@ -1,6 +1,6 @@
-"""LLVM IR text to machine code in this process.
+"""Compiles LLVM IR text to machine code, and loads it into this process.
 
-An interrupt inside llvmlite could leave its lock held, or an object with two owners.
+Ctrl-C is deferred inside llvmlite, where it could leave a lock held or cause a double free.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from tinytrt.runtime.interrupts import uninterrupted
 
 
 class _Locks(list[Any]):
-    """One for loading llvmlite, and after that the one that it holds for each call into LLVM."""
+    """The locks that a fork waits for: ours around importing llvmlite, and then llvmlite's own."""
 
     def __enter__(self) -> None:
         for lock in self:
@@ -58,7 +58,7 @@ def _generator(machine: Machine, optimize: bool) -> Any:
 
 
 def compile_object(source: str, machine: Machine, optimize: bool = True) -> bytes:
-    """Unoptimized code comes three times sooner, and shares few of LLVM's own faults."""
+    """Unoptimized code compiles three times faster, and avoids most of LLVM's own bugs."""
     llvm = _llvm()
     generator, context = _generator(machine, optimize), llvm.create_context()
     with llvm.parse_assembly(source, context) as module:

@@ -1,9 +1,9 @@
 ; The thread pool, and the loop that launches a program's kernels on it.
 ;
-; One caller at a time owns the pool. It describes a job, and then deals each thread a run of its
-; tasks. A thread takes tasks by lowering the count of a run: first its own, so that it finds in its
-; caches what it wrote in the kernel before, and then the others'. A job cannot change while a
-; thread holds some of its tasks, so a thread reads the description only after it has taken them.
+; One caller at a time owns the pool. It describes a job, and gives each thread a "run": a range of
+; the job's tasks. A thread claims tasks by lowering a run's count. It starts with its own run, whose
+; data the previous kernel left in its caches, and then steals from the others. A job cannot change
+; while a thread holds some of its tasks, so a thread reads the description only after it claims.
 
 %Run = type { i64, i64, ptr, i64, [4 x i64] }  ; 0 remaining, 1 end, 2 the pool, 3 its thread
 
@@ -18,7 +18,7 @@
   [0 x %Run]                            ; 14 one for each thread
 }
 
-; With `nonlazybind` they go through the offset table, for which the loader leaves room nearby.
+; `nonlazybind` calls these through the global offset table, since libc may be too far for a jump.
 declare i32 @pthread_attr_init(ptr) nonlazybind
 declare i32 @pthread_attr_setstacksize(ptr, i64) nonlazybind
 declare i32 @pthread_create(ptr, ptr, ptr, ptr) nonlazybind
@@ -30,7 +30,7 @@ declare i32 @pthread_cond_wait(ptr, ptr) nonlazybind
 declare i32 @pthread_cond_broadcast(ptr) nonlazybind
 declare i32 @sched_yield() nonlazybind
 
-; Takes and runs the tasks of one run, in shrinking shares, and gives their count.
+; Claims and executes the tasks of one run, in shrinking chunks, and returns their count.
 define internal i64 @drain(ptr %pool, i64 %thread) {
 entry:
   %run = getelementptr %Pool, ptr %pool, i64 0, i32 14, i64 %thread
@@ -99,7 +99,7 @@ define internal i64 @upcoming(ptr %pool, i64 %thread) {
   ret i64 %start
 }
 
-; One turn of a busy wait, which fetches a line of the first 128 KiB of some weights. It gives way
+; One turn of a busy wait, which prefetches a line of the first 128 KiB of some weights. It yields
 ; now and then, in case there are more threads than cores.
 define internal void @pause(i64 %turn, i64 %weights) {
   %early = icmp ult i64 %turn, 2048
@@ -144,9 +144,9 @@ spin:
 idle:
   call void @pause(i64 %turn, i64 %weights)
   %next = add i64 %turn, 1
-  %tired = icmp eq i64 %next, 200000
-  br i1 %tired, label %doze, label %spin
-doze:
+  %timed.out = icmp eq i64 %next, 200000
+  br i1 %timed.out, label %lock, label %spin
+lock:
   call i32 @pthread_mutex_lock(ptr %mutex)
   atomicrmw add ptr %sleepers, i64 1 seq_cst
   %last.look = load atomic i64, ptr %run seq_cst, align 8
@@ -226,10 +226,10 @@ post:
   store atomic i64 %runs, ptr %runs.at monotonic, align 8
   store atomic i64 %grain, ptr %grain.at monotonic, align 8
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
-  br label %deal
-deal:
-  %empty = phi i64 [%runs, %post], [%thread, %deal]
-  %end = phi i64 [%tasks, %post], [%first, %deal]
+  br label %assign
+assign:
+  %empty = phi i64 [%runs, %post], [%thread, %assign]
+  %end = phi i64 [%tasks, %post], [%first, %assign]
   %thread = sub i64 %empty, 1
   %share = udiv i64 %end, %empty
   %first = sub i64 %end, %share
@@ -237,14 +237,14 @@ deal:
   %end.at = getelementptr %Run, ptr %run, i64 0, i32 1
   store i64 %end, ptr %end.at
   store atomic i64 %share, ptr %run release, align 8
-  %dealt = icmp eq i64 %thread, 0
-  br i1 %dealt, label %check, label %deal
+  %assigned = icmp eq i64 %thread, 0
+  br i1 %assigned, label %check, label %assign
 check:
   fence seq_cst
   %sleepers = load atomic i64, ptr %sleepers.at monotonic, align 8
   %awake = icmp eq i64 %sleepers, 0
-  br i1 %awake, label %join, label %rouse
-rouse:
+  br i1 %awake, label %join, label %notify
+notify:
   %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
   %condition = getelementptr %Pool, ptr %pool, i64 0, i32 13
   call i32 @pthread_mutex_lock(ptr %mutex)

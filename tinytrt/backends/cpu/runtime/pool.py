@@ -14,7 +14,7 @@ from tinytrt.backends.cpu.target import host
 from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime import system
 
-_POOL_BYTES, _LINE = 512, 64
+_POOL_BYTES, _LINE = 512, 64  # the size of %Pool in pool.ll, and of a cache line
 _lock = threading.Lock()
 _started: list[Callable[[bytes, bytes], None]] = []
 
@@ -39,7 +39,7 @@ def _start() -> Callable[[bytes, bytes], None]:
     calloc = ctypes.CFUNCTYPE(pointer, ctypes.c_size_t, ctypes.c_size_t)(
         ("calloc", ctypes.CDLL(None))
     )
-    pool = calloc(1, _POOL_BYTES + _LINE * (threads + 1))  # a line for each thread, and to align
+    pool = calloc(1, _POOL_BYTES + _LINE * (threads + 1))  # a line per thread, one to align
     pool += -pool % _LINE
     start(pool, threads)
     return functools.partial(run, pool)
@@ -54,11 +54,11 @@ def runner() -> Callable[[bytes, bytes], None]:
         return _started[0]
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     """A forked child has none of the workers, so it starts its own."""
     global _lock
     _lock = threading.Lock()
     _started.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)
