@@ -11,6 +11,7 @@ from tinytrt.ir.function import Condition, Function, Module, Return
 from tinytrt.ir.sizes import Symbol
 from tinytrt.ir.text.scanner import MOST_OPS
 from tinytrt.ir.types import TensorType
+from tinytrt.lowering.checks import describe
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.views import Assume
 from tinytrt.runtime import pages
@@ -57,10 +58,6 @@ class Unset(TensorOp):
 
     def infer(self) -> TensorType:
         return self.of
-
-
-def describe(role: str, op: TensorOp) -> str:
-    return f"{role}: {op.type.describe()}" + (f", made at {op.location}" if op.location else "")
 
 
 def reachable(roots: Sequence[Op]) -> list[Any]:

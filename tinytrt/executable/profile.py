@@ -107,10 +107,11 @@ class Profile:
         return display.markup.render("profile.html", repr(self), fields)
 
     def __repr__(self) -> str:
-        rows = [_HEADINGS, *self._rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map("{:{}{}}".format, row, "<<>>>>><", widths)).rstrip() for row in rows]
-        return "\n".join([self._summary(), *table])
+        from tabulate import tabulate  # Importing it would slow `import tinytrt`.
+
+        sides = ["left", "left", *["right"] * 5, "left"] if self.kernels else None
+        table = tabulate(self._rows(), _HEADINGS, "plain", disable_numparse=True, colalign=sides)
+        return f"{self._summary()}\n{table}"
 
     def _summary(self) -> str:
         return (

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tinytrt.compiler.graph import Data
-from tinytrt.frontend import rules
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, TinyTRTError
 from tinytrt.ir.types import TensorType
+from tinytrt.lowering import checks
 from tinytrt.ops.base import Argument
 from tinytrt.ops.pointwise import Convert
 from tinytrt.runtime import buffers, dlpack
@@ -30,7 +30,7 @@ def default_dtype(number: bool | int | float) -> DType:
 
 def from_array(array: Any, device: Device | None = None) -> Data:
     buffer, of = dlpack.import_array(np.array(array) if isinstance(array, np.generic) else array)
-    rules.check_rank(len(of.shape))
+    checks.check_rank(len(of.shape))
     return Data(buffer.on(device or buffer.device), of, bool(device) or buffer.device is not CPU)
 
 
@@ -62,7 +62,7 @@ def from_numbers(data: Any, dtype: DType | None, device: Device | None) -> Data:
         )
     given = TensorType(array.shape, dtypes.FROM_NUMPY[array.dtype])
     dtype = dtype or _DEFAULTS.get(array.dtype.kind, given.dtype)
-    rules.check_rank(array.ndim)
+    checks.check_rank(array.ndim)
     if given.dtype.is_integer and dtype.is_integer and array.size:
         for extreme in (int(array.min()), int(array.max())):
             if not dtype.limits[0] <= extreme <= dtype.limits[1]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tinytrt.frontend import rules
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, ShapeError, entry_point
+from tinytrt.lowering import checks
 
 _GREATEST = 2**63 - 1
 
@@ -85,7 +86,7 @@ class InputInfo:
             if isinstance(size, NamedDimension):
                 self.dimension_names[dim], size = size.name, size.bounds
             triples.append(_triple(size if isinstance(size, tuple | list) else [size] * 3))
-        rules.check_rank(len(triples))
+        checks.check_rank(len(triples))
         self.shape_bounds = Bounds(*(tuple(triple[i] for triple in triples) for i in range(3)))
 
 

@@ -12,13 +12,10 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, TinyTRTError
 from tinytrt.ir.sizes import Expr, Size
 from tinytrt.ir.types import Shape
-from tinytrt.lowering.checks import (  # noqa: F401
+from tinytrt.lowering.checks import (
     Needs,
-    broadcast,
-    check_dtype,
     check_rank,
     operand_notes,
-    same_dtype,
 )
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp

@@ -11,7 +11,7 @@ import numpy as np
 from tinytrt.compiler import eager
 from tinytrt.compiler.graph import Data, Unset, reachable
 from tinytrt.frontend import data as leaves
-from tinytrt.frontend import indexing, rules, shaping, size_math
+from tinytrt.frontend import indexing, rules, shaping
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import (
@@ -24,6 +24,7 @@ from tinytrt.ir.errors import (
 )
 from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering import checks, size_math
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise
 from tinytrt.ops.base import TensorOp
@@ -44,8 +45,8 @@ def _binary(
 
     def method(x: Any, y: Any) -> Tensor:
         left, right = operands(symbol, x, y)
-        rules.check_dtype(symbol, left, types)
-        return wrap(build(*rules.broadcast(symbol, (left, right))))
+        checks.check_dtype(symbol, left, types)
+        return wrap(build(*checks.broadcast(symbol, (left, right))))
 
     return entry_point(method), entry_point(lambda y, x: method(x, y))
 
@@ -66,7 +67,7 @@ def _comparison(symbol: str, direction: str) -> Method:
 
 
 def _unary(symbol: str, kind: Kind) -> Callable[[Any], Tensor]:
-    return entry_point(lambda x: wrap(kind((rules.check_dtype(symbol, x._op, kind.types),))))
+    return entry_point(lambda x: wrap(kind((checks.check_dtype(symbol, x._op, kind.types),))))
 
 
 class Tensor:
@@ -156,7 +157,9 @@ class Tensor:
             return self._op.value.value
         if isinstance(size := self._op.type.size, int) and size != 1:
             message = f"Only a Tensor of one element is a number or a truth value; this has {size}."
-            raise ShapeError(message, notes=rules.operand_notes([self._op]), hint="reduce it first")
+            raise ShapeError(
+                message, notes=checks.operand_notes([self._op]), hint="reduce it first"
+            )
         return self.numpy().item()
 
     def __bool__(self) -> bool:
@@ -169,7 +172,7 @@ class Tensor:
         return float(self.item())
 
     def __index__(self) -> int:
-        rules.check_dtype("A size or an index", self._op, dtypes.INTEGERS)
+        checks.check_dtype("A size or an index", self._op, dtypes.INTEGERS)
         return self.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -307,7 +310,7 @@ class Tensor:
         values = eager.evaluate(mask).array(mask.type)
         if not mask.rank or mask.shape != self._op.shape[first : first + mask.rank]:
             message = "A mask must have the shape of the dimensions that it indexes."
-            raise BoundsError(message, notes=rules.operand_notes([self._op, mask]))
+            raise BoundsError(message, notes=checks.operand_notes([self._op, mask]))
         return [leaves.from_array(indices) for indices in np.nonzero(values)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -476,7 +479,7 @@ def operands(name: str, *values: Any) -> list[TensorOp]:
     if dtype is None:
         dtype = max((operand(x).dtype for x in values), key=lambda t: (t.is_float, t.bits))
     ops = [op or operand(value, dtype) for op, value in zip(strong, values, strict=True)]
-    rules.same_dtype(name, ops)
+    checks.same_dtype(name, ops)
     return ops
 
 

@@ -1,1 +1,0 @@
-from tinytrt.lowering.size_math import *  # noqa: F403
