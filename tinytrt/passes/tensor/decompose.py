@@ -78,7 +78,10 @@ def _split_deep_product(op: Dot) -> TensorOp | None:
         """As [batch..., chunks, free..., chunk]."""
         ordered = Transpose(op.operands[side], tuple(op.order(side)))
         flat = a.reshape(ordered, (*batch, *free, depth))
-        return a.move_dim(_chunked(flat, flat.rank - 1, _CHUNK, 0), flat.rank - 1, len(batch))
+        chunks = _chunked(flat, flat.rank - 1, _CHUNK, 0)
+        # A dynamic depth may turn out short, and its one chunk then needs no padding.
+        trimmed = a.narrow(chunks, flat.rank, 0, sizes.minimum(depth, _CHUNK))
+        return a.move_dim(trimmed, flat.rank - 1, len(batch))
 
     x, y, leading = operand(0, rows), operand(1, columns), tuple(range(len(batch) + 1))
     partial = Dot(x, y, (leading, leading), ((x.rank - 1,), (y.rank - 1,)), dtypes.float32)
