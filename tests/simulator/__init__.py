@@ -7,10 +7,10 @@
 Real NVRTC compiles each program. g++ then builds the same text, and each CUDA thread runs as a
 fiber. Fresh memory is poisoned, accesses are checked, and threads run in changing orders.
 
-Work is done when its call returns, unless `Simulation.asynchronous` is set. cuBLASLt and the two
-driver calls that update a graph are modelled in `libraries`. Bounds are those of a whole
-allocation. Where C++ leaves a result undefined, as for a float too large for its integer type or
-a shift by the full width, the result is the host's.
+Work is done when its call returns, unless `Simulation.asynchronous` is set. Either way, `ordering`
+checks it for races. cuBLASLt and the driver are modelled in `libraries`. Bounds and races are those
+of a whole allocation. Where C++ leaves a result undefined, as for a float too large for its integer
+type or a shift by the full width, the result is the host's.
 """
 
 import contextlib
@@ -20,12 +20,22 @@ import sys
 from collections.abc import Iterator
 from unittest import mock
 
+from . import allocations, ordering
 from .build import COMPILER
-from .errors import BuildError, KernelFault, Misuse
+from .errors import BuildError, KernelFault, Misuse, Race
 from .program import ORDERS
 from .simulation import Simulation, active
 
-__all__ = ["ORDERS", "BuildError", "KernelFault", "Misuse", "Simulation", "installed", "missing"]
+__all__ = [
+    "ORDERS",
+    "BuildError",
+    "KernelFault",
+    "Misuse",
+    "Race",
+    "Simulation",
+    "installed",
+    "missing",
+]
 
 
 def missing() -> str | None:
@@ -54,8 +64,14 @@ def installed(order: str = "shuffled") -> Iterator[Simulation]:
     active.append(simulation)
     libraries = importlib.import_module(".libraries", __name__)
     try:
-        with mock.patch("tinytrt.runtime.gpu.load_library", libraries.load):
-            yield simulation
+        with (
+            mock.patch("tinytrt.runtime.gpu.load_library", libraries.load),
+            mock.patch.multiple("ctypes", **allocations.CHECKED_CTYPES),
+        ):
+            try:
+                yield simulation
+            finally:
+                ordering.wait_for_device()  # The next block starts with nothing in flight.
     finally:
         active.remove(simulation)
         for name in _modules_under("cupy"):

@@ -12,3 +12,7 @@ class KernelFault(Exception):
 
 class Misuse(Exception):
     """A call that the real library would accept, and then get silently wrong."""
+
+
+class Race(Exception):
+    """Two accesses to the same memory, one a write, with nothing to order them."""

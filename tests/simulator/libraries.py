@@ -14,9 +14,11 @@ import numpy as np
 
 from . import allocations, simulation
 from .errors import Misuse
-from .fake_cupy.cuda import function, stream
+from .fake_cupy.cuda import device, function, stream
+from .ordering import Work
 
 NOT_SUPPORTED = 15
+INVALID_VALUE, INVALID_CONTEXT = 1, 201
 DTYPES = {0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}
 ATTRIBUTE_BYTES = {
     "operation": {3: 4, 4: 4, 7: 4, 8: 8},
@@ -38,7 +40,26 @@ def _put(address, value, kind=ctypes.c_size_t):
     kind.from_address(address).value = value
 
 
-# The driver. A node's handle is its place in its graph, from 1.
+# The driver. A context's handle is its device plus 1, and a node's is its place in its graph.
+
+
+def cuDeviceGet(address, ordinal):
+    _put(address, ordinal, ctypes.c_int)
+
+
+def cuDevicePrimaryCtxRetain(address, device_id):
+    simulation.open_context(device_id)
+    _put(address, device_id + 1)
+
+
+def cuCtxPushCurrent_v2(context):
+    device.thread.contexts.append(context - 1)
+
+
+def cuCtxPopCurrent_v2(address):
+    if not device.thread.contexts:
+        return INVALID_CONTEXT
+    _put(address, device.thread.contexts.pop() + 1)
 
 
 def cuStreamGetCaptureInfo_v3(handle, status, identity, graph, dependencies, edges, count):
@@ -58,7 +79,7 @@ def cuGraphExecKernelNodeSetParams_v2(graph, node, parameters):
     slots = (ctypes.c_void_p * len(kernel._signature.parameters)).from_address(table)
     values = [ctypes.c_int64.from_address(slot).value for slot in slots]
     grid, block, shared_bytes = tuple(geometry[:3]), tuple(geometry[3:6]), geometry[6]
-    nodes[node - 1] = kernel._work(grid, block, values, shared_bytes, stream.get_current_stream())
+    nodes[node - 1] = kernel._plan(grid, block, values, shared_bytes)
     simulation.count("node update")
 
 
@@ -105,7 +126,8 @@ cublasLtMatmulDescDestroy = cublasLtMatrixLayoutDestroy = cublasLtMatmulPreferen
 
 def cublasLtMatmulAlgoGetHeuristic(library, operation, a, b, c, d, preference, wanted, out, found):
     """So that the caller's own kernel gets its turn, this has nothing for an odd pitch."""
-    if any(_descriptors[layout].pitch % 2 for layout in (a, b, c, d)):
+    odd = any(_descriptors[layout].pitch % 2 for layout in (a, b, c, d))
+    if odd and not simulation.current().late_refusals:
         return NOT_SUPPORTED
     # The algorithm remembers the alignment that it was promised.
     _put(out, max(_descriptors[preference].settings.get(key, 256) for key in (5, 6, 7, 8)))
@@ -126,6 +148,11 @@ def _matrices(address, layout):
 
 def cublasLtMatmul(library, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d, of_d, *rest):
     algorithm, workspace, workspace_bytes, handle = rest
+    layouts = [_descriptors[each] for each in (of_a, of_b, of_d)]
+    too_large = any(it.settings.get(5, 1) > 65535 or it.shape[1] > 2**21 for it in layouts)
+    if too_large or simulation.current().late_refusals:
+        simulation.count("library refusal")
+        return NOT_SUPPORTED
     alpha, beta = (ctypes.c_float.from_address(each).value for each in (alpha, beta))
     if any(each % ctypes.c_size_t.from_address(algorithm).value for each in (a, b, c, d)):
         raise Misuse("a matrix is less aligned than the heuristic was told")
@@ -148,5 +175,10 @@ def cublasLtMatmul(library, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d
         result[...] = total
         simulation.count("library product", launches=1)
 
-    work = stream.Work(lambda: [_matrices(*place) for place in places], run)
-    stream.queue_of(handle).submit(work)
+    def plan():
+        matrices = [_matrices(*place) for place in places]
+        reads = [allocations.find(address).history for address, _ in places]
+        writes = [reads.pop(2), allocations.find(workspace).history]
+        return Work("cuBLASLt's product", lambda: run(matrices), reads, writes)
+
+    stream.queue_of(handle).submit(plan)

@@ -15,14 +15,19 @@ class Simulation:
     memory_bytes: int = 2 << 30
     """The capacity of each device."""
     asynchronous: bool = False
-    """Whether streams put off their work until something waits for it, so that a missing
-    dependency shows. If not, work is done as it is queued, and faults are raised there."""
+    """Whether streams put off their work until something waits for it, as a GPU that is far
+    behind does. If not, work is done as it is queued, and faults are raised there."""
+    late_refusals: bool = False
+    """Whether cuBLASLt's heuristic accepts every product, and `cublasLtMatmul` then refuses it.
+    That happens anyway to a batch over 65,535, and to over 2**21 columns."""
     compiles: int = 0
     """Programs compiled by NVRTC."""
     launches: int = 0
     """Kernels that have run, alone or in a graph, and cuBLASLt's products."""
     calls: collections.Counter = field(default_factory=collections.Counter)
     """How often the host has asked for things, under names such as "graph launch" and "wait"."""
+    contexts: set[int] = field(default_factory=set)
+    """The devices on which a context was opened, or would have been if none was open yet."""
     ranges: list[str] = field(default_factory=list)
     """The NVTX ranges that were opened, each after those around it: "outer/inner"."""
 
@@ -30,11 +35,16 @@ class Simulation:
 # Innermost last. The first serves objects that outlive the `installed` block that made them.
 active = [Simulation()]
 
-_count_lock = threading.Lock()
+_count_lock = threading.RLock()
 
 
 def current() -> Simulation:
     return active[-1]
+
+
+def open_context(device_id: int) -> None:
+    for simulation in active:
+        simulation.contexts.add(device_id)
 
 
 def count(*calls: str, compiles: int = 0, launches: int = 0) -> None:

@@ -32,6 +32,7 @@ KERNEL = re.compile(
 class Parameter:
     name: str
     type: str
+    read_only: bool  # It points to const.
 
     @property
     def is_pointer(self) -> bool:
@@ -81,7 +82,9 @@ def _signature(bound: str | None, name: str, declarations: str) -> Signature:
     for declaration in filter(str.strip, declarations.split(",")):
         *words, parameter_name = re.findall(r"\w+|\*", declaration)
         kept = [word for word in words if word not in ("const", "__restrict__")]
-        parameter = Parameter(parameter_name, " ".join(kept))
+        parameter = Parameter(
+            parameter_name, " ".join(kept), "const" in declaration.split("*")[0].split()
+        )
         if not parameter.is_pointer and parameter.type not in SCALARS:
             raise BuildError(f"{name} takes `{declaration.strip()}`: not a pointer or known scalar")
         parameters.append(parameter)

@@ -314,6 +314,16 @@ def test_large_plain_products_go_to_the_library(name, cuda):
         assert (cuda.calls["library product"], cuda.launches) == (served, 1)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["odd", "bias", "batched"])
+def test_our_kernel_runs_if_the_library_refuses_what_its_heuristic_accepted(name, simulation, cuda):
+    simulation.late_refusals, case = True, PRODUCTS[name]
+    compiled = tp.compile(case.function, args=case.infos())
+    for _ in range(2):
+        case.check(compiled(*case.arrays()), case.arrays())
+    assert (simulation.calls["library refusal"], simulation.launches) == (1, 2)
+
+
 def test_tf32_is_used_only_when_asked_for(simulation, cuda, monkeypatch):
     x = np.full((256, 256), 1 + 2**-12, np.float32)
     for setting, wanted in [("", x[0, 0]), ("1", 1)]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from .. import allocations
 from ..errors import Misuse
+from ..ordering import Work
 from . import _dlpack
-from .cuda.device import Device, current_id
+from .cuda.device import current_id, visiting
 from .cuda.memory import MemoryPointer, UnownedMemory, alloc
-from .cuda.stream import Work, get_current_stream, queue_of
+from .cuda.stream import LEGACY, get_current_stream, queue_of
 
 
 class ndarray:
@@ -55,9 +56,24 @@ class ndarray:
         return self._alias(self._host.view(self.dtype if dtype is None else dtype))
 
     def get(self, stream=None, order="C"):
-        with self.device:
-            (get_current_stream() if stream is None else stream).synchronize()
-        return self._host.copy(order)
+        result = np.empty_like(self._host, order=order)
+        with visiting(self.device.id):
+            stream = stream or get_current_stream()
+            _copy(result, self, stream)
+            stream.synchronize()
+        return result
+
+    def set(self, arr, stream=None):
+        if not isinstance(arr, np.ndarray) or arr.dtype != self.dtype:
+            raise TypeError(f"expected a NumPy array of {self.dtype}")
+        with visiting(self.device.id):
+            _copy(self, arr.reshape(self.shape).copy(), stream or get_current_stream())
+
+    def copy(self, order="C"):
+        with visiting(self.device.id):
+            result = ndarray(self.shape, self.dtype, order=order)
+            _copy(result, self, get_current_stream())
+        return result
 
     def __dlpack_device__(self):
         return _dlpack.CUDA, self.device.id
@@ -67,11 +83,10 @@ class ndarray:
             raise ValueError(f"{stream!r} is not a DLPack stream for CUDA")
         if stream == 0:
             warnings.warn("stream 0 is ambiguous in DLPack; use 1", stacklevel=2)
-        if stream != -1:  # The consumer's stream waits for the current one.
-            with self.device:
-                producer = queue_of(get_current_stream().ptr)
-                position = producer.submitted
-                queue_of(stream or 1).submit(Work(lambda: position, producer.finish))
+        # The consumer waits for the current stream of the current device, whatever ours is.
+        current = get_current_stream()
+        if stream != -1 and (stream or LEGACY) != (current.ptr or LEGACY):
+            queue_of(stream or LEGACY).wait(current.record()._clock)
         if dl_device == (_dlpack.CPU, 0) and copy is not False:
             return _dlpack.to_capsule(self.get(), dl_device, max_version)
         if copy or dl_device not in (None, self.__dlpack_device__()):
@@ -81,6 +96,24 @@ class ndarray:
     def _alias(self, view: np.ndarray) -> "ndarray":
         offset = view.ctypes.data - self.data.ptr if view.size else 0
         return ndarray(view.shape, view.dtype, self.data + offset, view.strides)
+
+
+def _copy(to: ndarray | np.ndarray, source: ndarray | np.ndarray, stream) -> None:
+    """Queues a copy. As in CuPy, the queued work does not keep either array from being freed."""
+
+    def place(array):
+        if isinstance(array, np.ndarray):
+            return array, []
+        allocation = allocations.find(array.data.ptr)
+        storage = allocation._storage
+        offset = array.data.ptr - storage.ctypes.data
+        view = np.ndarray(array.shape, array.dtype, storage, offset, array.strides)
+        return view, [allocation.history]
+
+    if to.size:
+        (target, writes), (origin, reads) = place(to), place(source)
+        work = Work("CuPy's copy", lambda: np.copyto(target, origin, "unsafe"), reads, writes)
+        queue_of(stream.ptr).submit(lambda: work)
 
 
 def asarray(a, dtype=None):
@@ -93,7 +126,7 @@ def asarray(a, dtype=None):
         raise ValueError(f"Unsupported dtype {source.dtype}")
     # Like CuPy, keep a column-major source column-major.
     result = ndarray(source.shape, source.dtype, order="F" if source.flags.fnc else "C")
-    result._host[...] = source
+    _copy(result, source.copy(), get_current_stream())
     return result
 
 
@@ -104,21 +137,32 @@ def ascontiguousarray(a, dtype=None):
         return a if a.ndim else a[None]
     if a.device.id != current_id():
         raise ValueError(f"the array is on device {a.device.id}, but {current_id()} is current")
-    return asarray(np.ascontiguousarray(a.get(), dtype))
+    result = ndarray(a.shape, dtype or a.dtype)
+    _copy(result, a, get_current_stream())
+    return result
 
 
 def from_dlpack(array, *, device=None, copy=None):
+    if not hasattr(array, "__dlpack_device__"):
+        return _from_capsule(array)
     if device is not None:
         raise NotImplementedError("from_dlpack() does not support device yet")
     device_type, device_id = array.__dlpack_device__()
     if device_type not in (_dlpack.CUDA, _dlpack.MANAGED):
         raise TypeError(f"CuPy cannot import from DLPack device type {device_type}")
-    with Device(device_id):
-        stream = get_current_stream().ptr or 1  # DLPack's name for the null stream.
-    try:
-        capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=copy)
-    except TypeError:  # The producer predates DLPack 1.0.
-        capsule = array.__dlpack__(stream=stream)
+    with visiting(device_id):
+        stream = get_current_stream().ptr or LEGACY
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=copy)
+        except TypeError:  # The producer predates DLPack 1.0.
+            if copy is not None:
+                raise
+            capsule = array.__dlpack__(stream=stream)
+    return _from_capsule(capsule)
+
+
+def _from_capsule(capsule) -> ndarray:
+    """Like CuPy, this ignores the read-only flag."""
     owner, device_id = _dlpack.from_capsule(capsule)
     # CuPy gets this size wrong. Zero makes sure that nobody relies on it.
     memory = UnownedMemory(owner.ctypes.data if owner.size else 0, 0, owner, device_id)

@@ -1,9 +1,11 @@
-"""Two devices with the limits of an H100, and each host thread's current one."""
+"""Two devices with the limits of an H100, and each host thread's current context."""
 
+import contextlib
 import threading
+import weakref
 
-from ... import allocations, simulation
-from ._errors import INVALID_DEVICE, CUDARuntimeError
+from ... import allocations, ordering, simulation
+from ._errors import CAPTURE_UNSUPPORTED, INVALID_DEVICE, CUDARuntimeError
 
 DEVICE_COUNT = 2
 COMPUTE_CAPABILITY = "90"
@@ -23,16 +25,63 @@ ATTRIBUTES = {
 }
 
 
-class _Entered(threading.local):
+class _Thread(threading.local):
     def __init__(self):
-        self.ids = [0]
+        self.contexts = []  # the driver's stack, each named by its device
+        self.chosen = 0  # the runtime's device, for when that stack is empty
+        self.entered = []
 
 
-_entered = _Entered()
+thread = _Thread()
+invalidated: "weakref.WeakSet[ordering.Queue]" = weakref.WeakSet()
 
 
 def current_id() -> int:
-    return _entered.ids[-1]
+    return thread.contexts[-1] if thread.contexts else thread.chosen
+
+
+def set_device(device_id: int) -> None:
+    """cudaSetDevice, which opens a context."""
+    check_id(device_id)
+    thread.contexts[-1:] = [device_id]
+    thread.chosen = device_id
+    simulation.open_context(device_id)
+
+
+def context() -> int:
+    """The current device, for a call of the runtime that needs a context and so opens one."""
+    if not thread.contexts:
+        set_device(thread.chosen)
+    return current_id()
+
+
+def check_id(device_id: int) -> None:
+    if not 0 <= device_id < DEVICE_COUNT:
+        raise CUDARuntimeError(INVALID_DEVICE)
+
+
+def memory_info() -> tuple[int, int]:
+    total = simulation.current().memory_bytes
+    return max(total - allocations.bytes_in_use(context()), 0), total
+
+
+def synchronize_device() -> None:
+    if captures := ordering.captures(context()):
+        invalidated.update(captures)
+        raise CUDARuntimeError(CAPTURE_UNSUPPORTED)
+    simulation.count("wait")
+    ordering.wait_for_device(context())
+
+
+@contextlib.contextmanager
+def visiting(device_id: int):
+    """How CuPy works on a device. Going back opens a context on the earlier one."""
+    previous = current_id()
+    try:
+        set_device(device_id)
+        yield
+    finally:
+        set_device(previous)
 
 
 class Device:
@@ -47,32 +96,34 @@ class Device:
         return isinstance(other, Device) and self.id == other.id
 
     def __enter__(self):
-        self._check()
-        _entered.ids.append(self.id)
+        previous = current_id()
+        if self.id != previous:
+            set_device(self.id)
+        thread.entered.append(previous)
         return self
 
     def __exit__(self, *args):
-        _entered.ids.pop()
+        set_device(thread.entered.pop())
+
+    def use(self):
+        set_device(self.id)
+        return self
 
     @property
     def compute_capability(self):
-        self._check()
-        return COMPUTE_CAPABILITY
+        with visiting(self.id):
+            return COMPUTE_CAPABILITY
 
     @property
     def attributes(self):
-        self._check()
+        check_id(self.id)
         return dict(ATTRIBUTES)
 
     @property
     def mem_info(self):
-        self._check()
-        total = simulation.current().memory_bytes
-        return max(total - allocations.bytes_in_use(self.id), 0), total
+        with visiting(self.id):
+            return memory_info()
 
     def synchronize(self):
-        self._check()
-
-    def _check(self):
-        if not 0 <= self.id < DEVICE_COUNT:
-            raise CUDARuntimeError(INVALID_DEVICE)
+        with visiting(self.id):
+            synchronize_device()

@@ -3,18 +3,20 @@
 import math
 import operator
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ... import allocations, program, simulation
 from ...errors import Misuse
+from ...ordering import Work
 from ...translate import Parameter
 from . import _errors, nvrtc
 from ._errors import driver_error
-from .device import ATTRIBUTES, COMPUTE_CAPABILITY, current_id
+from .device import ATTRIBUTES, COMPUTE_CAPABILITY, context
 from .memory import MemoryPointer, as_size
-from .stream import Work, device_of, get_current_stream, queue_of
+from .stream import get_current_stream, queue_of
 
 
 @dataclass
@@ -42,11 +44,12 @@ class Module:
             if cubin + b"\0" in nvrtc.origins:
                 raise Misuse("the cubin lacks its last byte, which CuPy's getCUBIN drops")
             raise driver_error(_errors.INVALID_IMAGE, "this process did not compile that cubin")
-        if origin.architecture != COMPUTE_CAPABILITY:
+        wanted, capability = int(origin.architecture), int(COMPUTE_CAPABILITY)
+        if wanted > capability or (wanted < capability and not origin.is_ptx):
             reason = f"the cubin is for sm_{origin.architecture}"
             raise driver_error(_errors.NO_BINARY_FOR_GPU, reason)
         kernels = program.load(origin.source)
-        self._kernels = {name: LoadedKernel(it, current_id()) for name, it in kernels.items()}
+        self._kernels = {name: LoadedKernel(it, context()) for name, it in kernels.items()}
         loaded.update({id(it): it for it in self._kernels.values()})
 
     def get_function(self, name):
@@ -66,13 +69,14 @@ class Function:
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
         stream = get_current_stream() if stream is None else stream
         simulation.count("kernel launch")
-        queue_of(stream.ptr).submit(self._work(grid, block, args, shared_mem, stream))
+        self._check_device("stream", queue_of(stream.ptr).device_id)
+        queue_of(stream.ptr).submit(self._plan(grid, block, args, shared_mem))
 
-    def _work(self, grid, block, args, shared_mem, stream) -> Work:
+    def _plan(self, grid, block, args, shared_mem) -> Callable[[], Work]:
         grid, block = self._dimensions(grid, "Grid"), self._dimensions(block, "Block")
         shared_bytes = as_size(shared_mem)
         self._check_resources(math.prod(block), shared_bytes)
-        self._check_device(stream)
+        self._check_device("module", self._loaded.device_id)
 
         parameters = self._signature.parameters
         if len(args) != len(parameters):
@@ -80,21 +84,22 @@ class Function:
         values = list(map(self._value, parameters, args))
         pointers = [pair for pair in zip(parameters, values, strict=True) if pair[0].is_pointer]
 
-        def reachable() -> dict[str, allocations.Allocation]:
-            return {
-                f"the allocation behind `{parameter.name}`": self._allocation(parameter, int(value))
-                for parameter, value in pointers
-                if value
-            }
+        kernel = self._loaded.kernel
 
-        def run(memory: dict[str, allocations.Allocation]) -> None:
-            simulation.count(launches=1)
-            now = simulation.current()
-            self._loaded.kernel.launch(
-                grid, block, values, memory, shared_bytes, now.order, seed=now.launches
-            )
+        def plan() -> Work:
+            found = {it: self._allocation(it, int(value)) for it, value in pointers if value}
+            memory = {f"the allocation behind `{it.name}`": found[it] for it in found}
 
-        return Work(reachable, run)
+            def run() -> None:
+                simulation.count(launches=1)
+                now = simulation.current()
+                kernel.launch(grid, block, values, memory, shared_bytes, now.order, now.launches)
+
+            reads = [found[it].history for it in found if it.read_only]
+            writes = [found[it].history for it in found if not it.read_only]
+            return Work(f"the kernel {self._signature.name}", run, reads, writes)
+
+        return plan
 
     def _dimensions(self, sizes, kind: str) -> program.Dim3:
         if not isinstance(sizes, tuple):
@@ -114,14 +119,10 @@ class Function:
             reason = f"{shared_bytes} bytes of shared memory are over {limit}"
             raise self._refusal(_errors.INVALID_VALUE, reason)
 
-    def _check_device(self, stream) -> None:
-        for owner, device_id in (
-            ("module", self._loaded.device_id),
-            ("stream", device_of(stream.ptr)),
-        ):
-            if device_id != current_id():
-                reason = f"its {owner} is of device {device_id}, but {current_id()} is current"
-                raise self._refusal(_errors.INVALID_HANDLE, reason)
+    def _check_device(self, owner: str, device_id: int) -> None:
+        if device_id != context():
+            reason = f"its {owner} is of device {device_id}, but {context()} is current"
+            raise self._refusal(_errors.INVALID_HANDLE, reason)
 
     def _value(self, parameter: Parameter, argument) -> np.generic:
         value = _as_scalar(argument)
@@ -136,7 +137,7 @@ class Function:
         allocation = allocations.find(address)
         if allocation is None:
             raise self._misuse(f"`{parameter.name}` points to host memory, or to freed memory")
-        if allocation.device_id not in (current_id(), None):
+        if allocation.device_id not in (context(), None):
             raise self._misuse(f"`{parameter.name}` points to device {allocation.device_id}")
         return allocation
 

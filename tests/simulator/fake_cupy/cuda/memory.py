@@ -1,11 +1,11 @@
 """Pointers to device memory."""
 
-import ctypes
 import operator
 
 from ... import allocations
 from ._errors import INVALID_VALUE, CUDARuntimeError, OutOfMemoryError
-from .device import Device
+from .device import Device, context, memory_info
+from .stream import get_current_stream, queue_of
 
 __all__ = ["MemoryPointer", "OutOfMemoryError", "UnownedMemory", "alloc"]
 
@@ -52,23 +52,21 @@ class _Pinned:
     """CuPy's pool hands pinned memory out again at once, whatever work is still to use it."""
 
     def __init__(self, size):
-        self._allocation = allocations.Allocation(size, None)
-        self.ptr = self._allocation.address
-
-    def __del__(self):
-        ctypes.memset(self.ptr, allocations.POISON, self._allocation.size)
+        self.ptr = allocations.Allocation(size, None, allocations.pinned_pool, self).address
 
 
 def alloc_pinned_memory(size):
+    context()
     return _Pinned(as_size(size))
 
 
 def alloc(size):
-    size, device = as_size(size), Device()
-    if not size:
-        return MemoryPointer(UnownedMemory(0, 0, None, device.id), 0)
-    free, total = device.mem_info
-    if size > free:
-        raise OutOfMemoryError(size, total - free)
-    allocation = allocations.Allocation(size, device.id)
-    return MemoryPointer(UnownedMemory(allocation.address, size, allocation, device.id), 0)
+    size = as_size(size)
+    memory = UnownedMemory(0, size, None, context())
+    if size:
+        free, total = memory_info()
+        if size > free:
+            raise OutOfMemoryError(size, total - free)
+        pool = queue_of(get_current_stream().ptr).pool
+        memory.ptr = allocations.Allocation(size, context(), pool, memory).address
+    return MemoryPointer(memory, 0)

@@ -1,7 +1,7 @@
 """The real NVRTC, with a record of the source behind each cubin that it gives out."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cupy.cuda import nvrtc as _real
 
@@ -13,6 +13,7 @@ __all__ = [
     "createProgram",
     "destroyProgram",
     "getCUBIN",
+    "getPTX",
     "getProgramLog",
     "getSupportedArchs",
     "getVersion",
@@ -31,6 +32,7 @@ getVersion()
 class Origin:
     source: str
     architecture: str | None = None
+    is_ptx: bool = False
 
 
 origins: dict[bytes, Origin] = {}  # By whole image, with the last byte that CuPy drops.
@@ -46,7 +48,7 @@ def createProgram(src, name, headers, include_names):
 def compileProgram(prog, options):
     simulation.count(compiles=1)
     _real.compileProgram(prog, options)
-    if match := re.search(r"\bsm_(\d+)", " ".join(options)):
+    if match := re.search(r"\b(?:sm|compute)_(\d+)", " ".join(options)):
         _programs[prog].architecture = match[1]
 
 
@@ -54,6 +56,12 @@ def getCUBIN(prog):
     cubin = _real.getCUBIN(prog)
     origins[cubin + b"\0"] = _programs[prog]
     return cubin
+
+
+def getPTX(prog):
+    ptx = _real.getPTX(prog)
+    origins[ptx + b"\0"] = replace(_programs[prog], is_ptx=True)
+    return ptx
 
 
 def destroyProgram(prog):

@@ -1,20 +1,23 @@
 """The CUDA runtime's queries, copies and fills."""
 
-import ctypes
 import operator
 
-from ... import allocations, simulation
-from ...errors import Misuse
+from ... import allocations, ordering, simulation
+from ...ordering import Work
+from . import device as _device
 from ._errors import INVALID_MEMCPY_DIRECTION, INVALID_VALUE, CUDARuntimeError
-from .device import DEVICE_COUNT, current_id
 from .memory import as_size
-from .stream import Work, device_of, queue_of
+from .stream import events, queue_of
 
 __all__ = [
     "CUDARuntimeError",
+    "deviceSynchronize",
     "driverGetVersion",
+    "eventRecord",
     "getDevice",
     "getDeviceCount",
+    "getDeviceProperties",
+    "memGetInfo",
     "memcpyAsync",
     "memcpyDefault",
     "memcpyDeviceToDevice",
@@ -23,6 +26,7 @@ __all__ = [
     "memcpyHostToHost",
     "memsetAsync",
     "setDevice",
+    "streamWaitEvent",
 ]
 
 memcpyHostToHost = 0
@@ -41,16 +45,37 @@ _SIDES = {
 
 
 def getDeviceCount():
-    return DEVICE_COUNT
+    return _device.DEVICE_COUNT
+
+
+def getDeviceProperties(device):
+    _device.check_id(device)
+    major, minor = divmod(int(_device.COMPUTE_CAPABILITY), 10)
+    return {"name": b"Simulated H100", "major": major, "minor": minor}
 
 
 def getDevice():
-    return current_id()
+    return _device.current_id()
 
 
 def setDevice(device):
-    if device != current_id():
-        raise Misuse("the stand-in changes devices only in `with Device(...)`")
+    _device.set_device(device)
+
+
+def deviceSynchronize():
+    _device.synchronize_device()
+
+
+def memGetInfo():
+    return _device.memory_info()
+
+
+def eventRecord(event, stream):
+    events[event]._record(stream)
+
+
+def streamWaitEvent(stream, event, flags=0):
+    queue_of(stream).wait(events[event]._clock)
 
 
 def driverGetVersion():
@@ -59,42 +84,51 @@ def driverGetVersion():
 
 def memcpyAsync(dst, src, size, kind, stream):
     dst, src, size = operator.index(dst), operator.index(src), as_size(size)
-    device_of(stream)
+    queue = queue_of(stream)
     if kind != memcpyDefault and kind not in _SIDES:
         raise CUDARuntimeError(INVALID_MEMCPY_DIRECTION)
     if not size:
         return
-    sides = _on_device(src, size), _on_device(dst, size)
+    sides = tuple(bool(it and it.device_id is not None) for it in _find(size, src, dst))
     if kind != memcpyDefault and sides != _SIDES[kind]:
         raise CUDARuntimeError(INVALID_VALUE)
-    # Pageable memory on the host is read at once, and written before the call returns.
-    source = src if sides[0] else ctypes.string_at(src, size)
-    queue = queue_of(stream)
-    queue.submit(Work(_finder(src, dst), lambda _: ctypes.memmove(dst, source, size)))
-    if not sides[0] and size > 64 << 10:  # Only a small copy is sure not to wait for the stream.
+    pageable_source, pageable_destination = (it is None for it in _find(size, src, dst))
+    # Pageable memory is read at once, and written before the call returns.
+    source = allocations.string_at(src, size) if pageable_source else src
+
+    def plan():
+        both = _find(size, src, dst)
+        reads, writes = ([it.history] if it else [] for it in both)
+        return Work("a copy", lambda _=both: allocations.memmove(dst, source, size), reads, writes)
+
+    queue.submit(plan)
+    if pageable_source and size > 64 << 10:  # Only a small copy is sure not to wait for the stream.
         simulation.count("wait")
-    if not sides[1]:
+    if pageable_destination:
         simulation.count("wait", "copy to host")
-        queue.finish()
+        ordering.host_wait(queue.now())
 
 
 def memsetAsync(ptr, value, size, stream):
     ptr, value, size = operator.index(ptr), operator.index(value), as_size(size)
-    device_of(stream)
-    if not size:
-        return
-    if not _on_device(ptr, size):
-        raise CUDARuntimeError(INVALID_VALUE)
-    queue_of(stream).submit(Work(_finder(ptr), lambda _: ctypes.memset(ptr, value, size)))
+    queue = queue_of(stream)
+
+    def plan():
+        (target,) = _find(size, ptr)
+        if target is None:
+            raise CUDARuntimeError(INVALID_VALUE)
+        return Work(
+            "a fill", lambda _=target: allocations.memset(ptr, value, size), (), [target.history]
+        )
+
+    if size:
+        queue.submit(plan)
 
 
-def _finder(*addresses: int):
-    return lambda: list(map(allocations.find, addresses))
-
-
-def _on_device(address: int, size: int) -> bool:
-    """Tells CUDA's memory from pageable memory. Refuses null, and an overrun of a block."""
-    allocation = allocations.find(address)
-    if not address or (allocation and not allocation.holds(address, size)):
-        raise CUDARuntimeError(INVALID_VALUE)
-    return allocation is not None
+def _find(size: int, *addresses: int) -> list[allocations.Allocation | None]:
+    """None for pageable memory. Queued work must hold the others, which own the bytes."""
+    found = list(map(allocations.find, addresses))
+    for address, allocation in zip(addresses, found, strict=True):
+        if not address or (allocation and not allocation.holds(address, size)):
+            raise CUDARuntimeError(INVALID_VALUE)
+    return found
