@@ -4,6 +4,7 @@ They follow cuda.h and cublasLt.h, and share no constant or structure with the p
 """
 
 import ctypes
+import functools
 import itertools
 import struct
 import sys
@@ -13,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from . import allocations, simulation
-from .errors import Misuse
+from .errors import Misuse, Race
 from .fake_cupy.cuda import device, function, stream
 from .ordering import Work
 
@@ -28,7 +29,7 @@ ATTRIBUTE_BYTES = {
 
 _descriptors = {}
 _handles = itertools.count(0x100, 0x10)
-_last_node = ctypes.c_size_t()
+_graphs = {}
 
 
 def load(name):
@@ -62,25 +63,82 @@ def cuCtxPopCurrent_v2(address):
     _put(address, device.thread.contexts.pop() + 1)
 
 
-def cuStreamGetCaptureInfo_v3(handle, status, identity, graph, dependencies, edges, count):
-    nodes = stream.queue_of(handle).captured
-    _last_node.value = len(nodes)
-    _put(status, 1, ctypes.c_int)
-    _put(dependencies, ctypes.addressof(_last_node))
-    _put(count, min(len(nodes), 1))
+def _needs_context(function):
+    @functools.wraps(function)
+    def call(*arguments):
+        return function(*arguments) if device.thread.contexts else INVALID_CONTEXT
+
+    return call
 
 
-def cuGraphExecKernelNodeSetParams_v2(graph, node, parameters):
+def _new_graph(address, nodes):
+    """Each node is a list of launches."""
+    _graphs[handle := next(_handles)] = SimpleNamespace(nodes=nodes, device_id=device.current_id())
+    _put(address, handle)
+
+
+def _add_node(address, graph, dependencies, count, launches):
+    nodes = _graphs[graph].nodes
+    after = [ctypes.c_size_t.from_address(dependencies + 8 * i).value for i in range(count)]
+    if nodes and len(nodes) not in after:
+        raise Race("a node of a graph does not depend on the node before it")
+    nodes.append(launches)
+    _put(address, len(nodes))
+
+
+def _kernel_node(parameters):
     pointer, *geometry, table, extra, _, _ = struct.unpack(
         "P7I4P", ctypes.string_at(parameters, 72)
     )
-    kernel, nodes = function.functions[pointer], stream.graphs[graph]._nodes
+    kernel = function.functions[pointer]
     assert not extra
     slots = (ctypes.c_void_p * len(kernel._signature.parameters)).from_address(table)
     values = [ctypes.c_int64.from_address(slot).value for slot in slots]
-    grid, block, shared_bytes = tuple(geometry[:3]), tuple(geometry[3:6]), geometry[6]
-    nodes[node - 1] = kernel._plan(grid, block, values, shared_bytes)
+    return [kernel._plan(tuple(geometry[:3]), tuple(geometry[3:6]), values, geometry[6])]
+
+
+@_needs_context
+def cuGraphCreate(address, flags):
+    _new_graph(address, [])
+
+
+@_needs_context
+def cuGraphAddKernelNode_v2(address, graph, dependencies, count, parameters):
+    _add_node(address, graph, dependencies, count, _kernel_node(parameters))
+
+
+@_needs_context
+def cuGraphAddChildGraphNode(address, graph, dependencies, count, child):
+    _add_node(address, graph, dependencies, count, list(stream.graphs[child]._nodes))
+
+
+@_needs_context
+def cuGraphInstantiateWithFlags(address, graph, flags):
+    simulation.count("graph")
+    _new_graph(address, list(_graphs[graph].nodes))
+
+
+@_needs_context
+def cuGraphExecKernelNodeSetParams_v2(graph, node, parameters):
+    _graphs[graph].nodes[node - 1] = _kernel_node(parameters)
     simulation.count("node update")
+
+
+@_needs_context
+def cuGraphLaunch(graph, handle):
+    queue = stream.queue_of(handle)
+    if queue.device_id != _graphs[graph].device_id:
+        return INVALID_VALUE
+    simulation.count("graph launch")
+    for plan in itertools.chain.from_iterable(_graphs[graph].nodes):
+        queue.submit(plan)
+
+
+def cuGraphDestroy(graph):
+    del _graphs[graph]
+
+
+cuGraphExecDestroy = cuGraphDestroy
 
 
 # cuBLASLt

@@ -16,6 +16,7 @@ from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.types import TensorType
 from tinytrt.runtime import guarded, pages
 from tinytrt.runtime.devices import CPU, Device
+from tinytrt.runtime.sharing import Sharer, ordered_with
 
 ALIGNMENT = 64
 CHECKED = os.environ.get("TINYTRT_CHECKED") == "1"
@@ -27,7 +28,7 @@ _first_byte: Any = ctypes.c_char.from_buffer
 class Buffer:
     writable = True
     foreign = False  # another library allocated it
-    lender: type | None = None  # the class of that library's array, if only its streams can read it
+    sharers: list[Sharer] | None = None  # other libraries that use it, if it is on a GPU
     spent = False  # donated, or written over through its successor
     # Checks of GPU calls that this memory derives from. Each raises if a kernel reported a fault.
     pending: tuple[Callable[[], None], ...] = ()
@@ -44,8 +45,8 @@ class Buffer:
     def successor(self) -> Buffer:
         """The same memory, for when this buffer is spent."""
         heir = Buffer(self.device, self.address, self.nbytes, self.owner)
-        if self.foreign or self.pending:
-            heir.foreign, heir.lender, heir.pending = self.foreign, self.lender, self.pending
+        if self.foreign or self.pending or self.sharers:
+            heir.foreign, heir.sharers, heir.pending = self.foreign, self.sharers, self.pending
         return heir
 
     def check(self) -> None:
@@ -56,17 +57,17 @@ class Buffer:
     def copy_from(self, source: Buffer) -> None:
         if self.device is CPU and source.device is CPU:
             ctypes.memmove(self.address, source.address, source.nbytes)
-        elif self.device is CPU:
-            source.device._gpu.copy(self.address, source.address, source.nbytes, wait=True)
-            source.check()
-        elif source.device is CPU:
-            self.device._gpu.upload(self.address, source.address, source.nbytes)
-            self.pending = ()
-        else:
-            self.device._gpu.fetch(self.address, source.device._gpu, source.address, source.nbytes)
-            if source.foreign:
-                source.device._gpu.hold(source)
-            self.pending = source.pending
+            return
+        with using([self]), using([source]):
+            if self.device is CPU:
+                source.device._gpu.download(self.address, source.address, source.nbytes)
+                source.check()
+            elif source.device is CPU:
+                self.device._gpu.upload(self.address, source.address, source.nbytes)
+            else:
+                peer = source.device._gpu
+                self.device._gpu.fetch(self.address, peer, source.address, source.nbytes)
+        self.pending = source.pending
 
     def copy(self, device: Device) -> Buffer:
         twin = allocate(device, self.nbytes)
@@ -84,6 +85,12 @@ class Buffer:
         array = np.ndarray(shape, of.dtype.numpy, raw, host.address - raw.ctypes.data)
         array.flags.writeable &= host.writable
         return array
+
+
+def using(buffers: Sequence[Buffer]) -> contextlib.AbstractContextManager[None]:
+    """Surrounds all work on buffers of one GPU, since other libraries may be using them too."""
+    sharers = [sharer for buffer in buffers for sharer in buffer.sharers or ()]
+    return ordered_with(buffers[0].device._gpu, sharers) if sharers else contextlib.nullcontext()
 
 
 def allocate(device: Device, nbytes: int) -> Buffer:

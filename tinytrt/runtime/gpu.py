@@ -1,4 +1,4 @@
-"""CuPy, imported on first use, and what we keep for each GPU."""
+"""CuPy, imported on first use, and the context and stream that we use on each GPU."""
 
 from __future__ import annotations
 
@@ -11,13 +11,23 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import addressof, c_int, c_void_p
 from typing import Any
 
 from tinytrt.ir.errors import DeviceError
-from tinytrt.runtime.extras import install_command
+from tinytrt.runtime.extras import cuda_extra, install_command
 
-MOST_STAGED = 64 << 20  # bytes. CuPy keeps pinned memory for good, once it has any.
-_DRIVER = "CUDA 13 needs a GPU and NVIDIA's driver 580 or later; TINYTRT_DEVICE=cpu needs neither"
+MOST_STAGED = 64 << 20  # bytes. CuPy never gives pinned memory back to the system.
+SIGNATURES: dict[str, tuple[type, ...]] = {
+    "cuDeviceGet": (c_void_p, c_int),
+    "cuDevicePrimaryCtxRetain": (c_void_p, c_int),
+    "cuCtxPushCurrent_v2": (c_void_p,),
+    "cuCtxPopCurrent_v2": (c_void_p,),
+}
+_DRIVER = (
+    "CUDA 13 needs a GPU and NVIDIA's driver 580 or later, and CUDA 12 driver 525; "
+    "TINYTRT_DEVICE=cpu needs neither"
+)
 
 
 def import_cupy() -> Any:
@@ -29,7 +39,7 @@ def import_cupy() -> Any:
 
 
 def not_installed(message: str) -> DeviceError:
-    return DeviceError(message, hint=install_command("cuda"))
+    return DeviceError(message, hint=install_command(cuda_extra()))
 
 
 def has_driver() -> bool:
@@ -55,7 +65,9 @@ def load_library(name: str) -> Any:
 
 def bind(library: Any, name: str, *parameters: type) -> Callable[..., None]:
     """A C function that returns a status, as one that raises."""
-    function = getattr(library, name)
+    function = getattr(library, name, None)
+    if function is None:
+        raise DeviceError(f"The installed CUDA is too old: it has no {name}.")
     function.argtypes = parameters
 
     def call(*arguments: Any) -> None:
@@ -94,34 +106,60 @@ class Gpu:
             raise DeviceError(f"There is no gpu:{index}: CUDA sees {count} GPUs.")
         self.index = index
         self.process = os.getpid()
-        self.architecture = f"sm_{self.cuda.Device(index).compute_capability}"
-        self._in_flight: collections.deque[tuple[Any, Callable[[], object]]] = collections.deque()
-        # A call holds this while it queues its work, so calls can share scratch memory.
+        # Unlike `Device.compute_capability`, this opens no context on the current GPU.
+        properties = self.cuda.runtime.getDeviceProperties(index)
+        self.architecture = f"sm_{properties['major']}{properties['minor']}"
+        # A call holds this while it queues its work, so calls can share a workspace.
         self.lock = threading.RLock()
+        self._in_flight: collections.deque[tuple[Any, Callable[[], object]]] = collections.deque()
+        self._polling = threading.Lock()
         self._failures = (self.cuda.runtime.CUDARuntimeError, self.cuda.driver.CUDADriverError)
-        self.stream = self.new_stream()
 
-    def new_stream(self) -> Any:
-        with self.cuda.Device(self.index):
-            return self.cuda.Stream(non_blocking=True)
+        driver, device, self._context = load_library("cuda"), c_int(), c_void_p()
+        get, retain, self._push, self._pop = (bind(driver, n, *s) for n, s in SIGNATURES.items())
+        get(addressof(device), index)
+        retain(addressof(self._context), device.value)
+        self.stream = self.new_stream()
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Makes this GPU and its stream CuPy's current ones."""
+        """Makes this GPU the thread's current one, and leaves CuPy's current stream as it is.
+
+        `with Device(...)` would open a context on the previous GPU when it goes back to it.
+        """
         if os.getpid() != self.process:
             raise DeviceError("CUDA does not survive a fork.", hint="start workers with 'spawn'")
+        popped = c_void_p()
+        self._push(self._context.value)
         try:
-            with self.cuda.Device(self.index), self.stream:
-                yield
+            yield
         except self._failures as error:
             raise DeviceError(f"CUDA failed on gpu:{self.index}: {error}.") from None
+        finally:
+            self._pop(addressof(popped))
+
+    @contextmanager
+    def on_our_stream(self) -> Iterator[None]:
+        """For what CuPy does on its current stream. `with stream:` would undo a `Stream.use()`."""
+        with self.current():
+            previous = self.cuda.get_current_stream()
+            try:
+                self.stream.use()
+                yield
+            finally:
+                previous.use()
+
+    def new_stream(self) -> Any:
+        with self.current():
+            return self.cuda.Stream(non_blocking=True)
 
     def allocate(self, nbytes: int) -> Any:
-        with self.current():
+        """CuPy's pool reuses freed memory at once, on the stream that allocated it."""
+        with self.on_our_stream():
             try:
                 return self.cuda.alloc(nbytes)
             except (self.cuda.memory.OutOfMemoryError, OverflowError):
-                free, total = self.cuda.Device(self.index).mem_info
+                free, total = self.cuda.runtime.memGetInfo()
                 raise DeviceError(
                     f"gpu:{self.index} is out of memory: {nbytes:,} bytes are needed, "
                     f"and {free:,} of {total:,} are free.",
@@ -129,56 +167,78 @@ class Gpu:
                 ) from None
 
     def pinned(self, nbytes: int) -> Any:
-        """Host memory that kernels and copies use by themselves. It must outlive their work."""
+        """Host memory that the GPU can access. It must outlive the work that uses it."""
         with self.current():
             return self.cuda.alloc_pinned_memory(nbytes)
 
-    def copy(self, to: int, source: int, nbytes: int, *, wait: bool = False) -> None:
-        """Copies between any two addresses."""
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        """Queues a copy between any two addresses."""
         runtime = self.cuda.runtime
         with self.current():
             if nbytes:
                 runtime.memcpyAsync(to, source, nbytes, runtime.memcpyDefault, self.stream.ptr)
-            if wait:
-                self.stream.synchronize()
+
+    def download(self, to: int, source: int, nbytes: int) -> None:
+        self.copy(to, source, nbytes)
+        self.synchronize()
 
     def upload(self, to: int, source: int, nbytes: int) -> None:
-        """Has taken the source when it returns. To take pageable memory, CUDA itself may wait."""
+        """The caller may overwrite the source on return. A small one is staged, to avoid a wait."""
         if nbytes > MOST_STAGED:
-            self.copy(to, source, nbytes, wait=True)
+            self.copy(to, source, nbytes)
+            self.synchronize()
         elif nbytes:
             staged = self.pinned(nbytes)
             ctypes.memmove(staged.ptr, source, nbytes)
             self.copy(to, staged.ptr, nbytes)
-            self.when_done(lambda: staged)
+            self.hold(staged)
 
     def fetch(self, to: int, peer: Gpu, source: int, nbytes: int) -> None:
         """Copies from a GPU, this or another, in the order of the work of both."""
-        self._follow(peer)
+        self.wait_for(peer)
         self.copy(to, source, nbytes)
-        peer._follow(self)
+        peer.wait_for(self)
 
-    def _follow(self, other: Gpu) -> None:
+    def synchronize(self) -> None:
+        """Makes the host wait for our stream."""
+        with self.current():
+            self.stream.synchronize()
+
+    def order(self, first: int, then: int) -> None:
+        """Makes one stream wait for the work so far of another. This GPU must be current."""
+        if first != then:
+            event = self._record(first)
+            self.cuda.runtime.streamWaitEvent(then, event.ptr)
+
+    def wait_for(self, other: Gpu) -> None:
         if other is not self:
             with other.current():
-                event = other.stream.record()
+                event = other._record(other.stream.ptr)
             with self.current():
                 self.stream.wait_event(event)
 
     def when_done(self, action: Callable[[], object]) -> Any:
         """Gives an event for the work so far. A later call that finds it done runs the action."""
-        with self.lock, self.current():
-            while self._in_flight and self._in_flight[0][0].done:
-                self._in_flight.popleft()[1]()
-            self._in_flight.append((event := self.stream.record(), action))
+        with self.current():
+            # A finalizer may get here at any time, so this must not wait for a lock.
+            if self._polling.acquire(blocking=False):
+                try:
+                    while self._in_flight and self._in_flight[0][0].done:
+                        self._in_flight.popleft()[1]()
+                finally:
+                    self._polling.release()
+            event = self._record(self.stream.ptr)
+        self._in_flight.append((event, action))
         return event
 
     def hold(self, memory: object) -> None:
-        """Keeps memory of another library's from being freed until the work so far is done, and
-        from being used on the default stream, or on any that follows that one."""
-        event = self.when_done(lambda: memory)
-        with self.current():
-            self.cuda.Stream.null.wait_event(event)
+        """Keeps memory that is not from our stream's pool alive until the work so far is done."""
+        self.when_done(lambda: memory)
+
+    def _record(self, stream: int) -> Any:
+        event = self.cuda.Event(disable_timing=True)
+        self.cuda.runtime.eventRecord(event.ptr, stream)
+        return event
 
 
 @functools.cache

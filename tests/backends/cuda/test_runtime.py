@@ -1,6 +1,7 @@
 """Graphs, streams, cuBLASLt and errors. Counts are checked where the GPU is simulated."""
 
 import ctypes
+import functools
 import importlib
 import re
 import shutil
@@ -49,7 +50,7 @@ def test_replayed_results_own_their_memory(compiled_chain, cuda):
     for result, x in zip(results, inputs, strict=True):
         assert_chained(result, x)
     if cuda:  # One graph for the sizes that have rows, and one for those that have none.
-        assert (cuda.calls["capture"], cuda.calls["graph launch"]) == (2, 6)
+        assert (cuda.calls["graph"], cuda.calls["graph launch"]) == (2, 6)
 
 
 def test_one_graph_serves_a_decoding_loop_and_its_cache_stays_put(cuda):
@@ -71,7 +72,7 @@ def test_one_graph_serves_a_decoding_loop_and_its_cache_stays_put(cuda):
         assert_chained(result, attended + np.ones((2, 1)))
     assert len(homes) == 1
     if cuda:
-        assert (cuda.calls["capture"], cuda.calls["graph launch"]) == (1, 39)
+        assert (cuda.calls["graph"], cuda.calls["graph launch"]) == (1, 39)
         assert cuda.calls["node update"] <= 38 * (len(compiled.lowered.kernels) - 2)
 
 
@@ -89,7 +90,8 @@ def test_a_replay_sees_new_weights_and_reports_a_bad_index(cuda):
         bad.numpy()
 
 
-def test_the_cache_of_graphs_is_bounded(cuda):
+def test_the_cache_of_graphs_is_bounded(cuda, monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)  # Other tests may have left some.
     infos = [tp.InputInfo(((1, 512, 512), 256), F32), tp.InputInfo((256, 256), F32)]
     compiled = tp.compile(lambda x, w: tp.softmax(tp.cumsum(x, 0) @ tp.cumsum(w, 0), 0), args=infos)
     w = normal(256, 256) / 1000
@@ -104,7 +106,7 @@ def test_the_cache_of_graphs_is_bounded(cuda):
 
 
 def test_calls_go_on_if_the_driver_refuses_a_graph(compiled_chain, simulation, monkeypatch):
-    monkeypatch.setattr(gpu.load_library("cuda"), "cuStreamGetCaptureInfo_v3", lambda *_: 801)
+    monkeypatch.setattr(gpu.load_library("cuda"), "cuGraphAddKernelNode_v2", lambda *_: 801)
     x = normal(5, 10)
     with pytest.warns(UserWarning, match="one by one.*status 801") as caught:
         for _ in range(3):
@@ -314,9 +316,15 @@ def test_large_plain_products_go_to_the_library(name, cuda):
         assert (cuda.calls["library product"], cuda.launches) == (served, 1)
 
 
+@pytest.fixture
+def new_library(simulation, cuda, monkeypatch):
+    """A cuBLASLt that has not been started, and so has no plans."""
+    monkeypatch.setattr(cublaslt, "library", functools.cache(cublaslt.library.__wrapped__))
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["odd", "bias", "batched"])
-def test_our_kernel_runs_if_the_library_refuses_what_its_heuristic_accepted(name, simulation, cuda):
+def test_our_kernel_runs_if_the_library_refuses_what_it_accepted(name, simulation, new_library):
     simulation.late_refusals, case = True, PRODUCTS[name]
     compiled = tp.compile(case.function, args=case.infos())
     for _ in range(2):
@@ -349,14 +357,16 @@ def test_constants_and_signatures_are_those_of_nvidias_headers():
         assert int(re.search(rf"\b{name}\s*=\s*(\w+)", headers)[1], 0) == value, name
 
     widths = {"cublasComputeType_t": 4, "cudaDataType_t": 4, "cudaDataType": 4, "int": 4}
+    widths["CUdevice"] = 4
     signatures = {f"cublasLt{name}": types for name, types in cublaslt.SIGNATURES.items()}
-    signatures |= {re.sub("_v.$", "", name): types for name, types in graphs.SIGNATURES.items()}
+    driver = graphs.SIGNATURES | gpu.SIGNATURES
+    signatures |= {re.sub("_v.$|WithFlags", "", name): types for name, types in driver.items()}
     for name, types in signatures.items():
         declared = re.search(rf"API\s+{name}\((.*?)\);", headers, re.S)[1].split(",")
-        kinds = [each.split()[0] if "*" not in each else "*" for each in declared]
+        kinds = [each.split()[-2] if "*" not in each else "*" for each in declared]
         sizes = [4 if "Attribute" in kind else widths.get(kind, 8) for kind in kinds]
         assert sizes == list(map(ctypes.sizeof, types)), name
-    assert all(name in headers for name in graphs.SIGNATURES)
+    assert all(name in headers for name in driver)
 
     fields = [
         (name, getattr(graphs.NodeParameters, name)) for name, _ in graphs.NodeParameters._fields_
@@ -420,6 +430,16 @@ def test_a_missing_library_gives_a_remedy(monkeypatch):
     monkeypatch.setattr(finder, "load_nvidia_dynamic_lib", missing)
     with pytest.raises(tp.TinyTRTError, match=r"(?s)cublasLt did not load.*pip install .*\[cuda\]"):
         gpu.load_library("cublasLt")
+
+
+def test_our_kernel_runs_if_the_library_does_not_start(simulation, new_library, monkeypatch):
+    monkeypatch.setattr(gpu.load_library("cublasLt"), "cublasLtCreate", lambda *_: 1)
+    case = PRODUCTS["plain"]
+    with pytest.warns(UserWarning, match="without cuBLASLt.*status 1") as caught:
+        for _ in range(2):
+            compiled = tp.compile(case.function, args=case.infos())
+    case.check(compiled(*case.arrays()), case.arrays())
+    assert (len(caught), simulation.calls["library product"]) == (1, 0)
 
 
 def test_a_decoding_loop_on_host_arrays_waits_only_to_read(simulation):

@@ -25,18 +25,9 @@ class Graph:
 
     def __init__(self, *args, **kwargs):
         (self._nodes,) = args
-        self._device_id = context()
         graphs[self.graph] = self
 
-    graph = graphExec = property(id)
-
-    def launch(self, stream=None):
-        queue = queue_of((stream or get_current_stream()).ptr)
-        if queue.device_id != self._device_id:
-            raise CUDARuntimeError(INVALID_HANDLE)
-        simulation.count("graph launch")
-        for plan in self._nodes:
-            queue.submit(plan)
+    graph = property(id)
 
 
 class Event:

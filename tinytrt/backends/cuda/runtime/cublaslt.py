@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import warnings
 import weakref
 from collections.abc import Sequence
 from ctypes import addressof, c_int, c_int64, c_size_t, c_uint64, c_void_p
@@ -45,6 +46,7 @@ SIGNATURES: dict[str, tuple[type, ...]] = {
 HEURISTIC_RESULT_BYTES = 96  # It starts with the algorithm.
 _WORKSPACE_BYTES = 32 << 20
 _MOST_PLANS = 1024
+_MOST_IN_A_BATCH = 2**31 - 1  # The count is an int.
 _ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
 
 
@@ -57,28 +59,32 @@ class Library:
             name: gpu.bind(library, f"cublasLt{name}", *parameters)
             for name, parameters in SIGNATURES.items()
         }
-        self.workspace = device.allocate(_WORKSPACE_BYTES)
         self.handle = c_void_p()
         with device.current():
             self.functions["Create"](addressof(self.handle))
+        self.workspace = device.allocate(_WORKSPACE_BYTES)
         self._plan = functools.lru_cache(_MOST_PLANS)(functools.partial(Plan, self))
 
     def multiply(
         self, gemm: Gemm, tf32: bool, numbers: Sequence[int], addresses: Sequence[int], stream: int
     ) -> bool:
-        """Queues the product, unless the library has no algorithm for it."""
-        if not all(numbers[:4]):
+        """Queues the product, unless the library has no algorithm for it or refuses it."""
+        if not all(numbers[:4]) or numbers[0] > _MOST_IN_A_BATCH:
             return False
         bias = None if gemm.bias is None else addresses[gemm.bias]
         plan = self._plan(gemm, tf32, tuple(numbers), bias)
-        if plan.found:
-            a, b, d = (addresses[each.argument] for each in gemm.matrices)
-            of_a, of_b, of_d = plan.layouts
+        if not plan.found:
+            return False
+        a, b, d = (addresses[each.argument] for each in gemm.matrices)
+        of_a, of_b, of_d = plan.layouts
+        try:
             self.functions["Matmul"](
                 *(self.handle.value, plan.operation),
                 *(addressof(_ONE), a, of_a, b, of_b, addressof(_ZERO), d, of_d, d, of_d),
                 *(addressof(plan.algorithm), self.workspace.ptr, _WORKSPACE_BYTES, stream),
             )
+        except DeviceError:  # If the GPU itself has failed, launching our kernel will say so.
+            plan.found.value = 0
         return bool(plan.found)
 
 
@@ -97,7 +103,7 @@ class Plan:
         }
         if bias is not None:
             settings[CUBLASLT_MATMUL_DESC_EPILOGUE] = c_int(CUBLASLT_EPILOGUE_BIAS)
-            # The choice of algorithm, and so the bits of the result, must not hang on an address.
+            # The choice of algorithm, and so the bits of the result, must not vary with addresses.
             settings[CUBLASLT_MATMUL_DESC_BIAS_POINTER] = c_void_p(bias | ALIGNMENT)
         compute = CUBLAS_COMPUTE_32F_FAST_TF32 if fast else CUBLAS_COMPUTE_32F
         self.operation = self._descriptor("MatmulDesc", (compute, CUDA_R_32F), settings)
@@ -146,5 +152,9 @@ class Plan:
 
 
 @functools.cache
-def library(device: gpu.Gpu) -> Library:
-    return Library(device)
+def library(device: gpu.Gpu) -> Library | None:
+    try:
+        return Library(device)
+    except DeviceError as error:
+        warnings.warn(f"Large products will be slower, without cuBLASLt. {error}", stacklevel=2)
+        return None

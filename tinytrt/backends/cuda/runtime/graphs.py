@@ -2,17 +2,24 @@
 
 A graph is not tied to one call's memory or sizes: before each replay, the kernels that depend on
 what has changed get new arguments and grids. So nothing is staged or copied, and one graph serves
-a decoding loop. Only a library's kernels are opaque, so what they take selects among graphs.
+a decoding loop. A library's kernels cannot be updated, so their arguments select among graphs.
+
+Graphs are built node by node, because synchronizing the device fails, in any thread, while a stream
+is being captured. A library call can only be captured, so that is done only with no other threads.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import itertools
 import operator
+import threading
 import warnings
-from ctypes import addressof, c_size_t, c_uint, c_void_p
+import weakref
+from collections.abc import Callable
+from ctypes import addressof, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 from tinytrt.backends.cuda.runtime.launches import Loaded, LoadedKernel, LoadedLibraryCall
@@ -25,9 +32,16 @@ from tinytrt.runtime import buffers, gpu
 
 MOST_GRAPHS = 8
 _MOST_PINNED = 64 << 20  # bytes
-SIGNATURES = {
-    "cuStreamGetCaptureInfo_v3": (c_void_p,) * 7,
+_ADD_NODE = (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+SIGNATURES: dict[str, tuple[type, ...]] = {
+    "cuGraphCreate": (c_void_p, c_uint),
+    "cuGraphAddKernelNode_v2": _ADD_NODE,
+    "cuGraphAddChildGraphNode": _ADD_NODE,
+    "cuGraphInstantiateWithFlags": (c_void_p, c_void_p, c_uint64),
     "cuGraphExecKernelNodeSetParams_v2": (c_void_p,) * 3,
+    "cuGraphLaunch": (c_void_p,) * 2,
+    "cuGraphExecDestroy": (c_void_p,),
+    "cuGraphDestroy": (c_void_p,),
 }
 
 
@@ -57,33 +71,34 @@ def pin_temporaries(function: Function) -> None:
 
 
 class Graphs:
-    """The graphs of one program. The caller holds the GPU's lock."""
+    """The graphs of one program. The caller holds the GPU's lock, and has made it current."""
 
     def __init__(self, device: gpu.Gpu, launches: list[Loaded]) -> None:
         self._gpu, self._launches = device, launches
         calls = [each for each in launches if isinstance(each, LoadedLibraryCall)]
-        self._frozen = set[int]().union(*(each.entries for each in calls))
+        self._library_entries = set[int]().union(*(each.entries for each in calls))
         steps = [each.step for each in launches if isinstance(each, LoadedKernel)]
         self._may_be_empty = {s.grid for s in steps if sizes.lower(s.kernel.grid[0].extent) < 1}
         self._known: collections.OrderedDict[Any, _Graph | None] = collections.OrderedDict()
         self._refused = False
 
     def replay(self, frame: list[int], stream: Any) -> bool:
-        """Declines a call that is the first of its kind: that one warms up, and may be the last."""
+        """Declines the first call that needs a new graph, since there may be no second one."""
         if self._refused:
             return False
-        key = (*map(frame.__getitem__, self._frozen), *[not frame[n] for n in self._may_be_empty])
+        empty = [not frame[entry] for entry in self._may_be_empty]
+        key = (*map(frame.__getitem__, self._library_entries), *empty)
         if key not in self._known:
             self._known[key] = None
             if len(self._known) > MOST_GRAPHS:
                 self._known.popitem(last=False)
             return False
         self._known.move_to_end(key)
-        launches = self._launches
-        # The driver needs a context in this thread.
-        self._gpu.cuda.runtime.setDevice(self._gpu.index)
+        graph = self._known[key]
+        if not graph and self._library_entries and threading.active_count() > 1:
+            return False
         try:
-            graph = self._known[key] = self._known[key] or _Graph(self._gpu, launches, frame)
+            graph = self._known[key] = graph or _Graph(self._gpu, self._launches, frame)
             graph.update(frame)
         except RuntimeError as error:  # CuPy's errors and ours. Nothing has been queued yet.
             self._refused = True
@@ -92,52 +107,85 @@ class Graphs:
                 f"Launching kernels one by one, as a CUDA graph failed: {error}", stacklevel=2
             )
             return False
-        graph.graph.launch(stream)
+        graph.launch(stream)
         return True
 
 
 class _Graph:
     def __init__(self, device: gpu.Gpu, launches: list[Loaded], frame: list[int]) -> None:
-        driver = gpu.load_library("cuda")
-        self._capture_info, self._set = (gpu.bind(driver, n, *s) for n, s in SIGNATURES.items())
+        library = gpu.load_library("cuda")
+        self._driver = {name: gpu.bind(library, name, *types) for name, types in SIGNATURES.items()}
         self._frame = frame
         self._dependents: list[list[_Node]] = [[] for _ in frame]
-        stream = device.new_stream()  # Other threads may be queueing copies on the usual one.
-        stream.begin_capture()
-        try:
-            for launch in launches:
-                launch.queue(frame, stream)
-                if isinstance(launch, LoadedKernel) and launch.grid(frame):
-                    node = _Node(launch, self._last_captured(stream))
-                    for entry in launch.entries:
-                        self._dependents[entry].append(node)
-        finally:
-            self.graph = stream.end_capture()
-
-    def _last_captured(self, stream: Any) -> int | None:
-        status, nodes, count = c_uint(), c_void_p(), c_size_t()
-        self._capture_info(
-            stream.ptr, addressof(status), None, None, addressof(nodes), None, addressof(count)
+        self._last_node = c_void_p()
+        self._graph = self._create("cuGraphCreate", "cuGraphDestroy", 0)
+        for launch in launches:
+            if isinstance(launch, LoadedLibraryCall):
+                captured = _capture(device, launch, frame)
+                self._append("cuGraphAddChildGraphNode", captured.graph)
+            elif launch.grid(frame):
+                node = _Node(launch)
+                node.handle = self._append("cuGraphAddKernelNode_v2", node.parameters_for(frame))
+                for entry in launch.entries:
+                    self._dependents[entry].append(node)
+        self._executable = self._create(
+            "cuGraphInstantiateWithFlags", "cuGraphExecDestroy", self._graph, 0
         )
-        if count.value != 1 or not nodes.value:
-            raise DeviceError(f"The capture ends in {count.value} nodes, not in one.")
-        return c_void_p.from_address(nodes.value).value
 
     def update(self, frame: list[int]) -> None:
         """Launches that are already queued keep their arguments."""
         changed = itertools.compress(self._dependents, map(operator.ne, frame, self._frame))
+        set_parameters = self._driver["cuGraphExecKernelNodeSetParams_v2"]
         for node in set(itertools.chain.from_iterable(changed)):
-            for cell, value in zip(node.cells, node.launch.values(frame), strict=True):
-                cell.value = value
-            node.parameters.gridDimX = node.launch.grid(frame)
-            self._set(self.graph.graphExec, node.handle, addressof(node.parameters))
+            set_parameters(self._executable, node.handle, node.parameters_for(frame))
         self._frame = frame
+
+    def launch(self, stream: Any) -> None:
+        self._driver["cuGraphLaunch"](self._executable, stream.ptr)
+
+    def _create(self, create: str, destroy: str, *arguments: int | None) -> int | None:
+        made = c_void_p()
+        self._driver[create](addressof(made), *arguments)
+        weakref.finalize(self, _destroy, self._driver[destroy], made.value).atexit = False
+        return made.value
+
+    def _append(self, add: str, contents: int) -> int | None:
+        """Adds a node that runs after the last one."""
+        node, last = c_void_p(), self._last_node
+        dependencies = (addressof(last), 1) if last else (None, 0)
+        self._driver[add](addressof(node), self._graph, *dependencies, contents)
+        self._last_node = node
+        return node.value
+
+
+def _capture(device: gpu.Gpu, call: LoadedLibraryCall, frame: list[int]) -> Any:
+    stream = device.new_stream()  # A finalizer may queue a wait on the usual one.
+    stream.begin_capture()
+    try:
+        call.queue(frame, stream)
+    finally:
+        captured = stream.end_capture()
+    return captured
+
+
+def _destroy(destroy: Callable[..., None], handle: int | None) -> None:
+    with contextlib.suppress(DeviceError):  # in a forked child, or after the GPU has failed
+        destroy(handle)
 
 
 class _Node:
-    def __init__(self, launch: LoadedKernel, handle: int | None) -> None:
-        self.launch, self.handle = launch, handle
-        self.cells = [argument.ctype() for argument in launch.step.arguments]
-        self._table = (c_void_p * len(self.cells))(*map(addressof, self.cells))
+    handle: int | None
+
+    def __init__(self, launch: LoadedKernel) -> None:
+        self._launch = launch
+        self._values = [argument.ctype() for argument in launch.step.arguments]
+        self._table = (c_void_p * len(self._values))(*map(addressof, self._values))
         geometry = (1, 1, 1, launch.threads, 1, 1, launch.step.kernel.shared_bytes)
-        self.parameters = NodeParameters(launch.function.ptr, *geometry, addressof(self._table))
+        self._parameters = NodeParameters(launch.function.ptr, *geometry, addressof(self._table))
+
+    def parameters_for(self, frame: list[int]) -> int:
+        """Their address. The driver copies them."""
+        for cell, value in zip(self._values, self._launch.values(frame), strict=True):
+            cell.value = value
+        self._parameters.gridDimX = self._launch.grid(frame)
+        return addressof(self._parameters)

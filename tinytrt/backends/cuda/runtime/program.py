@@ -21,7 +21,7 @@ from tinytrt.program.base import Program
 from tinytrt.program.bufferized import CallOut
 from tinytrt.program.frame import Sized
 from tinytrt.program.steps import CustomCall, KernelLaunch, Leaf, LibraryCall, StraightRun, leaves
-from tinytrt.runtime.buffers import Buffer, allocate
+from tinytrt.runtime.buffers import Buffer, allocate, using
 from tinytrt.runtime.devices import Device, Stream
 from tinytrt.runtime.gpu import marked
 
@@ -60,8 +60,9 @@ class CudaProgram(Program):
                 driver.funcSetAttribute(function.ptr, limit, nbytes)
         if isinstance(step, KernelLaunch):
             return LoadedKernel(step, function)
-        fallback, tf32 = LoadedKernel(step.fallback, function), os.environ.get("TINYTRT_TF32")
-        return LoadedLibraryCall(step, fallback, cublaslt.library(self._gpu), tf32 == "1")
+        fallback, library = LoadedKernel(step.fallback, function), cublaslt.library(self._gpu)
+        tf32 = os.environ.get("TINYTRT_TF32") == "1"
+        return LoadedLibraryCall(step, fallback, library, tf32) if library else fallback
 
     def _load(self, source: str, names: list[str], what: str) -> dict[str, Any]:
         if not names:
@@ -85,34 +86,34 @@ class CudaProgram(Program):
         seconds: list[float] | None = None,
     ) -> None:
         gpu, given = self._gpu, [*inputs, *outputs]
-        # Kernels move 16 bytes at once. Only a view into another library's array can be askew.
+        # Kernels move 16 bytes at once. Only another library's array can be misaligned.
         aligned = {each: each.copy(self.device) for each in given if each.address % ALIGNMENT}
         check = faults.FaultCheck(gpu, statuses) if statuses else None
         queue, nvtx = stream._cupy if stream else gpu.stream, gpu.cuda.nvtx
-        with gpu.lock, gpu.current():
+        with using(given), gpu.lock, gpu.current():
             workspace = self._reserve(sized.workspace_bytes)
+            # The weights are taken here, and held to the end, as another thread may replace them.
             memory = [
                 workspace,
                 (check and check.words) or workspace,
                 *map(aligned.get, given, given),
+                *self.constants,
             ]
-            # Memory is made and reused in the order of the GPU's own stream, so another must join.
-            _order(gpu.stream, queue)
+            # Memory is filled and reused in the order of the GPU's stream, so the call joins that.
+            gpu.order(gpu.stream.ptr, queue.ptr)
             nvtx.RangePush("tinytrt call")
             try:
                 if seconds is None:
-                    self._queue(sized, memory + self.constants, queue)
+                    self._queue(sized, memory, queue)
                 else:
-                    seconds += self._time(sized, memory + self.constants, queue)
+                    seconds += self._time(sized, memory, queue)
             finally:
                 nvtx.RangePop()
-                _order(queue, gpu.stream)
+                gpu.order(queue.ptr, gpu.stream.ptr)
                 if check:
                     check.watch()
         for buffer in aligned.keys() & outputs:
             buffer.copy_from(aligned[buffer])
-        if foreign := [buffer for buffer in given if buffer.foreign]:
-            gpu.hold(foreign)
         pending = faults.inherited(inputs) + ((check,) if check else ())
         for buffer in outputs:
             buffer.pending = pending
@@ -160,9 +161,9 @@ class CudaProgram(Program):
     def _call_out(self, step: CallOut, sized: Sized, memory: list[Buffer], queue: Any) -> None:
         callback = step.callback
         if callback.cuda_launch is None:
-            _order(queue, self._gpu.stream)
+            self._gpu.order(queue.ptr, self._gpu.stream.ptr)
             self.call_numpy(step, sized, memory)
-            _order(self._gpu.stream, queue)
+            self._gpu.order(self._gpu.stream.ptr, queue.ptr)
             return
         views = [self.layout.view(buffer, sized, memory) for buffer in step.buffers]
         rule = callback.cuda_launch(*(of for _, of in views[: -step.results]))
@@ -175,8 +176,3 @@ class CudaProgram(Program):
         if all(grid):
             values = (*(buffer.address for buffer, _ in views), *rule[2:])
             self._custom[callback](grid, block, values, shared_mem=0, stream=queue)
-
-
-def _order(first: Any, then: Any) -> None:
-    if first is not then:
-        then.wait_event(first.record())
