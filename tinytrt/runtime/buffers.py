@@ -14,7 +14,7 @@ import numpy as np
 
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.types import TensorType
-from tinytrt.runtime import guarded, pages
+from tinytrt.runtime import guarded, pages, system
 from tinytrt.runtime.devices import CPU, Device
 from tinytrt.runtime.sharing import Sharer, ordered_with
 
@@ -118,9 +118,9 @@ def allocate_together(sizes: Sequence[int]) -> list[Buffer]:
     """Host buffers that last. The large ones share huge pages, so that little is wasted."""
     large = [size for size in sizes if size >= pages.LARGE]
     pieces: Iterator[np.ndarray] = iter(())
-    if not CHECKED and pages.HUGE // 2 <= sum(large) <= _HOST_MEMORY:
+    if not CHECKED and system.HUGE_PAGE // 2 <= sum(large) <= _HOST_MEMORY:
         with contextlib.suppress(OSError):  # Then `allocate` says what is wrong.
-            pieces = iter(pages.carve(large))
+            pieces = iter(system.allocate_pages(large))
     found = []
     for size in sizes:
         piece = next(pieces, None) if size >= pages.LARGE else None
@@ -145,7 +145,7 @@ class Recycler:
             block = self._spare.pop()
         if block is None or not nbytes <= block.nbytes <= 2 * nbytes:
             # The caller may keep many, and rounding a smaller one to huge pages wastes too much.
-            huge = nbytes >= 2 * pages.HUGE
+            huge = nbytes >= 2 * system.HUGE_PAGE
             block = allocate_together([nbytes])[0] if huge else allocate(CPU, nbytes)
         # Every view keeps this array alive, rather than the block's own.
         loan = np.frombuffer(block.owner.data, _BYTE)
@@ -176,29 +176,6 @@ def from_array(array: np.ndarray) -> Buffer:
     buffer = Buffer(CPU, address, array.nbytes, array)
     buffer.writable, buffer.foreign = flags.writeable, True
     return buffer
-
-
-def freeze(array: np.ndarray) -> np.ndarray:
-    """Makes an array of our own read-only, with all that it is a view of."""
-    for each in _lineage(array):
-        each.flags.writeable = False
-    return array
-
-
-def is_frozen(buffer: Buffer) -> bool:
-    """A read-only view of a writable array may still change, and so may a mapped file."""
-    changes = (
-        each.flags.writeable or isinstance(each, np.memmap) for each in _lineage(buffer.owner)
-    )
-    if buffer.device is not CPU or any(changes):
-        return False
-    return (mapping := pages.mapping_of(buffer.owner)) is None or pages.is_nameless(mapping)
-
-
-def _lineage(array: Any) -> Iterator[np.ndarray]:
-    while isinstance(array, np.ndarray):
-        yield array
-        array = array.base
 
 
 def copy_of(array: np.ndarray) -> Buffer:
