@@ -89,7 +89,7 @@ class CudaProgram(Program):
         # Kernels move 16 bytes at once. Only another library's array can be misaligned.
         aligned = {each: each.copy(self.device) for each in given if each.address % ALIGNMENT}
         check = faults.FaultCheck(gpu, statuses) if statuses else None
-        queue, nvtx = stream._cupy if stream else gpu.stream, gpu.cuda.nvtx
+        queue, nvtx = (stream and stream._cupy) or gpu.stream, gpu.cuda.nvtx
         with using(given), gpu.lock, gpu.current():
             workspace = self._reserve(sized.workspace_bytes)
             # The weights are taken here, and held to the end, as another thread may replace them.
