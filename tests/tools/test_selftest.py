@@ -19,7 +19,7 @@ from tinytrt.compiler import pipeline
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import DeviceError
-from tinytrt.runtime import requirements
+from tinytrt.runtime import gpu, requirements
 from tinytrt.tools import cli
 from tinytrt.tools.selftest import cases, runner
 from tinytrt.tools.selftest.case import Case
@@ -33,10 +33,18 @@ LIKELY += ["dequantized tiles", "convolution", "float32 decoding"]
 
 
 @pytest.fixture
-def forkable(device, request):
-    """Gives the device. Workers are forked, and a real GPU may be in use in this process."""
+def forkable(device, request, monkeypatch):
+    """Gives the device. Workers are forked, which the simulator survives and CUDA does not."""
     if request.node.callspec.params["device"] == "gpu":
         pytest.skip("on a real GPU, run `tinytrt doctor --test` itself")
+    work = runner._work
+
+    def adopt_the_gpu(*args):
+        gpu.gpu(0).process = os.getpid()
+        work(*args)
+
+    if device == "gpu":
+        monkeypatch.setattr(runner, "_work", adopt_the_gpu)
     return device
 
 

@@ -59,6 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     found: dict[str, Any] = {
         "device": None,
         "gpu": None,
+        "gpu_name": None,
         "cuda": None,
         "why_not_the_gpu": None,
         "cpu": f"{machine.name}, with {32 * machine.lanes}-bit vectors",
@@ -119,6 +120,7 @@ def _gpu_facts(device: Device) -> dict[str, str]:
     driver = requirements.spelled(runtime.driverGetVersion())
     return {
         "gpu": device._gpu.architecture,
+        "gpu_name": runtime.getDeviceProperties(device.index)["name"].decode(),
         "cuda": f"driver for {driver}, NVRTC {major}.{minor}",
     }
 
