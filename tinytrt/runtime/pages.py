@@ -12,9 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from tinytrt.ir.errors import TinyTRTError
-from tinytrt.runtime import system
 
-HUGE, carve = system.HUGE_PAGE, system.allocate_pages
 LARGE = 64 << 10  # bytes: a smaller array is not worth pages of its own
 _SEGMENT = 1 << 30  # bytes in a temporary file; it is sparse, so it takes only the space written
 _CHUNK = 1 << 20  # bytes copied at a time
@@ -85,10 +83,6 @@ def is_frozen(array: Any) -> bool:
             if each.flags.owndata or id(each) in _ours:
                 return True
     return isinstance(each, bytes | _PrivateMapping)
-
-
-def is_nameless(mapping: mmap.mmap) -> bool:
-    return isinstance(mapping, _PrivateMapping)
 
 
 def mapping_of(array: Any) -> mmap.mmap | None:

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -98,7 +98,7 @@ def _evaluate(
                 arrays.pop(done, None)
 
 
-def _run_on_threads(jobs: list[Callable[[], None]], threads: int) -> None:
+def _run_on_threads(jobs: Sequence[Callable[[], None]], threads: int) -> None:
     """NumPy releases the GIL. ThreadPoolExecutor refuses work once the main thread has ended."""
     queue, errors = iter(jobs), []
 
