@@ -7,6 +7,8 @@ import random
 import pytest
 
 from tests import simulator
+from tinytrt.backends.cpu.target import host
+from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime import gpu
 
 
@@ -39,6 +41,17 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(
             "device", metafunc.config.getoption("device") or default, indirect=True
         )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that needs float16, on an x86 processor that is too old for it."""
+    try:
+        return (yield)
+    except DeviceError as error:
+        if "F16C" in str(error) and not host().machine.has("f16c"):
+            pytest.skip("this processor lacks F16C")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
