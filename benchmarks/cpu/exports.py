@@ -1,15 +1,16 @@
 """The models in each peer's format. Making them takes minutes, so they are kept on disk."""
 
-import os
 import tempfile
 import warnings
 from pathlib import Path
+
+import platformdirs
 
 from benchmarks import timing
 from benchmarks.cpu.work import REPOSITORIES
 from examples.hub import download
 
-FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tinytrt-benchmarks")
+FOLDER = platformdirs.user_cache_path("tinytrt-benchmarks")
 
 
 def kept(name, filename, make, *args):

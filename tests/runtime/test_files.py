@@ -1,9 +1,12 @@
 """Atomic writes, and the drafts that a killed writer leaves."""
 
 import os
+import pwd
 import subprocess
 import sys
 import time
+
+import pytest
 
 from tinytrt.runtime import cache
 from tinytrt.runtime.files import write_atomically
@@ -57,3 +60,21 @@ def test_the_cache_deletes_old_drafts_and_no_users_file(tmp_path, monkeypatch):
         cache.cached((str(key),), lambda: b"code")
     assert set(os.listdir(tmp_path)) & (drafts | kept) == kept
     assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("?" * 64 + ".*")} == {0o600}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+def test_the_cache_is_in_the_users_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("TINYTRT_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "")
+    assert cache.directory() == tmp_path / ".cache" / "tinytrt"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    assert cache.directory() == tmp_path / "other" / "tinytrt"
+
+
+def test_a_user_with_no_home_folder_can_compile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("TINYTRT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert cache.cached(("key",), lambda: b"code") == b"code"

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import platformdirs
+
 from tinytrt.runtime.files import write_atomically
 
 LIMIT = 256 << 20  # bytes
@@ -15,8 +17,12 @@ _DIGEST = hashlib.sha256().digest_size
 
 
 def directory() -> Path:
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tinytrt")
-    return Path(os.path.expanduser(os.environ.get("TINYTRT_CACHE_DIR") or default))
+    if folder := os.environ.get("TINYTRT_CACHE_DIR"):
+        return Path(os.path.expanduser(folder))
+    try:
+        return platformdirs.user_cache_path("tinytrt")
+    except RuntimeError:  # The user has no home folder, as in some containers.
+        return Path(os.devnull)
 
 
 def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:

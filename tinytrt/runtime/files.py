@@ -7,7 +7,6 @@ import fcntl
 import os
 import re
 import time
-import uuid
 from pathlib import Path
 
 # The second form is what version 0.1 left in the kernel cache.
@@ -22,7 +21,7 @@ def write_atomically(
     if sweep:
         with contextlib.suppress(OSError):  # A folder may be writable but not readable.
             _delete_stale_drafts(path.parent)
-    draft = path.parent / f".{uuid.uuid4().hex}.saving"
+    draft = path.parent / f".{os.urandom(16).hex()}.saving"
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             with contextlib.suppress(OSError):  # Some network file systems have no locks.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import pkgutil
 import threading
 from collections.abc import Callable
-from importlib import resources
 
 from tinytrt.backends.cpu.codegen.jit import Library
 from tinytrt.backends.cpu.target import host
@@ -30,7 +30,9 @@ def thread_count() -> int:
 
 def _start() -> Callable[[bytes, bytes], None]:
     threads = thread_count()
-    library = Library(resources.files(__package__).joinpath("pool.ll").read_text(), host().machine)
+    source = pkgutil.get_data(__name__, "pool.ll")
+    assert source is not None
+    library = Library(source.decode(), host().machine)
     pointer, text = ctypes.c_void_p, ctypes.c_char_p
     start = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64)(library.address("start"))
     run = ctypes.CFUNCTYPE(None, pointer, text, text)(library.address("run"))
