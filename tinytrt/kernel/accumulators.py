@@ -49,7 +49,8 @@ class Accumulators:
                 builder.set(partial, const(0, float32))
 
     def result(self) -> ScalarOp:
-        return self._wide_sum().to(float32) if self._blocked else self._combined()
+        """Of a blocked sum, it is a float64, so that merging the lanes adds no rounding."""
+        return self._wide_sum() if self._blocked else self._combined()
 
     def _combined(self) -> ScalarOp:
         combine = functools.partial(arithmetic.combine, self._function)

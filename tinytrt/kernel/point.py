@@ -168,7 +168,7 @@ class Point:
         for copy, point in schedule.loop(self, op.axes, schedule.copies):
             term = point.masked(point.call(op.body), totals.identity)
             totals.set(copy, arithmetic.combine(op.function, totals.get(copy), term))
-        return schedule.merge(op.function, totals.result())
+        return schedule.merge(op.function, totals.result()).to(op.dtype)
 
     def _each(self, op: fused.Each) -> None:
         schedule = self.schedule
