@@ -99,14 +99,20 @@ def along_each_axis(*shapes, dtype=tp.float32):
     return [Input(shape, dim, dtype) for shape in shapes for dim in range(len(shape))]
 
 
+# These are small, but the builds that are tuned for long axes still split their reductions.
 SIMULATED_INPUTS = [
+    *along_each_axis((64, 200)),
+    Input((16, 20_000), 1),
+    Input((20_000, 16), 0),
+    Input((4, 300, 7), 1),
+    Input((2000, 16), 0, tp.float16),
+    Input((16, 2000), 1, tp.bfloat16),
+]
+INPUTS = [
     *along_each_axis((64, 1000), (8, 20_000), (70_001, 9), (30, 200, 17)),
     *along_each_axis((9000, 20), dtype=tp.float16),
     *along_each_axis((20, 9000), dtype=tp.bfloat16),
     Input((70_001,), 0),
-]
-INPUTS = [
-    *SIMULATED_INPUTS,
     *along_each_axis((256, 4096)),
     Input((5_000_000, 2), 0, tp.float16),
     Input((2, 5_000_000), 1, tp.bfloat16),
