@@ -6,7 +6,9 @@ It uses a GPU if there is a driver, and otherwise the simulator.
 """
 
 import contextlib
+import os
 import sys
+import tempfile
 import time
 import warnings
 
@@ -80,4 +82,6 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as cache:  # The simulator runs only what it saw compiled.
+        os.environ["TINYTRT_CACHE_DIR"] = cache
+        sys.exit(main())
