@@ -23,15 +23,15 @@ class Repeat(NamedTuple):
         return range(self.start + self.period, self.start + self.period * self.times)
 
 
-def find(keys: Iterable[Hashable], shortest: int) -> list[Repeat]:
-    """The longest repeat at each position, left to right, whose `rest` is at least `shortest`."""
+def find(keys: Iterable[Hashable], worth: int) -> list[Repeat]:
+    """The longest repeat at each position, left to right, if `rest` has `worth` keys or more."""
     letters: dict[Hashable, str] = {}  # As a string, the sequence is searched at native speed.
     text = "".join(letters.setdefault(key, chr(len(letters) % 0x110000)) for key in keys)
     found, start = [], 0
     while start < len(text):
         tried = itertools.islice(_repeats_at(text, start), _MOST_PERIODS)
         best = max(tried, key=lambda each: len(each.rest), default=Repeat(start, 1, 1))
-        if len(best.rest) >= shortest:
+        if len(best.rest) >= worth:
             found.append(best)
             start = best.rest.stop
         else:
