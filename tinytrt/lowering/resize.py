@@ -8,54 +8,60 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.dtypes import DType, int64
+from tinytrt.ir.dtypes import int64
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs
-from tinytrt.lowering.elementary import horner
+from tinytrt.lowering.elementary import Function, horner
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather
-
-Function = Callable[[TensorOp], TensorOp]
 
 
 def positions(
     mapping: str,
     old: Size,
     new: Size,
-    unscale: Function,
-    dtype: DType,
+    scale: TensorOp,
     region: tuple[float, float] = (0, 1),
+    inverted: bool = False,
 ) -> TensorOp:
     """`mapping` is one of ONNX's coordinate transformations, and only its crop uses `region`.
 
-    `unscale` divides a position by the scale. Libraries differ in how they round that, and the last
-    bit can decide which element is the nearest.
+    The last bit of a position can decide which element is the nearest, so each step rounds as in
+    ONNX Runtime, in the type of `scale`. PyTorch multiplies by an `inverted` scale instead.
     """
+    dtype, unscale = scale.dtype, a.mul if inverted else a.div
     i, before, after = a.iota((new,), 0, dtype), a.size(old, dtype), a.size(new, dtype)
-    centered, several = a.sub(unscale(a.add(i, 0.5)), 0.5), a.compare(after, "GT", 1)
-    last, steps = a.sub(before, 1), a.maximum(a.sub(after, 1), 1)
+    several, last = a.compare(after, "GT", 1), a.sub(before, 1)
+    steps, middle = a.maximum(a.sub(after, 1), 1), unscale(a.add(i, 0.5), scale)
     match mapping:
         case "asymmetric":
-            return unscale(i)
+            return unscale(i, scale)
         case "half_pixel":
-            return centered
+            return a.sub(middle, 0.5)
         case "pytorch_half_pixel":
-            return a.select(several, centered, 0)
+            return a.select(several, a.sub(middle, 0.5), 0)
         case "tf_half_pixel_for_nn":
-            return unscale(a.add(i, 0.5))
-        case "half_pixel_symmetric":
-            return a.add(centered, a.div(a.sub(before, unscale(after)), 2))
+            return middle
         case "align_corners":
             return a.div(a.mul(i, last), steps)
+        case "half_pixel_symmetric" if not inverted:
+            offset = a.mul(a.mul(before, 0.5), a.sub(1, a.div(after, a.mul(scale, before))))
+            exact = a.div(a.add(_double(i), 0.5), _double(scale))
+            return a.convert(a.sub(a.add(_double(offset), exact), 0.5), dtype)
         case "tf_crop_and_resize":
-            span = a.mul(last, region[1] - region[0])
-            offset = a.select(several, a.div(a.mul(i, span), steps), a.div(span, 2))
-            return a.add(a.mul(last, region[0]), offset)
+            start, end = (a.literal(each, dtype) for each in region)
+            # The cast keeps this product from fusing with the sum.
+            first = a.convert(a.mul(_double(start), _double(last)), dtype)
+            spread = a.add(first, a.div(a.mul(a.mul(i, a.sub(end, start)), last), steps))
+            return a.select(several, spread, a.mul(a.mul(a.add(start, end), 0.5), last))
     raise ValueError(f"there is no coordinate transformation {mapping!r}")
+
+
+def _double(x: TensorOp) -> TensorOp:
+    return a.convert(x, dtypes.float64)
 
 
 def _read(needs: Needs, x: TensorOp, dim: int, index: TensorOp) -> TensorOp:

@@ -146,4 +146,4 @@ def _positions(
     elif factor is not None and mode == "linear":  # PyTorch copies where the size stays the same.
         step = a.select(a.compare(old, "EQ", new), 1, step)
     mapping = "asymmetric" if align or mode == "nearest" else "half_pixel"
-    return positions(mapping, x.shape[dim], count, lambda at: a.mul(at, step), work)
+    return positions(mapping, x.shape[dim], count, step, inverted=True)

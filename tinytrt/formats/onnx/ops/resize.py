@@ -1,29 +1,35 @@
-"""Resize."""
+"""Resize. The size of the result, and which element is the nearest, follow ONNX Runtime."""
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from tinytrt.formats.onnx.graph import UnsupportedError
 from tinytrt.formats.onnx.known import listed
 from tinytrt.formats.onnx.ops.registry import op
 from tinytrt.formats.onnx.ops.shapes import axes_of
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
-from tinytrt.ir.dtypes import float32, float64
+from tinytrt.ir import sizes as symbolic
+from tinytrt.ir.dtypes import float32, float64, int64
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.resize import interpolate, nearest, positions
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 
-_NEAREST = {
-    "round_prefer_floor": lambda at: a.ceil(a.sub(at, 0.5)),
-    "round_prefer_ceil": lambda at: a.floor(a.add(at, 0.5)),
-    "floor": a.floor,
-    "ceil": a.ceil,
-}
+_TIE = 1e-6  # A position this close to a half counts as one.
+_LONGEST_CHECKED = 1 << 22
+
+
+def _rounded(at: TensorOp, mode: str) -> TensorOp:
+    if mode in ("floor", "ceil"):
+        return a.floor(at) if mode == "floor" else a.ceil(at)
+    threshold = {"round_prefer_floor": ("GT", _TIE), "round_prefer_ceil": ("GE", -_TIE)}[mode]
+    up = a.compare(a.sub(a.sub(at, a.floor(at)), 0.5), *threshold)
+    return a.select(up, a.ceil(at), a.floor(at))
 
 
 @op("Resize")
@@ -49,6 +55,9 @@ def resize(
     dims, transformation = axes_of(x, axes), coordinate_transformation_mode
     lengths = [x._op.shape[dim] for dim in dims]
     targets = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
+    changes = [
+        symbolic.maximum(n - to, to - n) for n, (to, _) in zip(lengths, targets, strict=True)
+    ]
     crops = transformation == "tf_crop_and_resize"
     region = listed(roi, "roi") if crops else [0.0] * len(dims) + [1.0] * len(dims)
     work = x.dtype.computed if x.dtype.is_float else float32 if x.dtype.bits < 32 else float64
@@ -56,12 +65,23 @@ def resize(
     result = x._op if mode == "nearest" else a.convert(x._op, work)
     for number, (dim, old, (new, scale)) in enumerate(zip(dims, lengths, targets, strict=True)):
         ends = region[number], region[number + len(dims)]
-        if new == old and scale in (1, None) and ends == (0, 1) and "for_nn" not in transformation:
+        shifts = transformation == "tf_half_pixel_for_nn" and mode != "nearest"
+        if new == old and scale in (1, None) and ends == (0, 1) and not shifts:
             continue
         (new,) = needs.sizes([new])
-        at = _positions(transformation, old, new, scale, ends)
+        exact = float32 if mode == "nearest" else float64
+        ratio = a.div(a.size(new, exact), a.size(old, exact))
+        at = positions(
+            transformation, old, new, ratio if scale is None else a.literal(scale, exact), ends
+        )
         if mode == "nearest":
-            result = nearest(needs, result, dim, _NEAREST[nearest_mode](at))
+            index = _rounded(at, nearest_mode)
+            # ONNX Runtime copies an axis whose scale is 1, and all axes if the shape is unchanged.
+            moved = symbolic.total(changes) if scale else changes[number]
+            if not crops and not symbolic.at_most(1, moved):
+                copies = a.compare(a.size(moved, int64), "EQ", 0)
+                index = a.select(copies, a.iota(index.shape, 0, index.dtype), index)
+            result = nearest(needs, result, dim, index)
         else:
             shrink = min(_ratio(old, new) if scale is None else scale, 1) if antialias else 1
             cubic = {"linear": None, "cubic": cubic_coeff_a}[mode]
@@ -87,27 +107,27 @@ def _targets(
     if policy == "stretch":
         return [(n, None) for n in wanted]
     pick = {"not_larger": min, "not_smaller": max}[policy]
-    scale = pick(_ratio(old, new) for old, new in zip(lengths, wanted, strict=True))
-    return [(int(n * scale + 0.5), scale) for n in lengths]
-
-
-def _scaled(length: Size, scale: float) -> Size:
-    if isinstance(length, int):
-        return math.floor(length * scale)
-    ratio = Fraction(scale)
-    return length * ratio.numerator // ratio.denominator
+    scale = np.float32(pick(_ratio(old, new) for old, new in zip(lengths, wanted, strict=True)))
+    return [(int(float(scale * np.float32(n)) + 0.5), float(scale)) for n in lengths]
 
 
 def _ratio(old: Size, new: Size) -> float:
     return int(DimensionSize(new)) / int(DimensionSize(old))
 
 
-def _positions(
-    transformation: str, old: Size, new: Size, scale: float | None, ends: tuple[float, float]
-) -> TensorOp:
-    def unscale(at: TensorOp) -> TensorOp:
-        if scale is None:
-            return a.div(a.mul(at, a.size(old, float64)), a.size(new, float64))
-        return a.div(at, scale)
-
-    return positions(transformation, old, new, unscale, float64, ends)
+def _scaled(length: Size, scale: float) -> Size:
+    """`floor(length * scale)`, with the product rounded to float32: 640 times 0.7 is 448."""
+    if isinstance(length, int):
+        return int(np.float32(length) * np.float32(scale))
+    lengths = np.arange(max(length.lo, 0), min(length.hi, _LONGEST_CHECKED) + 1)
+    wanted = np.floor(lengths.astype(np.float32) * np.float32(scale))
+    top, bottom = Fraction(scale).limit_denominator(1 << 10).as_integer_ratio()
+    if np.array_equal(lengths * top // bottom, wanted):
+        return length * top // bottom
+    # No simple ratio will do. Rounding adds half an ulp, which doubles at each power of two.
+    top, bottom = scale.as_integer_ratio()
+    product = length * top
+    for bit in range(24, (length.hi * top).bit_length()):
+        reached = symbolic.clamp(length + 1 - symbolic.ceil_div(1 << bit, top), 0, 1)
+        product += reached * (1 << max(bit - 25, 0))
+    return product // bottom
