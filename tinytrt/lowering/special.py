@@ -106,16 +106,29 @@ def digamma(x: TensorOp) -> TensorOp:
     return select(low, mirrored, value)
 
 
-@_in_float64
-def zeta(s: TensorOp, q: TensorOp) -> TensorOp:
-    """Hurwitz's function, by the Euler-Maclaurin formula."""
+def _positive_zeta(s: TensorOp, q: TensorOp) -> TensorOp:
+    """For `q` above 0, by the Euler-Maclaurin formula."""
     *first, last = (a.power(add(q, k), neg(s)) for k in range(_SHIFT + 1))
     w = add(q, _SHIFT)
     rest, factor = add(div(w, sub(s, 1)), 0.5), div(s, w)
     for n, b in enumerate(_BERNOULLI, 1):
         rest = add(rest, mul(factor, b / math.factorial(2 * n)))
         factor = mul(factor, div(mul(add(s, 2 * n - 1), add(s, 2 * n)), mul(w, w)))
-    value = functools.reduce(add, reversed(first), mul(last, rest))
+    tail = select(compare(last, "EQ", 0), 0, mul(last, rest))  # `rest` may have overflowed.
+    return functools.reduce(add, reversed(first), tail)
+
+
+@_in_float64
+def zeta(s: TensorOp, q: TensorOp) -> TensorOp:
+    """Hurwitz's function. As in XLA, a pole in `q` gives infinity if `s` is even, and else NaN."""
+    low, even = compare(q, "LE", 0), compare(a.rem(s, 2), "EQ", 0)
+    positive = _positive_zeta(s, select(low, sub(q, floor(q)), q))
+    # The finitely many terms with a negative base are the difference of two series.
+    near, far = (_positive_zeta(s, sub(end, q)) for end in (a.ceil(q), 1))
+    mirrored = select(even, add(positive, sub(near, far)), add(sub(positive, near), far))
+    pole = select(even, a.full(s.shape, math.inf, s.dtype), math.nan)
+    mirrored = select(compare(s, "EQ", floor(s)), mirrored, math.nan)
+    value = select(low, select(compare(q, "EQ", floor(q)), pole, mirrored), positive)
     return select(compare(s, "EQ", 1), math.inf, select(compare(s, "LT", 1), math.nan, value))
 
 
