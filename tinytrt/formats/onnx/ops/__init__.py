@@ -12,13 +12,13 @@ from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
 )
 from tinytrt.formats.onnx.ops.registry import NATIVE
 
-# An op with a body is native only where tinytrt has the op itself, or older opsets differ.
+# An op that has a body is native only if tinytrt has the op itself, if older opsets differ, or if
+# some version of its body overflows or cancels.
 BY_BODY = frozenset({
-    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad",
-    "DepthToSpace", "DynamicQuantizeLinear", "Elu", "GeGLU", "GroupedMatMul", "HammingWindow",
-    "HannWindow", "HardSigmoid", "HardSwish", "LeakyRelu", "MeanVarianceNormalization", "Mish",
-    "NegativeLogLikelihoodLoss", "PRelu", "Pack", "RotaryEmbedding", "Selu", "Shrink",
-    "SoftmaxCrossEntropyLoss", "Softplus", "Softsign", "SpaceToDepth", "SwiGLU", "Swish",
+    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad",
+    "DepthToSpace", "DynamicQuantizeLinear", "GeGLU", "GroupedMatMul", "HammingWindow",
+    "HannWindow", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "PRelu", "Pack",
+    "RotaryEmbedding", "Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "SpaceToDepth", "SwiGLU",
     "ThresholdedRelu", "Unpack",
 })  # fmt: skip
 

@@ -15,7 +15,7 @@ from tinytrt.frontend.functions.creation import ones_like
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
-from tinytrt.lowering import bits, elementary, quantization
+from tinytrt.lowering import activations, bits, elementary, quantization
 from tinytrt.lowering.checks import broadcast, check_dtype
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
@@ -147,10 +147,19 @@ _FLOAT_FUNCTIONS: dict[str, elementary.Function] = {
     "Acosh": elementary.acosh,
     "Asinh": elementary.asinh,
     "Atanh": elementary.atanh,
+    "Celu": activations.celu,
     "Cosh": elementary.cosh,
+    "Elu": activations.elu,
     "Expm1": elementary.expm1,
+    "HardSigmoid": activations.hard_sigmoid,
+    "HardSwish": activations.hard_swish,
+    "LeakyRelu": activations.leaky_relu,
     "Log1p": elementary.log1p,
+    "Mish": activations.mish,
+    "Selu": activations.selu,
     "Sinh": elementary.sinh,
+    "Softplus": activations.softplus,
+    "Swish": activations.swish,
     "Tan": elementary.tan,
 }
 for _name, _function in _FLOAT_FUNCTIONS.items():
