@@ -40,7 +40,9 @@ def _extreme(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
 
 
 def combine(function: str, total: ScalarOp, x: ScalarOp) -> ScalarOp:
-    """One step of a reduction."""
+    """One step of a reduction. `fmax` is a cheaper maximum, which ignores NaN and a zero's sign."""
+    if function == "fmax":
+        return apply("max", total, x)
     if function in ("max", "min"):
         return _extreme(function, total, x)
     return apply(function, total, x)
@@ -48,7 +50,7 @@ def combine(function: str, total: ScalarOp, x: ScalarOp) -> ScalarOp:
 
 def identity(function: str, dtype: DType) -> Any:
     least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
-    return {"add": 0, "mul": 1, "max": least, "min": greatest}[function]
+    return {"add": 0, "mul": 1, "max": least, "fmax": least, "min": greatest}[function]
 
 
 def multiply_add(x: ScalarOp, y: ScalarOp, total: ScalarOp) -> ScalarOp:

@@ -27,6 +27,7 @@ from tinytrt.runtime.devices import CPU
 from tinytrt.weights import loading
 
 _FUNCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+_FUNCTIONS["fmax"] = "maximum"  # Only softmax uses it, and either maximum gives it the same result.
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
 
