@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
-from tests.support import run
+from tests.support import f32, run
 from tinytrt.ir.dtypes import FROM_NUMPY
 from tinytrt.ir.types import TensorType
 from tinytrt.ops.base import Argument
+from tinytrt.ops.composites import Relu
 from tinytrt.ops.indexing import Scatter
 from tinytrt.ops.pointwise import Maximum, Minimum
+from tinytrt.ops.reductions import Reduce
 
 RISING = [-np.inf, -2.0, -1e-5, -0.0, 0.0, 1e-5, 3.0, np.inf]
 VALUES = [*RISING, np.nan]
@@ -73,7 +75,17 @@ def test_the_oracle():
     x, y = np.float32(VALUES)[PAIRS]
     given, wanted = Argument(TensorType(x.shape, tp.float32)), extremes(PAIRS, np.float32)
     assert_same([kind((given, given)).evaluate(x, y) for kind in (Maximum, Minimum)], wanted)
+    stacked = Argument(TensorType((2, x.size), tp.float32))
+    reductions = [Reduce(stacked, function, (0,)) for function in ("max", "min")]
+    assert_same([op.evaluate(np.stack([x, y])) for op in reductions], wanted)
+    assert_same([Relu(given).evaluate(x)], [np.where(x <= 0, 0, x)])
     places = np.arange(x.size)
     indices = Argument(TensorType(x.shape, FROM_NUMPY[places.dtype]))
     scatters = [Scatter(given, indices, given, 0, function) for function in ("max", "min")]
     assert_same([op.evaluate(x, places, y) for op in scatters], wanted)
+
+
+def test_a_constant_operand_needs_one_comparison():
+    for function in (tp.relu, lambda x: tp.minimum(6, x)):
+        lowered = tp.lower(function, args=[f32(16)], target="cpu")
+        assert lowered.source.count("fcmp") == 1

@@ -10,15 +10,7 @@ from tinytrt.ir.dtypes import DType, float32, float64
 from tinytrt.kernel.scalar import Const, Round, ScalarOp, apply, const, select
 
 
-def maximum(x: ScalarOp, y: ScalarOp) -> ScalarOp:
-    return _extreme("max", x, y)
-
-
-def minimum(x: ScalarOp, y: ScalarOp) -> ScalarOp:
-    return _extreme("min", x, y)
-
-
-def _extreme(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
+def extreme(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
     """IEEE 754's maximum or minimum: NaN if either operand is, and -0.0 is less than 0.0."""
     if x.dtype is dtypes.bool_:
         return x | y if function == "max" else x & y
@@ -36,7 +28,8 @@ def _extreme(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
     first, second = apply(function, x, y).view(word), apply(function, y, x).view(word)
     if function == "min":
         return (first | second).view(x.dtype)
-    return (first & second | (first | second) & word.limits[1] >> 1).view(x.dtype)
+    magnitude = word.limits[1] >> 1
+    return ((first | second & magnitude) & (second | magnitude)).view(x.dtype)
 
 
 def combine(function: str, total: ScalarOp, x: ScalarOp) -> ScalarOp:
@@ -44,7 +37,7 @@ def combine(function: str, total: ScalarOp, x: ScalarOp) -> ScalarOp:
     if function == "fmax":
         return apply("max", total, x)
     if function in ("max", "min"):
-        return _extreme(function, total, x)
+        return extreme(function, total, x)
     return apply(function, total, x)
 
 

@@ -122,6 +122,8 @@ class Point:
     def _emit(self, op: Op, inputs: list[Any]) -> ScalarOp | None:
         builder = self.schedule.builder
         match op:
+            case Apply(function="maximum" | "minimum"):
+                return arithmetic.extreme("max" if op.function == "maximum" else "min", *inputs)
             case Apply():
                 return self.schedule.apply(op.function, inputs)
             case Round():

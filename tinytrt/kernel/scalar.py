@@ -72,7 +72,12 @@ class Const(ScalarOp, name="scalar.constant"):
 
 class Apply(ScalarOp, name="scalar.apply"):
     """Integers wrap, and their `div` and `rem` truncate and may trap. Float `min` and `max` give
-    the first operand if either is NaN. `round` goes to even. Shifts must be within the width."""
+    the first operand on a tie, or if either is NaN. `round` rounds half to even. Shift counts must
+    be less than the width.
+
+    Fused regions also have IEEE's `maximum` and `minimum`. Those are expanded when a kernel is
+    emitted, since a constant operand is known by then and makes them cheaper.
+    """
 
     inputs: tuple[ScalarOp, ...]
     function: str
