@@ -68,3 +68,15 @@ def test_a_product_that_may_be_very_deep_is_right_when_it_is_not(dtype, toleranc
     for n in (0, 7, 5000):
         x, y = normal(2, 9, n, dtype=dtype), normal(2, n, 5, dtype=dtype)
         assert_close(product(x, y).numpy(), x.astype(np.float64) @ y, tolerance)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_nan_anywhere_makes_a_whole_softmax_nan(dim, device):
+    x = normal(40, 40)
+    x[0, 0] = x[1, 17] = x[2, 39] = x[3] = np.nan
+    x[4, 5], x[5] = np.inf, -np.inf
+    wanted = np.broadcast_to(np.arange(40)[:, None] < 6, x.shape)
+    if dim == 0:
+        x, wanted = x.T.copy(), wanted.T
+    for got in run(lambda x, y: (tp.softmax(x, dim), tp.log_softmax(y, dim)), x, x):
+        np.testing.assert_array_equal(np.isnan(got), wanted)

@@ -125,7 +125,8 @@ class Softmax(Unary, name=_name("softmax")):
     log: bool = False
 
     def compute(self, x: TensorOp) -> TensorOp:
-        shifted = a.sub(x, _spread(Reduce(x, "max", self.dims), self.dims, x))
+        # A NaN reaches the result through the sum, so the maximum need not look for one.
+        shifted = a.sub(x, _spread(Reduce(x, "fmax", self.dims), self.dims, x))
         powers = a.exp(shifted)
         if not self.log:
             return a.mul(powers, _spread(a.div(1, Reduce(powers, "add", self.dims)), self.dims, x))

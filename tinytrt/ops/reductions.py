@@ -17,7 +17,9 @@ from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scatter
 from tinytrt.ops.pointwise import ordering_zeros
 from tinytrt.ops.views import View, read_or
 
-UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+UFUNCS: dict[str, Any] = {
+    "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum, "fmax": np.fmax
+}  # fmt: skip
 
 
 def _reduce(function: str, x: np.ndarray, dims: tuple[int, ...], op: TensorOp) -> np.ndarray:
@@ -41,7 +43,7 @@ def _wrapped(x: ScalarOp, op: TensorOp) -> ScalarOp:
 
 class Reduce(Reduction, name="stablehlo.reduce"):
     x: TensorOp
-    applies: str  # add, mul, max or min
+    applies: str  # a key of UFUNCS
     dims: tuple[int, ...]
 
     def infer(self) -> TensorType:
