@@ -12,6 +12,7 @@ import contextlib
 import math
 import os
 import sys
+import tempfile
 from typing import NamedTuple
 
 import ml_dtypes
@@ -232,7 +233,11 @@ def main():
     simulated = options.device == "simulated"
     os.environ["TINYTRT_DEVICE"] = "cpu" if options.device == "cpu" else "gpu"
     outcomes = []
-    with simulator.installed() if simulated else contextlib.nullcontext():
+    with (
+        tempfile.TemporaryDirectory() as cache,  # The simulator cannot load another run's kernels.
+        simulator.installed() if simulated else contextlib.nullcontext(),
+    ):
+        os.environ["TINYTRT_CACHE_DIR"] = cache
         for input in SIMULATED_INPUTS if simulated else INPUTS:
             if input.size > options.most:
                 continue
