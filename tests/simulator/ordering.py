@@ -103,7 +103,8 @@ class Queue:
         self.captured: list[Callable[[], Work]] | None = None
         self._clock: Clock = {}
         self._waiting: collections.deque[tuple[Clock, Callable[[], object]]] = collections.deque()
-        _queues.add(self)
+        with atomic():
+            _queues.add(self)
 
     def now(self) -> Clock:
         """What the next thing in this stream comes after."""

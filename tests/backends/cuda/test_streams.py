@@ -6,13 +6,14 @@ In the simulator, a missing wait raises `Race`, whether or not the values happen
 import ctypes
 import importlib
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import tinytrt as tp
 from tests.support import f32
-from tinytrt.runtime import gpu
+from tinytrt.runtime import gpu, sharing
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 READ_ONLY, IS_COPIED = 1, 2  # from dlpack.h
@@ -128,6 +129,14 @@ def test_a_tensor_that_is_exported_may_be_written_by_either_side(cupy, theirs, d
     assert (read.numpy() == 2 * X + 2).all()
 
 
+def test_pytorch_tells_us_its_current_stream(cupy, theirs, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Mock(cuda_stream=theirs.ptr))
+    with gpu.gpu(0).current():
+        lender = sharing.lender(gpu.gpu(0), torch.nn.Parameter(), None, managed=False)
+    assert (lender.library, lender.stream) == (torch, theirs.ptr)
+
+
 # DLPack's flags
 
 
@@ -197,7 +206,7 @@ def test_another_thread_may_synchronize_the_device(size, simulation, cupy, monke
 def test_a_call_leaves_the_current_stream_alone(cupy, theirs, double):
     def work():
         theirs.use()
-        cupy.from_dlpack(double(cupy.asarray(X).T.copy().T)).get()
+        double(X).numpy()
         return cupy.cuda.get_current_stream()
 
     assert in_a_new_thread(work) is theirs
