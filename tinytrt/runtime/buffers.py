@@ -29,7 +29,7 @@ class Buffer:
     writable = True
     foreign = False  # another library allocated it
     sharers: list[Sharer] | None = None  # other libraries that use it, if it is on a GPU
-    spent = False  # donated, or written over through its successor
+    spent = False  # donated or overwritten, so only its successor may be used
     # Checks of GPU calls that this memory derives from. Each raises if a kernel reported a fault.
     pending: tuple[Callable[[], None], ...] = ()
 
@@ -43,11 +43,11 @@ class Buffer:
         return self.device is other.device and start < end
 
     def successor(self) -> Buffer:
-        """The same memory, for when this buffer is spent."""
-        heir = Buffer(self.device, self.address, self.nbytes, self.owner)
+        """A new Buffer for the same memory, to replace this one when it is spent."""
+        new = Buffer(self.device, self.address, self.nbytes, self.owner)
         if self.foreign or self.pending or self.sharers:
-            heir.foreign, heir.sharers, heir.pending = self.foreign, self.sharers, self.pending
-        return heir
+            new.foreign, new.sharers, new.pending = self.foreign, self.sharers, self.pending
+        return new
 
     def check(self) -> None:
         for check in self.pending:
@@ -70,9 +70,9 @@ class Buffer:
         self.pending = source.pending
 
     def copy(self, device: Device) -> Buffer:
-        twin = allocate(device, self.nbytes)
-        twin.copy_from(self)
-        return twin
+        result = allocate(device, self.nbytes)
+        result.copy_from(self)
+        return result
 
     def on(self, device: Device) -> Buffer:
         return self if self.device is device else self.copy(device)
@@ -115,7 +115,7 @@ def allocate(device: Device, nbytes: int) -> Buffer:
 
 
 def allocate_together(sizes: Sequence[int]) -> list[Buffer]:
-    """Host buffers that last. The large ones share huge pages, so that little is wasted."""
+    """Long-lived host buffers. The large ones share huge pages, so that little is wasted."""
     large = [size for size in sizes if size >= pages.LARGE]
     pieces: Iterator[np.ndarray] = iter(())
     if not CHECKED and system.HUGE_PAGE // 2 <= sum(large) <= _HOST_MEMORY:
@@ -131,7 +131,7 @@ def allocate_together(sizes: Sequence[int]) -> list[Buffer]:
 
 
 class Recycler:
-    """Memory for one result of a function. Once nothing reads a large one, a later call gets it."""
+    """Allocates one result of a function, and reuses the memory of large ones that were dropped."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -144,13 +144,13 @@ class Recycler:
         with contextlib.suppress(IndexError):
             block = self._spare.pop()
         if block is None or not nbytes <= block.nbytes <= 2 * nbytes:
-            # The caller may keep many, and rounding a smaller one to huge pages wastes too much.
+            # Rounding a smaller result up to huge pages wastes too much if the caller keeps many.
             huge = nbytes >= 2 * system.HUGE_PAGE
             block = allocate_together([nbytes])[0] if huge else allocate(CPU, nbytes)
-        # Every view keeps this array alive, rather than the block's own.
-        loan = np.frombuffer(block.owner.data, _BYTE)
-        weakref.finalize(loan, self._spare.append, block).atexit = False
-        return Buffer(CPU, block.address, nbytes, loan)
+        # Views keep this array alive, so the block is free again when the array is collected.
+        view = np.frombuffer(block.owner.data, _BYTE)
+        weakref.finalize(view, self._spare.append, block).atexit = False
+        return Buffer(CPU, block.address, nbytes, view)
 
 
 def overlapping(buffers: Sequence[Buffer]) -> set[int]:
@@ -171,6 +171,7 @@ def from_array(array: np.ndarray) -> Buffer:
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned and array.dtype.isnative and array.size):
         return copy_of(array)
+    # ctypes finds the address faster, but takes only writable arrays of NumPy's own types.
     quick = flags.writeable and array.dtype.isbuiltin == 1
     address = ctypes.addressof(_first_byte(array)) if quick else array.ctypes.data
     buffer = Buffer(CPU, address, array.nbytes, array)

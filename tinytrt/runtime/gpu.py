@@ -43,7 +43,7 @@ def not_installed(message: str) -> DeviceError:
 
 
 def has_driver() -> bool:
-    """A quick test that spares a machine with no GPU the import of CuPy."""
+    """Checks for a driver without importing CuPy, which is slow."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -64,7 +64,7 @@ def load_library(name: str) -> Any:
 
 
 def bind(library: Any, name: str, *parameters: type) -> Callable[..., None]:
-    """A C function that returns a status, as one that raises."""
+    """Wraps a C function that returns a status, so that it raises on failure."""
     function = getattr(library, name, None)
     if function is None:
         raise DeviceError(f"The installed CUDA is too old: it has no {name}.")
@@ -79,7 +79,7 @@ def bind(library: Any, name: str, *parameters: type) -> Callable[..., None]:
 
 @contextmanager
 def marked(label: str) -> Iterator[None]:
-    """An NVTX range, for profilers. It is not worth importing CuPy for."""
+    """An NVTX range for profilers, if CuPy is already imported."""
     nvtx = getattr(sys.modules.get("cupy.cuda"), "nvtx", None)
     if nvtx:
         nvtx.RangePush(label)

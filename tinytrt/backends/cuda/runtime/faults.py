@@ -45,7 +45,7 @@ class FaultCheck:
 
 
 def inherited(inputs: list[Buffer]) -> tuple[FaultCheck, ...]:
-    """The checks that results take over: of the calls still running, and of the first to fail."""
+    """The checks that a call's results inherit: those of unfinished calls, and the first failed."""
     chains = {id(buffer.pending): buffer.pending for buffer in inputs}
     checks: dict[Any, None] = dict.fromkeys(itertools.chain.from_iterable(chains.values()))
     kept = []
@@ -53,6 +53,6 @@ def inherited(inputs: list[Buffer]) -> tuple[FaultCheck, ...]:
         settled = check.settled  # Read first, as another thread may settle it.
         if check.words:
             kept.append(check)
-            if settled:  # It raises, so those after it would never be asked.
+            if settled:  # It raises, so later checks would never run.
                 break
     return tuple(kept)

@@ -57,7 +57,7 @@ class NodeParameters(ctypes.Structure):
 
 
 def pin_temporaries(function: Function) -> None:
-    """Lays a small workspace out for the greatest sizes, so that a new size moves nothing in it."""
+    """Lays out a small workspace for the maximum sizes, so that its offsets never change."""
     temporaries = [op for op in function.body.ops if isinstance(op, Temporary)]
     slots: dict[Size, int] = {}
     for op in temporaries:
