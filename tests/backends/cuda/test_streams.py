@@ -200,6 +200,25 @@ def test_another_thread_may_synchronize_the_device(size, simulation, cupy, monke
     assert simulation.calls["graph launch"] == (2 if size == 8 else 0)
 
 
+def test_weights_may_be_replaced_while_a_call_is_being_queued(cupy, monkeypatch):
+    layer = tp.Linear(4, 4, bias=False)
+    layer.weight = tp.Tensor(np.eye(4, dtype=np.float32))
+    compiled = tp.compile(layer, args=[f32(3, 4)])
+    compiled.stream, queue = tp.Stream(), compiled._program._queue
+
+    def replace(factor):
+        compiled.update_weights({"weight": tp.Tensor(np.eye(4, dtype=np.float32) * factor)})
+
+    def interrupted(*arguments):
+        queue(*arguments)
+        replace(3)
+        replace(4)  # This may get the memory of the weights that the call reads.
+
+    replace(2)
+    monkeypatch.setattr(compiled._program, "_queue", interrupted)
+    assert (compiled(X).numpy() == 2 * X).all()
+
+
 # The current stream and device
 
 
