@@ -5,10 +5,14 @@ from __future__ import annotations
 from tinytrt.ir import dtypes
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs, broadcast, check_dtype
+from tinytrt.lowering.elementary import rounding_once
+from tinytrt.lowering.reductions import lp_norm
+from tinytrt.lowering.shapes import keep_dims
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import Normalize
 from tinytrt.ops.pointwise import Add, Multiply
+from tinytrt.ops.reductions import ReduceWindow, Window
 
 
 def _scale_and_shift(name: str, x: TensorOp, scale: TensorOp, bias: TensorOp | None) -> TensorOp:
@@ -69,3 +73,17 @@ def batch_norm(
     centered = a.sub(a.widen(x), spread(mean))
     result = _scale_and_shift(name, centered, spread(factor), bias and spread(bias))
     return needs.on(a.convert(result, x.dtype))
+
+
+@rounding_once
+def local_response_norm(x: TensorOp, size: int, alpha: float, beta: float, bias: float) -> TensorOp:
+    """Divides by a power of the mean square over `size` neighbouring channels."""
+    windows = (Window(size, 1, (size - 1) // 2, size // 2), *[Window(1)] * (x.rank - 2))
+    squares = ReduceWindow(a.mul(x, x), "add", windows)
+    return a.div(x, a.power(a.add(a.mul(squares, alpha / size), bias), beta))
+
+
+@rounding_once
+def lp_normalize(x: TensorOp, dim: int, p: int) -> TensorOp:
+    norm = keep_dims(lp_norm(x, p, (dim,)), (dim,), x)
+    return a.select(a.compare(norm, "EQ", 0), 0, a.div(x, norm))

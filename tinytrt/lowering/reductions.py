@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from tinytrt.ir import sizes
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import shapes
 from tinytrt.lowering.checks import Needs
+from tinytrt.lowering.elementary import Function, rounding_once
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.indexing import Gather
@@ -16,8 +16,10 @@ from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.sorting import ArgSort
 
 
-def lp_norm(x: TensorOp, p: int, total: Callable[[TensorOp], TensorOp]) -> TensorOp:
-    """`total` adds up the powers, over dimensions or over windows."""
+@rounding_once
+def lp_norm(x: TensorOp, p: int, over: tuple[int, ...] | Function) -> TensorOp:
+    """`over` is dimensions, or else a function that sums, as a pool does."""
+    total = over if callable(over) else lambda powers: Reduce(powers, "add", over)
     if p == 2:
         return a.sqrt(total(a.mul(x, x)))
     return a.power(total(a.power(a.abs_(x), p)), 1 / p)

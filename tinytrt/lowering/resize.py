@@ -18,6 +18,8 @@ from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather
 
+_TIE = 1e-6  # As in ONNX Runtime, a fraction this close to a half counts as a half.
+
 
 def positions(
     mapping: str,
@@ -73,9 +75,18 @@ def _as_index(x: TensorOp, dim: int, whole: TensorOp) -> TensorOp:
     return a.convert(whole, dtypes.int32 if sizes.fits_int32(x.shape[dim]) else int64)
 
 
-def nearest(needs: Needs, x: TensorOp, dim: int, rounded: TensorOp) -> TensorOp:
-    """Reads at positions that the caller has rounded to whole numbers."""
-    return _read(needs, x, dim, _as_index(x, dim, rounded))
+def rounded(at: TensorOp, mode: str) -> TensorOp:
+    """Positions as whole numbers, by one of ONNX's rules for the nearest element."""
+    if mode in ("floor", "ceil"):
+        return a.floor(at) if mode == "floor" else a.ceil(at)
+    threshold = {"round_prefer_floor": ("GT", _TIE), "round_prefer_ceil": ("GE", -_TIE)}[mode]
+    up = a.compare(a.sub(a.sub(at, a.floor(at)), 0.5), *threshold)
+    return a.select(up, a.ceil(at), a.floor(at))
+
+
+def nearest(needs: Needs, x: TensorOp, dim: int, whole: TensorOp) -> TensorOp:
+    """Reads at positions that are already whole numbers."""
+    return _read(needs, x, dim, _as_index(x, dim, whole))
 
 
 def interpolate(

@@ -5,14 +5,7 @@ from __future__ import annotations
 import operator
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES
-from tinytrt.formats.onnx.ops.registry import (
-    NATIVE,
-    converted,
-    on_ops,
-    op,
-    rounding_once,
-    wide,
-)
+from tinytrt.formats.onnx.ops.registry import NATIVE, converted, on_ops, op, wide
 from tinytrt.frontend import shaping
 from tinytrt.frontend.functions.pointwise import rsqrt
 from tinytrt.frontend.functions.products import einsum
@@ -21,7 +14,6 @@ from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.lowering import norms
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.reductions import ReduceWindow, Window
 
 NATIVE |= {"MatMul": operator.matmul, "Einsum": lambda *inputs, equation: einsum(equation, *inputs)}
 
@@ -119,9 +111,14 @@ def batch_norm(
 
 
 @op("LRN")
-@rounding_once
+@on_ops
 def local_response_norm(
-    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Tensor:
-    windows = (Window(size, 1, (size - 1) // 2, size // 2), *[Window(1)] * (x.rank - 2))
-    return x / (bias + wrap(ReduceWindow((x * x)._op, "add", windows)) * (alpha / size)) ** beta
+    x: TensorOp, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> TensorOp:
+    return norms.local_response_norm(x, size, alpha, beta, bias)
+
+
+@op("LpNormalization")
+@on_ops
+def lp_normalization(x: TensorOp, axis: int = -1, p: int = 2) -> TensorOp:
+    return norms.lp_normalize(x, as_dim(axis, x), p)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES, UnsupportedError
 from tinytrt.formats.onnx.known import Known, single
-from tinytrt.formats.onnx.ops.registry import NATIVE, converted, on_ops, op, rounding_once, wide
+from tinytrt.formats.onnx.ops.registry import NATIVE, converted, on_ops, op, wide
 from tinytrt.frontend.functions import pointwise as fn
 from tinytrt.frontend.functions.creation import ones_like
 from tinytrt.frontend.tensor import Tensor, operands, wrap
@@ -45,7 +45,6 @@ NATIVE |= {
     "LessOrEqual": operator.le,
     "Log": fn.log,
     "Max": lambda *inputs: functools.reduce(fn.maximum, inputs),
-    "Mean": rounding_once(lambda *inputs: functools.reduce(operator.add, inputs) / len(inputs)),
     "Min": lambda *inputs: functools.reduce(fn.minimum, inputs),
     "Mul": operator.mul,
     "Neg": operator.neg,
@@ -95,6 +94,13 @@ def power(x: Tensor, y: Tensor) -> Tensor:
         return converted(functools.reduce(operator.mul, [wide(x)] * int(exponent)), x.dtype)
     work = dtypes.float64 if y.dtype.is_float and not x.dtype.is_float else x.dtype.computed
     return converted(converted(x, work) ** converted(y, work), x.dtype)
+
+
+@op("Mean")
+def mean(*inputs: Tensor) -> Tensor:
+    return converted(
+        functools.reduce(operator.add, map(wide, inputs)) / len(inputs), inputs[0].dtype
+    )
 
 
 @op("Mod")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tinytrt.formats.onnx.known import listed, single
-from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, rounding_once, wide
+from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, wide
 from tinytrt.formats.onnx.ops.shapes import flatten
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions import pointwise
@@ -86,7 +86,7 @@ NATIVE |= {
     "Hardmax": _along_rows(_hardmax),
     "LogSoftmax": _along_rows(fn.log_softmax),
     "ReduceL1": _reduction(lambda x, dims: fn.sum(abs(x), dims)),
-    "ReduceL2": _reduction(lambda x, dims: _lp_norm(_real(x), 2, dims)),
+    "ReduceL2": _reduction(lambda x, dims: wrap(reductions.lp_norm(_real(x)._op, 2, dims))),
     "ReduceLogSum": _reduction(lambda x, dims: pointwise.log(_real(fn.sum(x, dims)))),
     "ReduceLogSumExp": _reduction(lambda x, dims: wrap(reductions.log_sum_exp(_real(x)._op, dims))),
     "ReduceMax": _reduction(_plain("max"), one_step=True),
@@ -99,21 +99,10 @@ NATIVE |= {
 }
 
 
-def _lp_norm(x: Tensor, p: int, dims: Dims) -> Tensor:
-    return wrap(reductions.lp_norm(x._op, p, lambda powers: Reduce(powers, "add", dims)))
-
-
 @op("GlobalLpPool")
-@rounding_once
 def global_lp_pool(x: Tensor, p: int = 2) -> Tensor:
-    return _lp_norm(x, p, tuple(range(2, x.rank))).reshape((*x.shape[:2], *[1] * (x.rank - 2)))
-
-
-@op("LpNormalization")
-@rounding_once
-def lp_normalization(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
-    norm = _lp_norm(x, p, rules.as_dims(axis, x._op)).unsqueeze(axis)
-    return pointwise.where(norm == 0, 0, x / norm)
+    dims = tuple(range(2, x.rank))
+    return wrap(keep_dims(reductions.lp_norm(x._op, p, dims), dims, x._op))
 
 
 @op("CumSum")

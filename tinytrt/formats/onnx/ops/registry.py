@@ -55,17 +55,6 @@ def wide(x: Tensor) -> Tensor:
     return converted(x, x.dtype.computed)
 
 
-def rounding_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Makes a translation of several steps work in float32 at least."""
-
-    @functools.wraps(function)
-    def translate(x: Tensor, *others: Any, **attributes: Any) -> Tensor:
-        widened = (wide(y) if y is not None and y.dtype is x.dtype else y for y in others)
-        return converted(function(wide(x), *widened, **attributes), x.dtype)
-
-    return translate
-
-
 def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     """Shaped so that it broadcasts along one dimension."""
     return vector.reshape((vector._op.type.size, *[1] * (rank - 1 - dim)))

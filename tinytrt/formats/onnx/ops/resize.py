@@ -16,20 +16,10 @@ from tinytrt.ir import sizes as symbolic
 from tinytrt.ir.dtypes import float32, float64, int64
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs
-from tinytrt.lowering.resize import interpolate, nearest, positions
+from tinytrt.lowering.resize import interpolate, nearest, positions, rounded
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import TensorOp
 
-_TIE = 1e-6  # A position this close to a half counts as one.
-_LONGEST_CHECKED = 1 << 22
-
-
-def _rounded(at: TensorOp, mode: str) -> TensorOp:
-    if mode in ("floor", "ceil"):
-        return a.floor(at) if mode == "floor" else a.ceil(at)
-    threshold = {"round_prefer_floor": ("GT", _TIE), "round_prefer_ceil": ("GE", -_TIE)}[mode]
-    up = a.compare(a.sub(a.sub(at, a.floor(at)), 0.5), *threshold)
-    return a.select(up, a.ceil(at), a.floor(at))
+_LONGEST_CHECKED = 1 << 22  # The lengths at which a ratio is compared with the float32 product.
 
 
 @op("Resize")
@@ -75,7 +65,7 @@ def resize(
             transformation, old, new, ratio if scale is None else a.literal(scale, exact), ends
         )
         if mode == "nearest":
-            index = _rounded(at, nearest_mode)
+            index = rounded(at, nearest_mode)
             # ONNX Runtime copies an axis whose scale is 1, and all axes if the shape is unchanged.
             moved = symbolic.total(changes) if scale else changes[number]
             if not crops and not symbolic.at_most(1, moved):
@@ -117,6 +107,8 @@ def _ratio(old: Size, new: Size) -> float:
 
 def _scaled(length: Size, scale: float) -> Size:
     """`floor(length * scale)`, with the product rounded to float32: 640 times 0.7 is 448."""
+    if scale == 1:
+        return length
     if isinstance(length, int):
         return int(np.float32(length) * np.float32(scale))
     lengths = np.arange(max(length.lo, 0), min(length.hi, _LONGEST_CHECKED) + 1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tinytrt.formats.onnx.graph import UnsupportedError
-from tinytrt.formats.onnx.ops.registry import on_ops, op, rounding_once
+from tinytrt.formats.onnx.ops.registry import on_ops, op
 from tinytrt.frontend.functions.images import positives
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir import sizes
@@ -74,7 +74,6 @@ def average_pool(x: TensorOp, count_include_pad: int = 0, **attributes: Any) -> 
 
 
 @op("LpPool", *POOL_ATTRIBUTES)
-@rounding_once
 @on_ops
 def lp_pool(x: TensorOp, p: int = 2, **attributes: Any) -> TensorOp:
     padded = Sliding(**attributes).over(x)

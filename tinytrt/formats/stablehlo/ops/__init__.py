@@ -2,7 +2,6 @@
 type rules take on trust, since a kernel would otherwise read out of bounds."""
 
 from tinytrt.formats.stablehlo.ops import (  # noqa: F401
-    bits,
     elementwise,
     indexing,
     products,

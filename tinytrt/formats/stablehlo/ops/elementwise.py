@@ -1,8 +1,9 @@
-"""Arithmetic, comparisons and conversions."""
+"""Arithmetic, comparisons, conversions and functions of bits."""
 
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
 from tinytrt.formats.stablehlo.attributes import Dense
@@ -76,14 +77,43 @@ def convert(step: Step, x: TensorOp) -> TensorOp:
     return a.convert(x, step.dtype)
 
 
-def _on_floats(name: str, function: elementary.Function) -> None:
+@translates("bitcast_convert", pointwise=True)
+def bitcast(step: Step, x: TensorOp) -> TensorOp:
+    have, want = x.dtype.bits, step.dtype.bits
+    if step.dtype is x.dtype:
+        return x
+    step.check(min(have, want) > 1, "does not take i1")
+    parts = want // have
+    step.check(parts < 2 or x.shape[-1:] == (parts,), f"needs a last dimension of {parts}")
+    return bits.bitcast(x, step.dtype)
+
+
+@translates("reduce_precision", pointwise=True)
+def reduce_precision(step: Step, x: TensorOp) -> TensorOp:
+    if found := re.fullmatch(r"e([0-9]{1,4})m([0-9]{1,4})", str(step.attr("format", default=""))):
+        exponent, mantissa = map(int, found.groups())
+    else:
+        exponent, mantissa = step.integer("exponent_bits"), step.integer("mantissa_bits")
+    step.check(x.dtype.is_float and exponent > 0 <= mantissa, "takes floats, and a valid format")
+    return bits.reduce_precision(x, exponent, mantissa)
+
+
+def _from_library(name: str, function: elementary.Function, takes: str) -> None:
     @translates(name, pointwise=True)
     def translate(step: Step, *inputs: TensorOp) -> TensorOp:
         dtype = inputs[0].dtype
-        step.check(dtype.is_float and inputs[-1].dtype is dtype, "takes floats of one type")
+        fits = dtype.is_float if takes == "floats" else dtype.is_integer
+        step.check(fits and inputs[-1].dtype is dtype, f"takes {takes} of one type")
         return function(*step.alike(*inputs))
 
 
+_INTEGER_FUNCTIONS: dict[str, elementary.Function] = {
+    "count_leading_zeros": bits.count_leading_zeros,
+    "popcnt": bits.count_ones,
+    "shift_left": bits.shift_left,
+    "shift_right_arithmetic": bits.shift_right_arithmetic,
+    "shift_right_logical": bits.shift_right_logical,
+}
 _FLOAT_FUNCTIONS: dict[str, elementary.Function] = {
     "atan2": elementary.atan2,
     "cbrt": elementary.cbrt,
@@ -115,7 +145,9 @@ _FLOAT_FUNCTIONS: dict[str, elementary.Function] = {
     "chlo.next_after": bits.next_after,
 }
 for _name, _function in _FLOAT_FUNCTIONS.items():
-    _on_floats(_name, _function)
+    _from_library(_name, _function, "floats")
+for _name, _function in _INTEGER_FUNCTIONS.items():
+    _from_library(_name, _function, "integers")
 
 
 @translates("optimization_barrier", "sdy.sharding_constraint", pointwise=True)
