@@ -69,6 +69,27 @@ def test_windows_slide_over_a_dynamic_length(node):
         assert_agrees(fast, proto, {"x": normal(1, 1, length)})
 
 
+MORE_ON_A_DYNAMIC_LENGTH = {
+    "indices": """p, i = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 0], ceil_mode = 1,
+        dilations = [2]>(x)  y = Cast<to = 1>(i)""",
+    "same": 'y = AveragePool<kernel_shape = [3], strides = [2], auto_pad = "SAME_LOWER">(x)',
+    "crop": "y = Pad(x, pads)",
+    "crop and repeat": 'y = Pad<mode = "edge">(x, pads)',
+    "norm": "y = InstanceNormalization(x, scale, scale)",
+}
+
+
+@pytest.mark.parametrize("node", MORE_ON_A_DYNAMIC_LENGTH)
+def test_pools_pads_and_norms_take_a_dynamic_length(node):
+    proto = parse(f"""(float[1, 2, n] x) => (float[1, 2, m] y)
+        <float[2] scale = {{2, -3}}, int64[6] pads = {{0, 0, -1, 0, 0, 4}}>
+        {{ {MORE_ON_A_DYNAMIC_LENGTH[node]} }}""")
+    model = tp.from_onnx(proto)
+    fast = tp.compile(model, args=model.input_infos(n=(3, 8, 32)))
+    for length in (3, 8, 9):
+        assert_agrees(fast, proto, {"x": normal(1, 2, length)})
+
+
 @pytest.mark.parametrize("opset", [11, 12, 13, 17, 18, 23])
 def test_ops_mean_what_their_opset_says(opset):
     axes = {"Unsqueeze": 13, "Squeeze": 13, "ReduceSum": 13, "ReduceL2": 18}
