@@ -17,7 +17,7 @@ from tinytrt.ops.views import Reverse, Slice
 
 
 def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
-    """Each key is None, `...`, a slice, an op of indices, or else a size."""
+    """Each key is None, `...`, a slice, an op of indices, or a size."""
     needs = Needs("Indexing", x)
     keys = _expand_ellipsis(x, keys)
     starts: list[Size] = []

@@ -70,7 +70,7 @@ def as_dtype(value: Any) -> DType:
 
 
 def as_dim(value: Any, x: TensorOp, extra: int = 0) -> int:
-    """A dimension number, counted from the front. A scalar answers to 0 and -1."""
+    """A dimension number, counted from the front. A scalar accepts 0 and -1."""
     dim, count = as_int(value, "A dimension number"), max(x.rank + extra, 1)
     if not -count <= dim < count:
         message = f"Dimension {dim} is out of range: it must be from {-count} to {count - 1}."
@@ -79,7 +79,7 @@ def as_dim(value: Any, x: TensorOp, extra: int = 0) -> int:
 
 
 def as_dims(value: Any, x: TensorOp) -> tuple[int, ...]:
-    """None means all. They come back sorted."""
+    """Dimension numbers, sorted. None means all."""
     dims = range(x.rank) if value is None else [as_dim(dim, x) for dim in one_or_more(value)]
     if len(set(dims)) < len(dims):
         raise ArgumentError(f"A dimension is named twice in {value!r}.")
@@ -87,11 +87,11 @@ def as_dims(value: Any, x: TensorOp) -> tuple[int, ...]:
 
 
 def number(value: bool | int | float, dtype: DType) -> TensorOp:
-    """A Python number in a Tensor's type. It may be rounded, but not lose its value."""
+    """A Python number in a Tensor's type. It may be rounded, but must be in range."""
     least, greatest = dtype.limits
     if dtype.is_float:
         # Half a unit in the last place beyond the greatest value still rounds to it.
-        fits = least <= value <= greatest or _rounds_alike(value, dtype)
+        fits = least <= value <= greatest or _rounds_into_range(value, dtype)
     else:
         fits = least <= value <= greatest and value == int(value)
     if not fits:
@@ -110,7 +110,7 @@ def size_value(size: Size, dtype: DType) -> TensorOp:
     return needs.on(a.size(size, dtype))
 
 
-def _rounds_alike(value: float, dtype: DType) -> bool:
+def _rounds_into_range(value: float, dtype: DType) -> bool:
     if isinstance(value, int) and value.bit_length() > 1023:
         return False
     rounded = dtypes.Number.of(float(value), dtype).value

@@ -1,4 +1,4 @@
-"""The numerical rules, built from the primitives, so that every back end has the same ones."""
+"""The numerical rules. They are built from the primitives, so that all back ends share them."""
 
 from __future__ import annotations
 
@@ -54,17 +54,17 @@ def divide(x: ScalarOp, y: ScalarOp) -> ScalarOp:
     """Integers truncate. As in XLA, `x / 0` has all bits set, and overflow wraps."""
     if x.dtype.is_float:
         return x / y
-    return select(y.eq(0), ~const(0, x.dtype), x / _harmless_divisor(x, y))
+    return select(y.eq(0), ~const(0, x.dtype), x / _safe_divisor(x, y))
 
 
 def remainder(x: ScalarOp, y: ScalarOp) -> ScalarOp:
     """With the sign of `x`. As in XLA, an integer `x % 0` is `x`."""
     if x.dtype.is_float:
         return apply("rem", x, y)
-    return select(y.eq(0), x, apply("rem", x, _harmless_divisor(x, y)))
+    return select(y.eq(0), x, apply("rem", x, _safe_divisor(x, y)))
 
 
-def _harmless_divisor(x: ScalarOp, y: ScalarOp) -> ScalarOp:
+def _safe_divisor(x: ScalarOp, y: ScalarOp) -> ScalarOp:
     traps = y.eq(0)
     if x.dtype.kind == "int":
         traps |= x.eq(x.dtype.limits[0]) & y.eq(-1)
@@ -80,7 +80,7 @@ def power(x: ScalarOp, y: ScalarOp) -> ScalarOp:
         square = square * square
     if x.dtype.kind == "uint":
         return result
-    # A negative power truncates to 0, but for the bases 1 and -1.
+    # A negative power truncates to 0, except for the bases 1 and -1.
     return select((y < 0) & x.ne(1) & x.ne(-1), 0, result)
 
 

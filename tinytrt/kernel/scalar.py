@@ -1,7 +1,7 @@
 """Pure arithmetic on elements, or on vectors of them.
 
-These are the primitives that each code generator spells, and they work in computed types: a
-float16 is a float32 here. An operand with one lane stands for all lanes.
+These are the primitives that each code generator implements, and they work in computed types: a
+float16 is a float32 here. An operand with one lane is broadcast to all lanes.
 """
 
 from __future__ import annotations
@@ -165,5 +165,5 @@ def fma(x: Any, y: Any, addend: Any) -> ScalarOp:
 
 
 def open_guards(guards: tuple[Size, ...]) -> tuple[Size, ...]:
-    """Those guards that might fail."""
+    """The guards that the bounds cannot prove, without duplicates."""
     return tuple(dict.fromkeys(guard for guard in guards if not sizes.at_most(0, guard)))

@@ -1,4 +1,4 @@
-"""Between the bits that memory holds and the values that kernels compute with."""
+"""Converts between the bits in memory and the values that kernels compute with."""
 
 from __future__ import annotations
 

@@ -76,7 +76,7 @@ def erf_inv(x: TensorOp) -> TensorOp:
 
 
 def _reflected(x: TensorOp) -> tuple[TensorOp, TensorOp, TensorOp]:
-    """Whether `x` is below a half; `1 - x` there, and else `x`; and pi times its fraction."""
+    """Whether `x < 0.5`; `1 - x` if so, and else `x`; and `pi * (x - round(x))`."""
     low = compare(x, "LT", 0.5)
     return low, select(low, sub(1, x), x), mul(sub(x, a.round_(x)), math.pi)
 

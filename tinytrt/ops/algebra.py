@@ -1,4 +1,4 @@
-"""Shorthand for building ops: numbers become splats, and operands are broadcast as in NumPy."""
+"""Shorthand for building ops: numbers become constants, and operands are broadcast as in NumPy."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def narrow(x: TensorOp, dim: int, start: Size, length: Size) -> TensorOp:
     return Slice(x, starts, (1,) * x.rank, shape)
 
 
-def _aligned(inputs: Sequence[Any], dtype: DType | None = None) -> tuple[TensorOp, ...]:
+def _broadcast_all(inputs: Sequence[Any], dtype: DType | None = None) -> tuple[TensorOp, ...]:
     ops = [x for x in inputs if isinstance(x, TensorOp)]
     rank = max(x.rank for x in ops)
     columns = zip(*((1,) * (rank - x.rank) + x.shape for x in ops), strict=True)
@@ -77,30 +77,50 @@ def _aligned(inputs: Sequence[Any], dtype: DType | None = None) -> tuple[TensorO
     )
 
 
-def _lifted(kind: type[pointwise.Arithmetic]) -> Callable[..., TensorOp]:
-    return lambda *inputs: kind(_aligned(inputs))
+def _broadcasting(kind: type[pointwise.Arithmetic]) -> Callable[..., TensorOp]:
+    return lambda *inputs: kind(_broadcast_all(inputs))
 
 
-add, sub = _lifted(pointwise.Add), _lifted(pointwise.Subtract)
-mul, div, rem = _lifted(pointwise.Multiply), _lifted(pointwise.Divide), _lifted(pointwise.Remainder)
-maximum, minimum = _lifted(pointwise.Maximum), _lifted(pointwise.Minimum)
-and_, or_, xor = _lifted(pointwise.And), _lifted(pointwise.Or), _lifted(pointwise.Xor)
-shl, shr = _lifted(pointwise.ShiftLeft), _lifted(pointwise.ShiftRight)
-not_, neg, abs_ = _lifted(pointwise.Not), _lifted(pointwise.Negate), _lifted(pointwise.Abs)
-floor, round_ = _lifted(pointwise.Floor), _lifted(pointwise.RoundEven)
-exp, log, rsqrt = _lifted(pointwise.Exp), _lifted(pointwise.Log), _lifted(pointwise.Rsqrt)
-sqrt, sin, cos = _lifted(pointwise.Sqrt), _lifted(pointwise.Sine), _lifted(pointwise.Cosine)
-ceil, power = _lifted(pointwise.Ceil), _lifted(pointwise.Power)
-tanh, erf = _lifted(pointwise.Tanh), _lifted(pointwise.Erf)
+add, sub = _broadcasting(pointwise.Add), _broadcasting(pointwise.Subtract)
+mul, div, rem = (
+    _broadcasting(pointwise.Multiply),
+    _broadcasting(pointwise.Divide),
+    _broadcasting(pointwise.Remainder),
+)
+maximum, minimum = _broadcasting(pointwise.Maximum), _broadcasting(pointwise.Minimum)
+and_, or_, xor = (
+    _broadcasting(pointwise.And),
+    _broadcasting(pointwise.Or),
+    _broadcasting(pointwise.Xor),
+)
+shl, shr = _broadcasting(pointwise.ShiftLeft), _broadcasting(pointwise.ShiftRight)
+not_, neg, abs_ = (
+    _broadcasting(pointwise.Not),
+    _broadcasting(pointwise.Negate),
+    _broadcasting(pointwise.Abs),
+)
+floor, round_ = _broadcasting(pointwise.Floor), _broadcasting(pointwise.RoundEven)
+exp, log, rsqrt = (
+    _broadcasting(pointwise.Exp),
+    _broadcasting(pointwise.Log),
+    _broadcasting(pointwise.Rsqrt),
+)
+sqrt, sin, cos = (
+    _broadcasting(pointwise.Sqrt),
+    _broadcasting(pointwise.Sine),
+    _broadcasting(pointwise.Cosine),
+)
+ceil, power = _broadcasting(pointwise.Ceil), _broadcasting(pointwise.Power)
+tanh, erf = _broadcasting(pointwise.Tanh), _broadcasting(pointwise.Erf)
 
 
 def compare(x: Any, direction: str, y: Any) -> TensorOp:
-    left, right = _aligned((x, y))
+    left, right = _broadcast_all((x, y))
     return pointwise.Compare(left, right, direction)
 
 
 def select(condition: TensorOp, if_true: Any, if_false: Any) -> TensorOp:
-    return pointwise.Select(*_aligned((condition, if_true, if_false)))
+    return pointwise.Select(*_broadcast_all((condition, if_true, if_false)))
 
 
 def clip(x: TensorOp, least: Any, greatest: Any) -> TensorOp:

@@ -20,7 +20,7 @@ from tinytrt.ops.reductions import UFUNCS
 
 
 class Status(TensorOp, name="tinytrt.status"):
-    """A word that is 0 until a kernel writes a bad index to it. It knows whom to blame."""
+    """An int64 that is 0 until a kernel stores a bad index in it. `site` is the user's line."""
 
     subject: str  # completes "Index 7 is out of range for ..."
     site: Location | None
@@ -37,7 +37,7 @@ class Status(TensorOp, name="tinytrt.status"):
 
 
 class CheckIndex(Pointwise, name='stablehlo.composite "tinytrt.check_index"'):
-    """Reports an index that is outside `range(-extent, extent)`, and makes the others positive."""
+    """Reports an index that is outside `range(-extent, extent)`, and wraps negative ones."""
 
     x: TensorOp
     status: TensorOp
@@ -104,7 +104,7 @@ class Gather(TensorOp, name="stablehlo.gather"):
 
 
 class UpdateSlice(Writer, name="stablehlo.dynamic_update_slice"):
-    """Starts are clamped so that the update fits."""
+    """`x` with `update` written at `starts`, which are clamped so that the update fits."""
 
     x: TensorOp
     update: TensorOp
@@ -143,7 +143,7 @@ class Scatter(Writer, name="stablehlo.scatter"):
     indices: TensorOp
     updates: TensorOp
     dim: int
-    applies: str | None  # add, mul, max or min, of the update and what is there; None replaces
+    applies: str | None  # add, mul, max or min, of the update and the old element; None replaces
 
     def infer(self) -> TensorType:
         self.check(self.updates.type == self.x.like(self.indices.shape), "needs an update for each")

@@ -17,7 +17,7 @@ from tinytrt.ops.base import Pointwise, Samples, Site, TensorOp
 
 
 class Arithmetic(Pointwise):
-    """The result has the operands' type. One line below defines each of these."""
+    """The result has the operands' type. `_arithmetic` makes each subclass."""
 
     inputs: tuple[TensorOp, ...]
 

@@ -18,7 +18,7 @@ from tinytrt.ops.views import Reverse
 
 
 class SortWords(TensorOp, name="stablehlo.sort"):
-    """Sorts along the last dimension. Only the last `count` of each row need be right."""
+    """Sorts along the last dimension. Only the last `count` of each row must be in order."""
 
     x: TensorOp
     count: Size
@@ -87,7 +87,7 @@ def _ordered_bits(x: TensorOp) -> TensorOp:
 
 
 def _greatest(keys: TensorOp, count: Size) -> TensorOp:
-    """The indices of the greatest uint32 keys, in falling order; among equals the first leads."""
+    """The indices of the greatest uint32 keys, in descending order. Ties keep their order."""
     last = keys.rank - 1
     ties = a.convert(a.not_(a.iota(keys.shape, last, uint32)), uint64)
     words = SortWords(a.or_(a.shl(a.convert(keys, uint64), 32), ties), count)

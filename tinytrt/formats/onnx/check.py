@@ -9,7 +9,7 @@ from tinytrt.formats.onnx.ops.registry import parameters
 from tinytrt.ir.core import postorder
 from tinytrt.ir.text.scanner import DEEPEST_NESTING, MOST_OPS
 
-OLDEST_DEFINITIONS = 11  # the opset; an older one will do for ops that have not changed since
+OLDEST_DEFINITIONS = 11  # An older opset is accepted for ops that had not changed by this one.
 NEWEST_OPSET = 29
 _NAMES_SHOWN = 5
 

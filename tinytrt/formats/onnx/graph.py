@@ -1,4 +1,4 @@
-"""An ONNX model as plain data. Any protobuf message would keep the whole file in memory."""
+"""An ONNX model as plain data. Holding a protobuf message would keep the whole file in memory."""
 
 from __future__ import annotations
 

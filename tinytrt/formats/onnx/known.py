@@ -1,7 +1,7 @@
 """Values that are known while tracing: constants, and arithmetic on sizes.
 
-ONNX computes shapes with ordinary ops on small tensors. Each op is translated just once, into
-tensor ops; `settle` then runs those on arrays of symbolic sizes, wherever it can.
+ONNX computes shapes with ordinary ops on small tensors. Each op is translated into tensor ops as
+usual; `folded` then evaluates those on arrays of symbolic sizes, wherever it can.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def of_sizes(values: Size | Sequence[Size]) -> Known:
 
 
 def listed(given: Any, what: str) -> list[Any]:
-    """The numbers and sizes in an attribute, or in an input that must be known by now."""
+    """The numbers and sizes in an attribute, or in an input that must be known while tracing."""
     if not isinstance(given, Tensor):
         return list(given) if isinstance(given, list | tuple) else [given]
     if isinstance(given, Known):
@@ -78,7 +78,7 @@ def single(given: Any, what: str) -> Any:
     return value
 
 
-def settle(result: Tensor, inputs: Sequence[Tensor | None]) -> Tensor:
+def folded(result: Tensor, inputs: Sequence[Tensor | None]) -> Tensor:
     """A node's result, as a `Known` if it is small and follows from what is known of the inputs."""
     if isinstance(result, Known):
         return result

@@ -131,7 +131,7 @@ class OnnxModule(Module):
         for name, x in zip(model.graph.outputs, outputs, strict=True):
             if x is None:
                 raise ModelError(f"The output {name!r} is an empty Optional, and not a Tensor.")
-            results.append(wrap(Reshape(x._op, x._op.shape)))  # It has memory of its own.
+            results.append(wrap(Reshape(x._op, x._op.shape)))  # Outputs must not share memory.
         return results[0] if len(results) == 1 else tuple(results)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,7 +154,7 @@ class OnnxModule(Module):
 
 
 def _is_weight(array: np.ndarray) -> bool:
-    """The rest are scales, sizes, indices and masks, which the translation may look at."""
+    """Other initializers are scales, sizes, indices and masks, whose values translations read."""
     return array.size > 1 and array.dtype not in (np.int32, np.int64, np.bool_)
 
 
@@ -168,7 +168,7 @@ def _deciding_shapes(graph: Graph) -> set[str]:
 
 
 def _identifiers(names: Sequence[str]) -> dict[str, str]:
-    """Each name under one that Python takes, such as `input_1` for `input.1`."""
+    """Maps a Python identifier to each name, such as `input_1` to `input.1`."""
     found: dict[str, str] = {}
     for name in names:
         plain = name if name.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
@@ -185,7 +185,7 @@ def _dimension(name: str, bounds: Any) -> NamedDimension:
 
 
 def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str, Tensor]:
-    """Checks the inputs against the file. Axes of one name get one size."""
+    """Checks the inputs against the file. Axes with the same name get the same size."""
     compiling = any(isinstance(getattr(x, "_op", None), Argument) for x in given.values())
     named: dict[str, Size] = {}
     fitted: dict[str, Tensor] = {}
@@ -210,8 +210,8 @@ def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str
 
 def _tensor(value: Any, dtype: DType, compiling: bool) -> Tensor:
     if isinstance(value, DimensionSize):
-        return known.settle(wrap(value._op).cast(dtype), [])
+        return known.folded(wrap(value._op).cast(dtype), [])
     if isinstance(value, Tensor):
         return value
     x = wrap(operand(value)) if data.is_array(value) else Tensor(value, dtype)
-    return known.constant(x.numpy()) if compiling else x  # What is baked in may decide shapes.
+    return known.constant(x.numpy()) if compiling else x  # A constant may decide shapes.

@@ -1,4 +1,4 @@
-"""Runs a graph's nodes on lazy Tensors. Calls and branches are inlined on the way."""
+"""Runs a graph's nodes on lazy Tensors. Calls and branches are inlined."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def run(graph: Graph, scope: Scope) -> list[Value]:
             inputs = [scope.values[name] if name else None for name in node.inputs]
             results = _run_node(_resolved(node, scope), inputs, graph.opset, scope)
             if node.name:
-                _sign(results, inputs, NamedLocation(node.name))
+                _name_ops(results, inputs, NamedLocation(node.name))
             for position, name in enumerate(node.outputs):
                 if name:
                     scope.values[name] = results[position]
@@ -47,13 +47,13 @@ def run(graph: Graph, scope: Scope) -> list[Value]:
     return [scope.values.get(name) for name in graph.outputs]
 
 
-def _sign(results: Sequence[Value], inputs: list[Value], place: NamedLocation) -> None:
-    """Puts a node's name on the ops that it made, to stand for a source line in a profile."""
+def _name_ops(results: Sequence[Value], inputs: list[Value], place: NamedLocation) -> None:
+    """Puts a node's name on its ops. A profile shows that in place of a source line."""
     given = {x._op for x in inputs if x is not None}
 
     def fresh(ops: Iterable[Op]) -> list[Op]:
-        unsigned = (op for op in ops if not isinstance(op.location, NamedLocation))
-        return [op for op in unsigned if op.operands and op not in given]
+        unnamed = (op for op in ops if not isinstance(op.location, NamedLocation))
+        return [op for op in unnamed if op.operands and op not in given]
 
     ends = fresh(x._op for x in results if x is not None)
     for op in postorder(ends, lambda op: fresh(op.operands)):
@@ -84,7 +84,7 @@ def _run_node(node: Node, inputs: list[Value], opset: int, scope: Scope) -> Sequ
         inputs.pop()
     results = translate(*inputs, **node.attributes, **asked)
     listed = results if isinstance(results, tuple | list) else [results]
-    return [None if x is None else known.settle(x, inputs) for x in listed[: len(node.outputs)]]
+    return [None if x is None else known.folded(x, inputs) for x in listed[: len(node.outputs)]]
 
 
 def _call(body: Graph, node: Node, inputs: list[Value], scope: Scope) -> list[Value]:

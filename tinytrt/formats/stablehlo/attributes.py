@@ -50,7 +50,7 @@ class Dense(NamedTuple):
 
 
 class Reference(str):
-    """To a function."""
+    """The name of a function."""
 
 
 class AttributeReader(Scanner):
@@ -73,7 +73,7 @@ class AttributeReader(Scanner):
         name = self.take(_DIALECT if self.sees("!") else WORD, "an element type")
         if (dtype := syntax.DTYPES.get(name.removeprefix("s"))) is None:
             raise error_at(start, f"The element type {name} is not supported")
-        if self.accept(","):  # An encoding gives bounds at most.
+        if self.accept(","):  # An encoding holds only bounds, which we ignore.
             with self.nested():
                 self.attribute()
         self.expect(">")
@@ -104,7 +104,7 @@ class AttributeReader(Scanner):
         return value
 
     def attribute(self) -> Any:
-        """`[a] x [b]` gives a tuple of lists. What no op needs is passed over, and gives None."""
+        """`[a] x [b]` gives a tuple of lists. An attribute that no op needs is skipped, as None."""
         if self.sees("["):
             lists = [self.items("[]", self.typed_attribute)]
             while self.match(_TIMES):
@@ -179,7 +179,7 @@ class AttributeReader(Scanner):
             )
         except ValueError:
             raise error_at(start, f"These are not the elements of a {of}") from None
-        array.flags.writeable = False  # What cannot change need not be copied when compiling.
+        array.flags.writeable = False  # Compiling does not copy a read-only array.
         return Dense(array, of)
 
 

@@ -1,4 +1,4 @@
-"""From the `stablehlo` stage to the real thing, whose ops are more general and more verbose."""
+"""Exports the `stablehlo` stage as standard StableHLO, whose ops are more general and verbose."""
 
 from __future__ import annotations
 
@@ -121,7 +121,9 @@ def _weight(op: Constant, out: Writer) -> Value:
 
 @_export.register
 def _arithmetic(op: pointwise.Arithmetic, out: Writer, *inputs: Value) -> Value:
-    if op.dtype.kind == "uint" and type(op) is pointwise.Abs:  # These two take signed types alone.
+    if (
+        op.dtype.kind == "uint" and type(op) is pointwise.Abs
+    ):  # abs and sign take only signed types.
         return inputs[0]
     if op.dtype.kind == "uint" and type(op) is pointwise.Sign:
         return out.apply("minimum", inputs[0], out.full(op.shape, 1, op.dtype))
@@ -143,7 +145,8 @@ def _integer_power(out: Writer, x: Value, y: Value) -> Value:
         rest = out.apply("shift_right_logical", rest, one)
     if x.dtype.kind == "uint":
         return result
-    other = out.compare(out.apply("abs", x), "NE", one)  # than 1 and -1: its negative powers are 0
+    # A negative power is 0, except of 1 and -1.
+    other = out.compare(out.apply("abs", x), "NE", one)
     return out.apply("select", out.apply("and", other, out.compare(y, "LT", zero)), zero, result)
 
 
@@ -271,7 +274,7 @@ def _check_index(op: CheckIndex, out: Writer, x: Value, status: Value) -> Value:
 
 
 def _coordinates(out: Writer, indices: Value, dim: int) -> Value:
-    """A whole index for each of `indices`, along a new last dimension."""
+    """The full coordinates for each of `indices`, along a new last dimension."""
     shape, rank = (*indices.shape, 1), len(indices.shape)
     parts = [out.reshape(indices, shape) if d == dim else out.iota(shape, d) for d in range(rank)]
     return out.op("concatenate", parts, TensorType((*indices.shape, rank), int64), dimension=rank)

@@ -1,4 +1,4 @@
-"""Writes StableHLO in its generic form, choosing between an op's static and dynamic spellings."""
+"""Writes StableHLO in its generic form, choosing between an op's static and dynamic variants."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tensors from nothing. They stay symbolic, and take no memory until a kernel stores them."""
+"""Functions that create Tensors. These take no memory until a kernel stores them."""
 
 from __future__ import annotations
 
@@ -145,7 +145,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: DType = fl
 
 
 def _bound(value: Any) -> Any:
-    """A size if it is a whole number, so that it can meet dynamic ones; else a float."""
+    """A whole number becomes a size, which combines with dynamic sizes. Any other is a float."""
     if isinstance(value, DimensionSize | int | np.integer):
         return rules.as_size(value, "A bound of arange")
     number = rules.as_float(value, "A bound of arange")

@@ -1,4 +1,4 @@
-"""Reading and writing at run-time positions. One that is out of range raises."""
+"""Reading and writing at run-time positions. A position out of range raises."""
 
 from __future__ import annotations
 

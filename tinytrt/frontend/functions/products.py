@@ -70,7 +70,7 @@ def scaled_dot_product_attention(
         raise needs.fail("needs at least two dimensions")
     needs.equal(q.shape[-1], k.shape[-1], "needs queries and keys of one size")
     needs.equal(k.shape[-2], v.shape[-2], "needs as many values as keys")
-    k, v = (_grouped(needs, each, q) for each in (k, v))
+    k, v = (_repeat_heads(needs, each, q) for each in (k, v))
     scores = shaping.matmul(q, shaping.transpose(k, -1, -2), dtype=work)
     if scale is None and isinstance(q.shape[-1], int):
         scale = 1 / math.sqrt(q.shape[-1] or 1)
@@ -87,7 +87,7 @@ def scaled_dot_product_attention(
     return wrap(needs.on(shaping.matmul(Softmax(scores, (scores.rank - 1,)), v, dtype=q.dtype)))
 
 
-def _grouped(needs: Needs, x: TensorOp, q: TensorOp) -> TensorOp:
+def _repeat_heads(needs: Needs, x: TensorOp, q: TensorOp) -> TensorOp:
     """Repeats each key or value head for the queries that share it."""
     if min(x.rank, q.rank) < 3 or q.shape[-3] == 1:
         return x
@@ -125,9 +125,9 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     for position, term in enumerate(terms[1:], 2):
         later = {*wanted, *(name for _, names in terms[position:] for name in names)}
         result = _contract(
-            _keep(result, {*later, *term[1]}), _keep(term, {*later, *result[1]}), later
+            _sum_others(result, {*later, *term[1]}), _sum_others(term, {*later, *result[1]}), later
         )
-    op, names = _keep(result, set(wanted))
+    op, names = _sum_others(result, set(wanted))
     return wrap(needs.on(a.convert(Transpose(op, tuple(map(names.index, wanted))), ops[0].dtype)))
 
 
@@ -141,7 +141,7 @@ def _einsum_operands(given: tuple[Any, ...]) -> list[TensorOp]:
 
 
 def _parse(needs: Needs, equation: Any, ops: list[TensorOp]) -> tuple[list[list[str]], list[str]]:
-    """The labels of each operand and of the result. Those that `...` stands for are numbers."""
+    """The labels of each operand and of the result. The dimensions of `...` get numbers."""
     term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
     text = "".join(equation.split()) if isinstance(equation, str) else "?"
     if not re.fullmatch(rf"{term}(?:,{term})*(?:->{term})?", text):
@@ -181,7 +181,7 @@ def _diagonals(x: TensorOp, names: list[str]) -> Labelled:
     return x, names
 
 
-def _keep(term: Labelled, needed: set[str]) -> Labelled:
+def _sum_others(term: Labelled, needed: set[str]) -> Labelled:
     x, names = term
     summed = tuple(dim for dim, name in enumerate(names) if name not in needed)
     return Reduce(x, "add", summed) if summed else x, [name for name in names if name in needed]

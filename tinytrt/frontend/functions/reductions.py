@@ -29,7 +29,7 @@ def _reduced(
     return wrap(keep_dims(result, dims, x) if keepdim else result)
 
 
-def _countable(input: Any) -> TensorOp:
+def _bools_as_int32(input: Any) -> TensorOp:
     x = operand(input)
     return a.convert(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
 
@@ -62,7 +62,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     >>> tp.sum(tp.Tensor([[1, 2], [3, 4]]), dim=1).tolist()
     [3, 7]
     """
-    x = _countable(input)
+    x = _bools_as_int32(input)
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "add", dims))
 
 
@@ -73,7 +73,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     >>> tp.prod(tp.Tensor([2, 3, 4])).item()
     24
     """
-    x = _countable(input)
+    x = _bools_as_int32(input)
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "mul", dims))
 
 
@@ -195,7 +195,7 @@ def cumsum(input: Tensor, dim: int) -> Tensor:
     >>> tp.cumsum(tp.Tensor([1, 2, 3]), 0).tolist()
     [1, 3, 6]
     """
-    x = _countable(input)
+    x = _bools_as_int32(input)
     dim = as_dim(dim, x)
     return wrap(CumulativeSum(x, dim) if x.rank else x)
 

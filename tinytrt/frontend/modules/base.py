@@ -29,11 +29,11 @@ from tinytrt.ops.creation import Iota, SizeValue
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
-_SMALL = 1 << 16  # bytes. Up to this size, ones or zeros are taken for a weight's first value.
+_SMALL = 1 << 16  # bytes. A constant fill up to this size counts as a weight.
 
 
 def parameter(shape: Any, dtype: DType) -> Tensor:
-    """A parameter that is yet to be set."""
+    """A parameter with no value yet."""
     checked = Needs("A parameter").sizes(rules.as_shape(shape))
     return wrap(Unset(TensorType(checked, rules.as_dtype(dtype))))
 
@@ -133,7 +133,9 @@ class Module:
         for name, path, member in self._members():
             if isinstance(member, Tensor):
                 yield prefix + name, self, path, member
-            elif not any(member is each for each in (self, *above)):  # A child may know its parent.
+            elif not any(
+                member is each for each in (self, *above)
+            ):  # A child may refer to its parent.
                 yield from member._slots(f"{prefix}{name}.", (*above, self))
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -195,7 +197,7 @@ class Module:
 
 
 def settled_weights(module: Module) -> dict[str, TensorOp]:
-    """The parameters, evaluated so that they can be swapped. A mask or the like stays lazy."""
+    """The parameters, evaluated so that they can be swapped. A computed mask stays lazy."""
     found = {}
     for name, owner, path, tensor in module._slots():
         if tensor is not None:

@@ -90,7 +90,7 @@ def cast_like(x: Tensor, like: Tensor, saturate: int = 1, round_mode: str = "up"
 @op("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
     exponent = y.values.item() if isinstance(y, Known) and y.values.size == 1 else None
-    if exponent in (2, 3) and y.rank <= x.rank:  # as in a spelled-out layer norm or GELU
+    if exponent in (2, 3) and y.rank <= x.rank:  # Products are faster than `pow`.
         return converted(functools.reduce(operator.mul, [wide(x)] * int(exponent)), x.dtype)
     work = dtypes.float64 if y.dtype.is_float and not x.dtype.is_float else x.dtype.computed
     return converted(converted(x, work) ** converted(y, work), x.dtype)

@@ -59,7 +59,7 @@ def dequantize(
     return a.convert(quantization.dequantize(x, scales, zeros), dtype)
 
 
-def _centered(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+def _minus_zero_point(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     if zero is None:
         return x.cast(int32)
     zero = zero.cast(int32)
@@ -70,7 +70,7 @@ def _centered(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
 def integer_matmul(
     x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
 ) -> Tensor:
-    return _centered(x, x_zero, -2) @ _centered(y, y_zero, -1)
+    return _minus_zero_point(x, x_zero, -2) @ _minus_zero_point(y, y_zero, -1)
 
 
 @op("ConvInteger", "group", *WINDOW_ATTRIBUTES)
@@ -81,4 +81,6 @@ def integer_convolution(
     kernel_zero: Tensor | None = None,
     **attributes: Any,
 ) -> Tensor:
-    return convolution(_centered(x, x_zero, 1), _centered(kernel, kernel_zero, 0), **attributes)
+    return convolution(
+        _minus_zero_point(x, x_zero, 1), _minus_zero_point(kernel, kernel_zero, 0), **attributes
+    )

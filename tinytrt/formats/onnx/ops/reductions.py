@@ -25,7 +25,7 @@ Reducer = Callable[[Tensor, Dims], Tensor]
 
 
 def _reduction(reduce: Reducer, one_step: bool = False) -> Callable[..., Tensor]:
-    """One step works in float32 by itself, and with no cast after it, fusion can keep that."""
+    """A single reduction needs no casts: it works in float32, and fusion keeps that precision."""
 
     def translate(
         x: Tensor, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
@@ -61,7 +61,7 @@ def _along_rows(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tens
     def translate(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
         if opset >= 13:
             return function(x, -1 if axis is None else axis)
-        # A row was once all the dimensions from `axis` on.
+        # Before opset 13, a row is all the dimensions from `axis` on.
         dim = rules.as_dim(1 if axis is None else axis, x._op)
         if dim == x.rank - 1:
             return function(x, dim)

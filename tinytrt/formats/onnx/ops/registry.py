@@ -1,6 +1,6 @@
 """A translation is a function from Tensors to a Tensor, or to a tuple of them.
 
-It gets a node's inputs by position, and its attributes by name; so one parameter serves both where
+It gets a node's inputs by position and its attributes by name, so one parameter serves both where
 a later opset made an attribute an input. Parameters called `opset` and `outputs` get the opset's
 number and the count of the node's outputs.
 """
@@ -19,14 +19,14 @@ from tinytrt.ops.base import TensorOp
 F = TypeVar("F", bound=Callable[..., Any])
 
 NATIVE: dict[str, Callable[..., Any]] = {}
-_passed_on: dict[Callable[..., Any], tuple[str, ...]] = {}
+_keyword_attributes: dict[Callable[..., Any], tuple[str, ...]] = {}
 
 
 def op(name: str, *attributes: str) -> Callable[[F], F]:
-    """`attributes` are those that the translation takes through `**`."""
+    """Registers a translation. `attributes` are those that it takes through `**`."""
 
     def register(function: F) -> F:
-        NATIVE[name], _passed_on[function] = function, attributes
+        NATIVE[name], _keyword_attributes[function] = function, attributes
         return function
 
     return register
@@ -34,7 +34,9 @@ def op(name: str, *attributes: str) -> Callable[[F], F]:
 
 @functools.cache
 def parameters(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset([*inspect.signature(function).parameters, *_passed_on.get(function, ())])
+    return frozenset(
+        [*inspect.signature(function).parameters, *_keyword_attributes.get(function, ())]
+    )
 
 
 def on_ops(function: Callable[..., TensorOp]) -> Callable[..., Tensor]:

@@ -143,7 +143,7 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     dims = axes_of(x, axes, len(firsts))
     for dim, start, end, step in zip(dims, firsts, lasts, strides, strict=True):
         size = x._op.shape[dim]
-        # ONNX clamps such a start, where Python gives nothing.
+        # Going backwards, ONNX clamps a start before the first element; Python gives no elements.
         if sizes.upper(step) < 0 and sizes.upper(start) < 0:
             start = sizes.maximum(start + size, 0)
         keys[dim] = slice(start, end, step)

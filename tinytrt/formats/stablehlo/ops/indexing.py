@@ -1,8 +1,8 @@
 """Gather and scatter.
 
 Both see their operand as a matrix: the dimensions that indices select make its rows, and the others
-its columns. What is left to compute is a row number for each position, which fuses like any other
-arithmetic, while whole rows move together.
+its columns. That leaves a row number to compute for each position, which fuses like any other
+arithmetic, and whole rows are copied together.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ class _Addressing:
             self.batching[dim] = a.iota(self.batch, other - (other > vector), int64)
 
     def split(self, window: Shape, selected: Sequence[int]) -> tuple[list[int], Shape, list[int]]:
-        """The dimensions of a row; the shape of the row numbers; and where all those go."""
+        """The dimensions of a row, the shape of the row numbers, and their places in the result."""
         inner = [dim for dim in self.spanned if dim in selected]
         columns = [dim for dim in self.spanned if dim not in selected]
         places = self.batch_places + [self.places[dim] for dim in inner + columns]
@@ -193,12 +193,12 @@ def _updated(
     count, (args, results) = len(targets), body.sample()
     step.check(len(results) == count, "needs a region with a result for each input")
     direct = [
-        _directly(results[i], args[i], args[count + i], targets[i], rows, updates[i])
+        _as_one_scatter(results[i], args[i], args[count + i], targets[i], rows, updates[i])
         for i in range(count)
     ]
     if all(direct):
         return direct  # type: ignore[return-value]
-    # Any other region runs on whole tensors: on all updates at once, if no two meet.
+    # Any other region runs on whole tensors: on all updates at once, if the indices are unique.
     length = rows.shape[0]
     pieces: list[tuple[Size, Size]] = [(0, length)]
     if not step.attr("unique_indices", default=False):
@@ -213,10 +213,10 @@ def _updated(
     return targets
 
 
-def _directly(
+def _as_one_scatter(
     result: TensorOp, old: TensorOp, new: TensorOp, x: TensorOp, rows: TensorOp, update: TensorOp
 ) -> TensorOp | None:
-    """The scatter as one kernel, if the region is one that kernels know."""
+    """The scatter as one kernel, if the region is one that `Scatter` can apply."""
     if result is new:
         return _scatter(x, rows, update, None)
     function = combining_function(result, old, new)

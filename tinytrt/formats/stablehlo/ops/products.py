@@ -15,7 +15,7 @@ from tinytrt.ops.views import Reverse
 
 
 def _working_type(step: Step, x: TensorOp, y: TensorOp) -> Any:
-    """The result's, unless an operand is a wider float, or no kernel multiplies in it."""
+    """The result's type, unless an operand is a wider float or no kernel multiplies in it."""
     floats = [dtype for dtype in (step.dtype, x.dtype, y.dtype) if dtype.is_float]
     widest = max(floats, key=lambda dtype: dtype.computed.bits, default=step.dtype)
     return int32 if widest in (bool_, int4) else widest

@@ -36,7 +36,7 @@ def combining_function(result: TensorOp, x: TensorOp, y: TensorOp) -> str | None
 def structure(
     roots: Sequence[TensorOp], leaves: dict[Any, Any], numbers: dict[Any, int]
 ) -> list[int]:
-    """Numbers that are equal for graphs that are spelled alike, over leaves that are labelled."""
+    """Value numbering: two roots get the same number if their graphs and leaf labels match."""
     found: dict[Any, int] = {}
     for op in postorder(roots, lambda op: () if op in leaves else op.operands):
         key = leaves[op] if op in leaves else (type(op), op.attrs, *map(found.get, op.operands))
@@ -63,7 +63,7 @@ class _Reduction:
         known = self.step.values(self.starts[position])
         return known is not None and bool(known.item() == value)
 
-    def started(self, totals: list[TensorOp]) -> list[TensorOp]:
+    def with_initial(self, totals: list[TensorOp]) -> list[TensorOp]:
         """Combines each total with its initial value, unless that changes nothing."""
         pairs = enumerate(zip(self.functions, totals, strict=True))
         if all(f and self.starts_at(i, identity(f, total.dtype)) for i, (f, total) in pairs):
@@ -71,8 +71,8 @@ class _Reduction:
         return self.body.call([a.broadcast(x, totals[0].shape) for x in self.starts] + totals)
 
     def arg_extreme(self, dim: int) -> list[TensorOp] | None:
-        """JAX's argmax and argmin: of a value and its index, NaN wins, and then the first."""
-        if len(self.inputs) != 2 or not _counts_along(self.inputs[1], dim):
+        """JAX's argmax and argmin: NaN wins, and of equal values the lower index wins."""
+        if len(self.inputs) != 2 or not _is_iota_along(self.inputs[1], dim):
             return None
         (x, indices), (u, i, v, j) = self.inputs, self.args
         length = x.shape[dim]
@@ -118,7 +118,7 @@ class _Reduction:
         return [a.reshape(a.narrow(x, last, 0, 1), shape) for x in rows]
 
 
-def _counts_along(x: TensorOp, dim: int) -> bool:
+def _is_iota_along(x: TensorOp, dim: int) -> bool:
     while (
         isinstance(x, Broadcast) and dim in x.dims and x.x.shape[x.dims.index(dim)] == x.shape[dim]
     ):
@@ -131,7 +131,7 @@ def reduce(step: Step, *operands: TensorOp) -> list[TensorOp]:
     it = _Reduction(step, operands)
     dims = tuple(sorted(step.dims(step.integers("dimensions"), it.inputs[0].rank)))
     if all(it.functions):
-        return it.started(
+        return it.with_initial(
             [Reduce(x, f, dims) for x, f in zip(it.inputs, it.functions, strict=True)]
         )
     return (len(dims) == 1 and it.arg_extreme(dims[0])) or it.tree(it.inputs, dims)
@@ -163,7 +163,7 @@ def over_windows(step: Step, operands: Sequence[TensorOp], *geometry: Any) -> li
         wide = a.widen(x)
         wide = pad(wide, a.literal(identity(function, wide.dtype), wide.dtype), none, none, gaps)
         totals.append(a.convert(ReduceWindow(wide, function, windows), x.dtype))
-    return it.started(totals)
+    return it.with_initial(totals)
 
 
 def _patches(x: TensorOp, windows: tuple[Window, ...]) -> TensorOp:
@@ -176,7 +176,7 @@ def _patches(x: TensorOp, windows: tuple[Window, ...]) -> TensorOp:
 
 
 def _scan(it: _Reduction, windows: tuple[Window, ...]) -> list[TensorOp] | None:
-    """A window that covers all up to its element, or all from it on, is how JAX writes a scan."""
+    """JAX writes a scan as a window that covers every earlier element, or every later one."""
     moving = [dim for dim, window in enumerate(windows) if window != Window(1)]
     if len(moving) != 1:
         return None
@@ -190,7 +190,7 @@ def _scan(it: _Reduction, windows: tuple[Window, ...]) -> list[TensorOp] | None:
         return None
     rows: list[Any] = [Reverse(x, (dim,)) if backward else x for x in it.inputs]
     rows = [CumulativeSum(rows[0], dim)] if sums else _doubling(it.body, rows, dim, backward)
-    return it.started([Reverse(x, (dim,)) if backward else x for x in rows])
+    return it.with_initial([Reverse(x, (dim,)) if backward else x for x in rows])
 
 
 def _doubling(body: Body, rows: list[TensorOp], dim: int, backward: bool) -> list[TensorOp]:

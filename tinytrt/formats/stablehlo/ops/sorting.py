@@ -1,4 +1,4 @@
-"""Sorts. Kernels sort by keys, so a comparator is taken apart into the keys that it compares."""
+"""Sorts. Kernels sort by keys, so we extract the keys from the comparator."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class _Comparator:
 
 
 def _order_by_counting(body: Body, inputs: list[TensorOp]) -> TensorOp:
-    """An element's place is the number of those that go before it. It takes quadratic time."""
+    """An element's position is the number of elements before it. It takes quadratic time."""
     shape, last = inputs[0].shape, inputs[0].rank - 1
     pairs = (*shape, shape[-1])
     mine, other = (
