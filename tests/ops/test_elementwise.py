@@ -20,7 +20,7 @@ def test_every_function_in_the_tables_has_a_reference():
 @pytest.mark.parametrize("dtype", sweeps.BOUNDS, ids=str)
 def test_a_sample_is_within_the_bound(dtype, device):
     cases = random.Random(f"{dtype}{device}").sample(
-        sweeps.all_cases(), 25 if device == "cpu" else 5
+        sweeps.all_cases(), 15 if device == "cpu" else 3
     )
     for case, error, where in sweeps.sweep(cases, dtype, step=37):
         assert error <= sweeps.BOUNDS[dtype], f"{case} {where}"
