@@ -58,7 +58,9 @@ def installed(order: str = "shuffled") -> Iterator[Simulation]:
     if order not in ORDERS:
         raise ValueError(f"order must be one of {ORDERS}, but is {order!r}")
     modules = _stand_in()
-    hidden = {name: sys.modules.pop(name) for name in _modules_under("cupy")}
+    # CuPy loads `cupyx` lazily, which fails behind the stand-in when anything inspects modules.
+    real = [*_modules_under("cupy"), *_modules_under("cupyx")]
+    hidden = {name: sys.modules.pop(name) for name in real}
     sys.modules.update(modules)
     simulation = Simulation(order)
     active.append(simulation)

@@ -5,6 +5,7 @@ In the simulator, a missing wait raises `Race`, whether or not the values happen
 
 import ctypes
 import importlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
@@ -204,19 +205,20 @@ def test_weights_may_be_replaced_while_a_call_is_being_queued(cupy, monkeypatch)
     layer = tp.Linear(4, 4, bias=False)
     layer.weight = tp.Tensor(np.eye(4, dtype=np.float32))
     compiled = tp.compile(layer, args=[f32(3, 4)])
-    compiled.stream, queue = tp.Stream(), compiled._program._queue
+    compiled.stream, pop, pops = tp.Stream(), cupy.cuda.nvtx.RangePop, itertools.count(1)
 
     def replace(factor):
         compiled.update_weights({"weight": tp.Tensor(np.eye(4, dtype=np.float32) * factor)})
 
-    def interrupted(*arguments):
-        queue(*arguments)
-        replace(3)
-        replace(4)  # This may get the memory of the weights that the call reads.
+    def interrupted():
+        pop()
+        if next(pops) == len(compiled.lowered.kernels) + 1:  # All is queued, and nothing has run.
+            replace(3)
+            replace(4)  # This may get the memory of the weights that the call reads.
 
     replace(2)
-    monkeypatch.setattr(compiled._program, "_queue", interrupted)
-    assert (compiled(X).numpy() == 2 * X).all()
+    monkeypatch.setattr(cupy.cuda.nvtx, "RangePop", interrupted)
+    assert (compiled(X).numpy() == 2 * X).all() and (compiled(X).numpy() == 4 * X).all()
 
 
 # The current stream and device
