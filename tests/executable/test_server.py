@@ -120,7 +120,7 @@ exe(x)
 def test_ctrl_c_at_any_point_in_llvm_arrives_and_breaks_nothing():
     code = """
 import gc, itertools, signal, sys, threading
-from tinytrt.backends.cpu import jit
+from tinytrt.backends.cpu.codegen import jit
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def build(k):
     return jit.Library(f"define i32 @f() {{ ret i32 {k} }}", jit.host_machine())
