@@ -15,6 +15,7 @@ SECTIONS = {
     "Reductions and sorting": "reductions",
     "Shapes": "shapes",
     "Indexing": "indexed",
+    "Control flow": "control",
     "Products": "products",
     "Images": "images",
     "Quantization": "quantization",

@@ -12,6 +12,7 @@ from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable
 from tinytrt.executable.lowered import Lowered
 from tinytrt.executable.profile import Profile
+from tinytrt.frontend.functions.control import cond, fori_loop, scan, switch, while_loop
 from tinytrt.frontend.functions.creation import (
     arange,
     full,
@@ -166,4 +167,5 @@ __all__ = [
     "softmax", "sort", "split", "sqrt", "squeeze", "stack", "sum", "tanh", "to_stablehlo", "topk",
     "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8", "unsqueeze",
     "update_slice", "var", "where", "zeros", "zeros_like",
+    "cond", "fori_loop", "scan", "switch", "while_loop",
 ]  # fmt: skip

@@ -125,11 +125,10 @@ def test_a_loop_that_nothing_uses_is_dropped():
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
-def test_a_loop_fuses_and_does_not_run(target):
+def test_a_parsed_loop_lowers(target):
     text = str(run(f"default-pipeline{{to=fused target={target}}}"))
     assert text.count("fused.kernel") == 4 and str(ir.Module.parse(text)) == text
-    with pytest.raises(tp.TinyTRTError, match="cannot run a loop"):
-        run(f"default-pipeline{{target={target}}}")
+    assert "scf.while" in str(run(f"default-pipeline{{target={target}}}"))
 
 
 def test_a_rule_replaces_each_result_by_a_value():

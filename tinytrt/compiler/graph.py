@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinytrt.ir.core import Block, Op, postorder
+from tinytrt.ir import sizes
+from tinytrt.ir.core import Block, Op, sizes_in
 from tinytrt.ir.errors import TinyTRTError, TraceError
-from tinytrt.ir.function import Condition, Function, Module, Return
+from tinytrt.ir.function import Function, Module, Return
 from tinytrt.ir.sizes import Symbol
 from tinytrt.ir.text.scanner import MOST_OPS
 from tinytrt.ir.types import TensorType
+from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import describe
 from tinytrt.ops.base import Argument, TensorOp
-from tinytrt.ops.views import Assume
 from tinytrt.runtime import pages
 from tinytrt.runtime.buffers import Buffer
 
@@ -61,7 +62,7 @@ class Unset(TensorOp):
 
 
 def reachable(roots: Sequence[Op]) -> list[Any]:
-    ops = postorder(roots, lambda op: op.operands)
+    ops = scopes.ordered(roots)
     if len(ops) > MOST_OPS:
         raise TraceError(f"The program has {len(ops):,} ops; the limit is {MOST_OPS:,}.")
     return ops
@@ -74,7 +75,8 @@ def unknown_value(op: TensorOp) -> TinyTRTError:
     return TraceError(
         "This value depends on a compiled function's input, so it is not known while compiling.",
         notes=[describe("depends on", op)],
-        hint="use tp.where in place of `if`; pass a size as a DimensionInputInfo; "
+        hint="use tp.where, tp.cond or tp.switch in place of `if`, and tp.while_loop, "
+        "tp.fori_loop or tp.scan in place of a loop; pass a size as a DimensionInputInfo; "
         "and return a Tensor from the function, rather than keep it",
     )
 
@@ -87,20 +89,12 @@ def to_module(
     copy: Callable[[Any, list[Op]], Op],
 ) -> Module:
     """A copy of a lazy graph as a function. `copy` clones an op, given its cloned operands."""
-    twins: dict[Op, Any] = {}
-    conditions: dict[Condition, None] = {}
-    for op in ops:
-        twin = copy(op, [twins[x] for x in op.operands])
-        twin.location = op.location
-        if isinstance(twin, Assume):
-            conditions.update(dict.fromkeys(twin.conditions))
-            twin.conditions = ()
-        twins[op] = twin
-    end = Return(tuple(twins[result] for result in results))
-    body = [op for op in reachable([end]) if not isinstance(op, Argument)]
-    for op in reversed(body):  # An op with no source line takes that of its user.
-        for operand in op.operands:
-            operand.location = operand.location or op.location
+    copies: dict[Op, Any] = {}
+    made, conditions = scopes.copy_graph(ops, copies, copy)
+    body = [op for op in made if not isinstance(op, Argument)]
+    body.append(Return(tuple(copies[result] for result in results)))
     types = tuple(result.type for result in results)
-    function = Function(tuple(symbols), tuple(conditions), types, Block(arguments, body))
+    function = Function(tuple(symbols), conditions, types, Block(arguments, body))
+    used = {each for size in sizes_in(types) for each in sizes.symbols(size)}
+    function.result_sizes = tuple(sorted(used.difference(symbols), key=str))
     return Module(Block((), [function]))

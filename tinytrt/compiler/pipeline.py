@@ -25,6 +25,7 @@ from tinytrt.passes.tensor.fold import fold_weights
 from tinytrt.passes.tensor.layout import lay_out_matmuls
 from tinytrt.passes.tensor.quantized import multiply_quantized
 from tinytrt.passes.tensor.recognize import recognize_composites
+from tinytrt.passes.tensor.regions import simplify_regions
 from tinytrt.passes.tensor.simplify import canonicalize, cse
 from tinytrt.runtime.gpu import marked
 
@@ -32,9 +33,9 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 
 # In pipeline text, a pass has its function's name with hyphens, and its parameters as options.
 ON_FUNCTIONS = (
-    canonicalize, cse, recognize_composites, fold_weights, match_attention, decompose,
-    lay_out_convolutions, multiply_quantized, lay_out_matmuls, fuse, split_keys, bufferize,
-    plan_memory,
+    canonicalize, cse, recognize_composites, fold_weights, simplify_regions, match_attention,
+    decompose, lay_out_convolutions, multiply_quantized, lay_out_matmuls, fuse, split_keys,
+    bufferize, plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -45,6 +46,7 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
     clean_up = [step(canonicalize), step(cse)]
     simplify = [*clean_up, step(recognize_composites), step(fold_weights)]
     to_fused = [
+        step(simplify_regions),
         step(match_attention),
         step(decompose),
         *clean_up,

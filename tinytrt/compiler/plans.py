@@ -34,7 +34,7 @@ _IMPORTED = time.time()
 
 def plan(traced: Module, target: CpuTarget, optimize: bool) -> tuple[Module, str]:
     theirs = _Numbering()
-    ops = (*traced.main.body.args, *traced.walk())
+    ops = [x for op in traced.walk() for x in (op, *(a for each in op.regions for a in each.args))]
     lines = [op.location and theirs.add(op.location) for op in ops]
     program = _Pickler(theirs, collects=True).bytes_of((traced.body.fingerprint(), lines))
 
@@ -44,7 +44,7 @@ def plan(traced: Module, target: CpuTarget, optimize: bool) -> tuple[Module, str
         for kernel in module.body.ops[1:]:
             kernel.body = Block()
         # With each weight after its inputs, pickle does not recurse down a long recipe.
-        read = [op.weight for op in module.main.body.ops if isinstance(op, Global)]
+        read = [op.weight for op in module.main.walk() if isinstance(op, Global)]
         recipes = postorder(read, lambda weight: weight.inputs)
         return _Pickler(theirs, collects=False).bytes_of((recipes, module, source))
 
@@ -139,6 +139,8 @@ def _reduce_size(size: sizes.Expr) -> tuple[Any, ...]:
     match size:
         case sizes.Axis():
             return sizes.axis, (size.name, size.extent)
+        case sizes.Counter():
+            return sizes.counter, (size.name, size.extent)
         case sizes.Symbol():
             return sizes.symbol, (size.name, size.lo, size.opt, size.hi)
         case sizes.Call():

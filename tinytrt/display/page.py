@@ -30,9 +30,9 @@ def fields(
 ) -> dict[str, Any]:
     function = stages["fused"].main
     # Bufferizing adds copies, and otherwise keeps the kernels and their order.
-    steps = (op for op in stages["bufferized"].main.body.ops if isinstance(op, Step))
+    steps = (op for op in stages["bufferized"].main.body.flattened() if isinstance(op, Step))
     numbers = (number for number, step in enumerate(steps) if not isinstance(step, Copy))
-    ops = (op for op in function.body.ops if isinstance(op, Fused | CustomCall))
+    ops = (op for op in function.body.flattened() if isinstance(op, Fused | CustomCall))
     kernels = {
         number: graph.Kernel(number, launches[number], op, _stored_because(op))
         for number, op in zip(numbers, ops, strict=True)
@@ -47,6 +47,9 @@ def fields(
     distinct = [each for each in kernels.values() if each.op not in originals]
     shown = distinct[: graph.MOST_KERNELS]
     by_op, used_by = {each.op: each for each in kernels.values()}, users(function.body)
+    for op in function.body.flattened():
+        for region in op.regions if op.is_control else ():
+            used_by |= users(region)
 
     def readers(op: Any) -> list[graph.Kernel]:
         values = [op, *(each for each in used_by[op] if isinstance(each, Member))]

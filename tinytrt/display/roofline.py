@@ -17,6 +17,7 @@ from tinytrt.frontend.inputs import InputInfo
 from tinytrt.frontend.tensor import Tensor
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir.dtypes import float32
+from tinytrt.program.call import Timings
 from tinytrt.runtime import buffers
 from tinytrt.runtime.devices import Device
 from tinytrt.runtime.extras import require
@@ -51,10 +52,13 @@ def _rates(function: Callable[[Tensor], Tensor], device: Device) -> Iterator[flo
     while True:
         sized = program.sized({module.main.sizes[0]: rows})
         x = buffers.from_array(np.ones((rows, _WIDTH), np.float32)).on(device)
-        result, seconds = buffers.allocate(device, sized.result_bytes[0]), list[float]()
-        for _ in range(3):
-            program.run(sized, [x], [result], (), None, seconds)
-        best = min(np.reshape(seconds, (3, -1)).sum(axis=1))
+        result, runs = (
+            buffers.allocate(device, sized.result_bytes[0]),
+            [Timings() for _ in range(3)],
+        )
+        for timings in runs:
+            program.run(sized, [x], [result], (), None, timings)
+        best = min(sum(timings.seconds.values()) for timings in runs)
         yield float(rows * _WIDTH / best)
         if best >= _LONG_ENOUGH or rows == _MOST_ROWS:
             return

@@ -29,11 +29,11 @@ class Timeline(NamedTuple):
 
 
 def timeline(function: Function, repeats: Sequence[Repeat]) -> Timeline:
-    steps = [op for op in function.body.ops if isinstance(op, Step)]
+    steps = [op for op in function.body.flattened() if isinstance(op, Step)]
     uses: dict[Temporary, list[int]] = {}
     for number, step in enumerate(steps):
         for buffer in step.operands:
-            if isinstance(buffer, Temporary):
+            if isinstance(buffer, Temporary) and not buffer.arena:
                 uses.setdefault(buffer, []).append(number)
     folded = {number for repeat in repeats for number in repeat.rest}
     edges = [0, *itertools.accumulate(int(number not in folded) for number in range(len(steps)))]

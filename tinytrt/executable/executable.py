@@ -39,7 +39,9 @@ from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.pointwise import Compare
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.weights import Weight
+from tinytrt.program.call import Timings
 from tinytrt.program.frame import Sized, check_condition
+from tinytrt.program.steps import leaves
 from tinytrt.runtime import dlpack, progress
 from tinytrt.runtime.buffers import Buffer, Recycler, from_array, overlapping
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
@@ -118,7 +120,7 @@ class Executable:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:  # `entry_point`, inlined: its wrapper would add a tenth to a small call.
             sized, given = self._bind(args, kwargs)
-            outputs = self._run(sized, given, None)
+            outputs, sized = self._run(sized, given, None)
             if self._results is False:
                 return _result(outputs[0], sized.results[0], caller(1))
             return self._structured(outputs, sized, caller(1))
@@ -137,9 +139,14 @@ class Executable:
         [2.0, 4.0]
         """
         sized, given = self._bind(args, kwargs)
+        results = None
+        if self._program.layout.late_results:  # Only the call itself tells their sizes.
+            results, sized = self._run(sized, given, None)
         destinations = self._destinations(outputs, sized, given)
-        direct = [each if each.device is self._device else None for each in destinations]
-        for result, destination in zip(self._run(sized, given, direct), destinations, strict=True):
+        if results is None:
+            direct = [each if each.device is self._device else None for each in destinations]
+            results, _ = self._run(sized, given, direct)
+        for result, destination in zip(results, destinations, strict=True):
             if result is not destination:
                 destination.copy_from(result)
         for destination in destinations:
@@ -159,12 +166,14 @@ class Executable:
         sized, given = self._bind(args, kwargs)
         given = [each.on(self._device) for each in given]
 
-        def run(seconds: list[float]) -> None:
+        def run(timings: Timings) -> Sized:
             inputs = [x.copy(x.device) if at in self._donated else x for at, x in enumerate(given)]
-            for result in self._run(sized, inputs, None, seconds):
+            results, at_end = self._run(sized, inputs, None, timings)
+            for result in results:
                 result.check()
+            return at_end
 
-        return measure(self._lowered, sized, self._device, run)
+        return measure(self._lowered, leaves(self._program.body), self._device, run)
 
     @entry_point
     def update_weights(self, state_dict: Mapping[str, Any]) -> None:
@@ -276,8 +285,8 @@ class Executable:
         sized: Sized,
         given: list[Buffer],
         destinations: Sequence[Buffer | None] | None,
-        seconds: list[float] | None = None,
-    ) -> list[Buffer]:
+        timings: Timings | None = None,
+    ) -> tuple[list[Buffer], Sized]:
         program, device = self._program, self._device
         inputs = given
         for each in given:
@@ -292,17 +301,16 @@ class Executable:
             outputs.append(ready or self._memory[position].allocate(sized.result_bytes[position]))
         for position in self._donated:  # From here on its contents may change, fault or no fault.
             given[position].spent = True
-        program.run(sized, inputs, outputs, program.statuses, self._stream, seconds)
-        return outputs
+        return outputs, program.run(sized, inputs, outputs, program.statuses, self._stream, timings)
 
     def _structured(self, outputs: list[Buffer], sized: Sized, location: Location | None) -> Any:
         tensors: Iterator[Tensor] = map(_result, outputs, sized.results, itertools.repeat(location))
         if self._gives_sizes:
-            returned, leaves = self._lowered._traced.main.returned, trees.leaves(self._results)
+            returned, flags = self._lowered._traced.main.returned, trees.leaves(self._results)
             tensors = iter(
                 [
                     _as_size(tensor, op, sized) if is_size else tensor
-                    for tensor, op, (_, is_size) in zip(tensors, returned, leaves, strict=True)
+                    for tensor, op, (_, is_size) in zip(tensors, returned, flags, strict=True)
                 ]
             )
         return trees.map_leaves(functools.partial(next, tensors), self._results)

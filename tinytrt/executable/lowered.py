@@ -60,7 +60,7 @@ class Lowered:
             KernelInfo(op.kernel, shared[op.kernel])
             if isinstance(op, Launch)
             else KernelInfo(op.callback.name, 0)
-            for op in self._module.main.body.ops
+            for op in self._module.main.body.flattened()
             if isinstance(op, Launch | CallOut)
         ]
 
@@ -81,10 +81,10 @@ class Lowered:
     @functools.cached_property
     def _steps(self) -> list[Step]:
         """What each of `kernels` was before it was scheduled."""
-        return [op for op in self._at("bufferized").main.body.ops if isinstance(op, Step)]
+        return [op for op in self._at("bufferized").main.body.flattened() if isinstance(op, Step)]
 
     def _replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
-        for op in self._traced.main.body.ops:
+        for op in self._traced.main.body.flattened():
             if isinstance(op, Constant):
                 op.value = changes.get(op.value, op.value)
         vars(self).pop("_steps", None)  # They would keep the old weights alive.

@@ -16,7 +16,9 @@ import numpy as np
 from tinytrt import display
 from tinytrt.executable.lowered import Lowered
 from tinytrt.ir.errors import ArgumentError, TinyTRTError, entry_point
+from tinytrt.program.call import Timings
 from tinytrt.program.frame import Sized
+from tinytrt.program.steps import Leaf
 from tinytrt.runtime.devices import Device
 
 _FEWEST_RUNS, _MOST_RUNS, _MOST_SECONDS = 3, 100, 0.5
@@ -150,26 +152,28 @@ class Profile:
 
 
 def measure(
-    lowered: Lowered, sized: Sized, device: Device, run: Callable[[list[float]], None]
+    lowered: Lowered, steps: Sequence[Leaf], device: Device, run: Callable[[Timings], Sized]
 ) -> Profile:
-    """`run` makes one call, and appends the time of each of its steps to the list."""
-    run([])  # The first call pays for fresh pages, and for a library's choice of algorithm.
+    """`run` makes one call. The work of a step in a loop is counted at the last step's sizes."""
+    # The first call pays for fresh pages, and for a library's choice of algorithm.
+    sized = run(first := Timings())
     runs: list[list[float]] = []
     deadline = time.perf_counter() + _MOST_SECONDS
     while len(runs) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
-        runs.append([])
-        run(runs[-1])
+        run(timings := Timings())
+        runs.append([timings.seconds[step] for step in steps])
+    medians = np.median(runs, axis=0).tolist()
     kernels = [
         KernelProfile(
             kernel.name,
-            sized.type_of(step.operands[-1].of).describe(),
+            sized.type_of(op.operands[-1].of).describe(),
             seconds,
-            display.work.flops(step, sized.values),
-            display.work.traffic(step, sized.values),
-            display.work.lines(step),
+            first.counts[step] * display.work.flops(op, sized.values),
+            first.counts[step] * display.work.traffic(op, sized.values),
+            display.work.lines(op),
         )
-        for kernel, step, seconds in zip(
-            lowered.kernels, lowered._steps, np.median(runs, axis=0).tolist(), strict=True
+        for kernel, op, step, seconds in zip(
+            lowered.kernels, lowered._steps, steps, medians, strict=True
         )
     ]
     return Profile(kernels, device, len(runs))

@@ -24,20 +24,23 @@ from tinytrt.frontend.signature import Signature
 from tinytrt.frontend.tracing import Trace
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import ArgumentError, TinyTRTError, VerifyError
-from tinytrt.ir.function import Module
+from tinytrt.ir.function import Module, Return
 from tinytrt.ir.text.parser import parse
 from tinytrt.ir.text.printer import to_text
 from tinytrt.ir.types import TensorType
+from tinytrt.ops import control
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.bounds import verify_bounds
 from tinytrt.ops.custom import CustomCall
 from tinytrt.ops.weights import Weight
+from tinytrt.program.fused import Fused
 from tinytrt.runtime import buffers, lfs, pages
 from tinytrt.runtime.devices import CPU
 from tinytrt.runtime.files import write_atomically
 from tinytrt.weights import store
 
 FORMAT = "tinytrt"
+_FIRST_STAGE = (TensorOp, Return, control.ControlFlow, control.Check, control.ReadSize)
 _TYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 # NumPy's side of safetensors lacks these types, so they are stored as their bits.
 _AS_BITS = {dtypes.bfloat16: np.uint16, dtypes.float8: np.uint8, dtypes.int4: np.uint8}
@@ -64,7 +67,7 @@ def latest_version() -> int:
 
 
 def pack(traced: Trace, optimize: bool) -> Archive:
-    for op in traced.module.main.body.ops:
+    for op in traced.module.main.body.flattened():
         if isinstance(op, CustomCall):
             raise FileError(
                 f"A program with the custom op {op.callback.name!r} cannot be saved, "
@@ -154,7 +157,9 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
 def _check_stage(module: Module, name: str) -> None:
     """The parser takes any stage, but the pipeline starts from the first."""
     body = module.main.body
-    kinds = (op for op in body.ops[:-1] if not isinstance(op, TensorOp) or op.regions)
+    kinds = (
+        op for op in body.flattened() if not isinstance(op, _FIRST_STAGE) or isinstance(op, Fused)
+    )
     if (
         len(module.body.ops) > 1
         or any(kinds)

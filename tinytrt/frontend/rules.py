@@ -9,9 +9,10 @@ from typing import Any
 
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, TinyTRTError
+from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, TinyTRTError, TraceError
 from tinytrt.ir.sizes import Expr, Size
 from tinytrt.ir.types import Shape
+from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import (
     Needs,
     check_rank,
@@ -36,10 +37,22 @@ def as_float(value: Any, what: str) -> float:
     return float(value)
 
 
-def as_size(value: Any, what: str) -> Size:
-    """An int, a DimensionSize, or an integer Tensor, which is evaluated."""
+def as_size(value: Any, what: str, most: int | None = None) -> Size:
+    """An int, a DimensionSize or an integer Tensor, which is evaluated unless it is being traced.
+
+    A size that is read from data raises at the call if it exceeds `most`.
+    """
     size = getattr(value, "_size", value)
-    return size if isinstance(size, Expr) else as_int(size, what)
+    if isinstance(size, Expr):
+        return size
+    try:
+        return as_int(size, what)
+    except TraceError:
+        if not scopes.is_tracing():
+            raise
+    least, greatest = (max(min(int(n), 2**63 - 1), -(2**63)) for n in value._op.dtype.limits)
+    greatest = greatest if most is None else max(min(greatest, most), least)
+    return scopes.read_size(value._op, least, greatest)
 
 
 def as_list(value: Any, what: str, length: int | None = None) -> list[Any]:

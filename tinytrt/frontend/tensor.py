@@ -361,6 +361,9 @@ class DimensionSize(Tensor):
     It does integer arithmetic, stands wherever a size does, and acts as a scalar int32 Tensor.
     As an int would, it takes the type of a Tensor beside it, and becomes a float beside a float.
 
+    `data` is an int, a size or a scalar integer Tensor, which may depend on a compiled function's
+    inputs. No bound is needed; the call raises if the size exceeds a `max` that is given.
+
     >>> def second_half(x):
     ...     return x[x.shape[0] // 2 :]
     >>> fast = tp.compile(second_half, args=[tp.InputInfo(((1, 4, 8),), tp.int32)])
@@ -372,8 +375,13 @@ class DimensionSize(Tensor):
     _truncated = False  # It came from a `/` that an int would not have truncated.
 
     @entry_point
-    def __init__(self, data: Any, name: str | None = None) -> None:
-        self._size, self.name = rules.as_size(data, "A DimensionSize"), name
+    def __init__(self, data: Any, name: str | None = None, *, max: int | None = None) -> None:
+        most = None if max is None else rules.as_int(max, "max")
+        self._size, self.name = rules.as_size(data, "A DimensionSize", most), name
+        if most is not None and not sizes.at_most(self._size, most):
+            if isinstance(self._size, int):
+                raise ShapeError(f"This size must be at most {most}, but is {self._size}.")
+            self._size = rules.as_size(wrap(a.size(self._size, dtypes.int64)), "A size", most)
         size = self._size
         fits = not isinstance(size, int) or abs(size) < 1 << 31
         self._op = rules.size_value(size, dtypes.int32 if fits else dtypes.int64)

@@ -13,11 +13,13 @@ from tinytrt.frontend.inputs import Info, InputInfo
 from tinytrt.frontend.modules.base import Module, settled_weights
 from tinytrt.frontend.signature import Signature
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
-from tinytrt.ir import function, sizes
-from tinytrt.ir.core import Op, sizes_in
+from tinytrt.ir import function
+from tinytrt.ir.core import Op
 from tinytrt.ir.errors import ArgumentError, TraceError
 from tinytrt.ir.types import TensorType
+from tinytrt.lowering import scopes
 from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.control import ReadSize
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.weights import Weight
 from tinytrt.weights import store
@@ -59,11 +61,15 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
         given[place] = trees.map_leaves(
             lambda leaf: next(unused) if isinstance(leaf, Info) else leaf, given[place], share=True
         )
-    try:
-        returned = func(*map(given.get, range(len(args))), **{key: given[key] for key in kwargs})
-    except RecursionError:
-        raise TraceError("The function calls itself without end, so it cannot be traced.") from None
-    results = _result_ops(returned, func)
+    with scopes.tracing(signature.symbols):
+        try:
+            returned = func(*map(given.get, range(len(args))), **{k: given[k] for k in kwargs})
+        except RecursionError:
+            message = "The function calls itself without end, so it cannot be traced."
+            raise TraceError(message) from None
+        results = _result_ops(returned, func)
+        ops = reachable(results)
+    known = {*signature.symbols, *(op.defines for op in ops if isinstance(op, ReadSize))}
     fixed = {name: op for name, op in state.items() if getattr(op, "reads", -1) != reads.get(name)}
 
     baked: dict[Op, Weight] = {}
@@ -74,13 +80,12 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
             return Constant(baked[op])
         if isinstance(op, Unset | Argument) and op not in twins:
             raise unknown_value(op)
-        if any(not sizes.symbols(size) <= signature.symbols.keys() for size in sizes_in(op.attrs)):
-            raise TraceError("A dynamic size of another compiled function was kept, and used here.")
+        if not known.issuperset(function.free_symbols(op)):
+            message = "A dynamic size of another compiled function, or of a loop, was kept"
+            raise TraceError(f"{message}, and used here.")
         return twins.get(op) or op.rebuilt(operands)
 
-    module = to_module(
-        reachable(results), results, list(twins.values()), list(signature.symbols), twin
-    )
+    module = to_module(ops, results, list(twins.values()), list(signature.symbols), twin)
     named = {
         name: (op.type, None if name in fixed else baked.get(op) or Weight(op.type))
         for name, op in state.items()

@@ -9,6 +9,7 @@ last Tensor.
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
@@ -28,6 +29,7 @@ _VARIADIC = tuple(f"tuple[{name}, ...]" for name in _OPERANDS)
 _MENTIONS_OP = re.compile(rf"\b({'|'.join(_OPERANDS)})\b")
 
 registry: dict[str, type[Op]] = {}
+next_serial = itertools.count(1).__next__
 
 
 @dataclass_transform(eq_default=False)
@@ -39,6 +41,7 @@ class Op(Generic[T]):
     axis_names: ClassVar[tuple[str, ...]] = ()  # attributes that define axes
     pure: ClassVar[bool] = True  # may be merged with an equal op, and dropped when unused
     isolated: ClassVar[bool] = False  # its regions use no value from outside, like a function's
+    is_control: ClassVar[bool] = False  # a loop or a branch: its regions hold ops like itself
     _fixed: ClassVar[int] = 0
     _variadic: ClassVar[bool] = False
     _defaults: ClassVar[dict[str, Any]] = {}
@@ -49,6 +52,7 @@ class Op(Generic[T]):
     type: T
     location: Location | None = None
     parent: Block | None = None
+    serial = 0  # rises with each op that is made, which tells a trace what its body made
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
@@ -75,7 +79,7 @@ class Op(Generic[T]):
         cls.attr_names += (field,)
         if field in cls.__dict__:
             cls._defaults = {**cls._defaults, field: cls.__dict__[field]}
-        if annotation == "Block":
+        if annotation in ("Block", "tuple[Block, ...]"):
             cls._region_slots += (slot,)
         if annotation in ("Axis", "tuple[Axis, ...]"):
             cls.axis_names += (field,)
@@ -94,12 +98,14 @@ class Op(Generic[T]):
         if len(attrs) < len(self.attr_names):
             given = self._defaults | named
             attrs += tuple(given[name] for name in self.attr_names[len(attrs) :])
+        self.serial = next_serial()
         self._finish(attrs)
 
     def _finish(self, attrs: tuple[Any, ...]) -> None:
         self.attrs = attrs
-        for slot in self._region_slots:
-            attrs[slot].parent = self
+        if self._region_slots:
+            for region in self.regions:
+                region.parent = self
         self.type = self.infer()
 
     def infer(self) -> T:
@@ -118,9 +124,9 @@ class Op(Generic[T]):
     def rebuilt(self, operands: Iterable[Op], attrs: tuple[Any, ...] | None = None) -> Self:
         """A floating copy with other operands, and other attributes if they are given."""
         twin = object.__new__(type(self))
-        twin.operands, twin.location = tuple(operands), self.location
+        twin.operands, twin.location, twin.serial = tuple(operands), self.location, next_serial()
         if attrs is None and self.isolated:  # A region belongs to one op.
-            attrs = tuple(a.clone() if isinstance(a, Block) else a for a in self.attrs)
+            attrs = self.map_regions(Block.clone)
         if attrs is None:
             twin.attrs, twin.type = self.attrs, self.type
         else:
@@ -129,7 +135,24 @@ class Op(Generic[T]):
 
     @property
     def regions(self) -> list[Block]:
-        return [self.attrs[slot] for slot in self._region_slots]
+        return [region for _, region in self.named_regions] if self._region_slots else []
+
+    @property
+    def named_regions(self) -> list[tuple[str, Block]]:
+        found = []
+        for slot in self._region_slots:
+            held = self.attrs[slot]
+            for region in (held,) if isinstance(held, Block) else held:
+                found.append((self.attr_names[slot], region))
+        return found
+
+    def map_regions(self, change: Callable[[Block], Any]) -> tuple[Any, ...]:
+        """The attributes, with each region changed."""
+        attrs = list(self.attrs)
+        for slot in self._region_slots:
+            held = attrs[slot]
+            attrs[slot] = change(held) if isinstance(held, Block) else tuple(map(change, held))
+        return tuple(attrs)
 
     @property
     def defined_axes(self) -> list[Axis]:
@@ -194,12 +217,18 @@ class Block:
         op.parent = self
         self.ops.append(op)
 
+    def flattened(self) -> Iterator[Any]:
+        """Its ops in order, each loop or branch followed by those inside. Kernels stay whole."""
+        for op in self.ops:
+            yield op
+            if op.is_control:
+                for region in op.regions:
+                    yield from region.flattened()
+
     def clone(self, twins: dict[Op, Op] | None = None) -> Block:
         twins = {} if twins is None else twins
         for op in (*self.args, *self.ops):
-            attrs = None
-            if op.regions:
-                attrs = tuple(a.clone(twins) if isinstance(a, Block) else a for a in op.attrs)
+            attrs = op.map_regions(lambda each: each.clone(twins)) if op._region_slots else None
             twins[op] = op.rebuilt([twins.get(each, each) for each in op.operands], attrs)
         return Block([twins[arg] for arg in self.args], [twins[op] for op in self.ops])
 
@@ -210,7 +239,7 @@ class Block:
         for op in (*self.args, *self.ops):
             attrs = op.attrs
             if op._region_slots:
-                attrs = tuple(a.fingerprint(numbers) if isinstance(a, Block) else a for a in attrs)
+                attrs = op.map_regions(lambda each: each.fingerprint(numbers))
             rows.append((type(op), attrs, *[numbers[each] for each in op.operands]))
             numbers[op] = len(numbers)
         return tuple(rows)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block, Op
+from tinytrt.ir.core import Block, Op, sizes_in
 from tinytrt.ir.location import Location
-from tinytrt.ir.sizes import Size, Symbol
+from tinytrt.ir.sizes import Axis, Counter, Size, Symbol
 from tinytrt.ir.types import BufferType, TensorType
 
 
@@ -47,6 +47,7 @@ class Function(Op[None], name="func.func"):
     body: Block
     workspace: Size = 0  # bytes
     symbol: str = "main"
+    result_sizes: tuple[Symbol, ...] = ()  # those in `results` that the body reads from data
 
     pure = False
 
@@ -56,6 +57,9 @@ class Function(Op[None], name="func.func"):
 
     def verify(self) -> None:
         self.check(self.body.ops and isinstance(self.body.ops[-1], Return), "must end in a return")
+        if any(hasattr(op, "defines") for op in self.body.flattened()):
+            loose = _free_in(self.body).difference(self.sizes)
+            self.check(not loose, f"uses {sorted(map(str, loose))} outside their scope")
 
 
 class Module(Op[None], name="builtin.module"):
@@ -71,3 +75,26 @@ class Module(Op[None], name="builtin.module"):
 
     def clone(self) -> Module:
         return Module(self.body.clone())
+
+
+def free_symbols(op: Op) -> set[Symbol]:
+    """The sizes that an op or its regions use, and that must be defined before it."""
+    used = {each for size in sizes_in(op.attrs) for each in sizes.symbols(size)}
+    for region in op.regions:
+        used |= _free_in(region)
+    if isinstance(defined := getattr(op, "defines", None), Counter):
+        used |= sizes.symbols(defined.extent)
+    used.discard(defined)
+    if op.isolated:  # A size that is defined inside must not come out in a result's type.
+        used.update(each for size in sizes_in(op.type) for each in sizes.symbols(size))
+    return {each for each in used if not isinstance(each, Axis)}
+
+
+def _free_in(block: Block) -> set[Symbol]:
+    free: set[Symbol] = set()
+    defined: set[Symbol] = set()
+    for op in (*block.args, *block.ops):
+        free |= free_symbols(op) - defined
+        if hasattr(op, "defines") and not op.regions:
+            defined.add(op.defines)
+    return free

@@ -98,14 +98,24 @@ class Symbol(Atom):
         self.key, self.depth, self.weight = name, 0, 1
 
 
-class Axis(Symbol):
-    """An index that counts from 0 up to `extent`. Where it exists, the extent is not 0."""
+class Counter(Symbol):
+    """Counts a loop's steps from 0 up to `extent`. Where it exists, the extent is not 0."""
 
     def __init__(self, name: str, extent: Size) -> None:
         last = max(upper(extent) - 1, 0)
-        super().__init__(name, 0, last, last)
+        super().__init__(name, 0, self._typical(extent, last), last)
         self.extent = extent
         self.depth = 1 + (0 if isinstance(extent, int) else extent.depth)
+
+    def _typical(self, extent: Size, last: int) -> int:
+        return min(max(typical(extent) // 2, 0), last)
+
+
+class Axis(Counter):
+    """The counter of a loop inside a kernel."""
+
+    def _typical(self, extent: Size, last: int) -> int:
+        return last
 
 
 class Call(Atom):
@@ -143,6 +153,10 @@ def _intern(kind: type[E], *fields: Any) -> E:
 
 def symbol(name: str, lo: int, opt: int, hi: int) -> Symbol:
     return _intern(Symbol, name, lo, opt, hi)
+
+
+def counter(name: str, extent: Size) -> Counter:
+    return _intern(Counter, name, extent)
 
 
 def axis(name: str, extent: Size) -> Axis:
@@ -359,7 +373,7 @@ def _prove(x: Size, steps: Iterator[int]) -> bool:
     def holds_at(bound: Size) -> bool:
         return _prove(bound * factor + rest, steps)
 
-    if isinstance(atom, Axis) and not rising and holds_at(atom.extent - 1):
+    if isinstance(atom, Counter) and not rising and holds_at(atom.extent - 1):
         return True
     if isinstance(atom, Call):
         left, right = atom.left, atom.right
@@ -388,7 +402,7 @@ def _corners(wanted: frozenset[Symbol]) -> list[dict[Symbol, int]]:
     for large, late in itertools.product((False, True), repeat=2):
         corner: dict[Symbol, int] = {}
         for each in sorted(closed, key=lambda each: each.depth):
-            if not isinstance(each, Axis):
+            if not isinstance(each, Counter):
                 corner[each] = each.hi if large else min(each.lo or 1, each.hi)
             elif (extent := evaluate(each.extent, corner)) > 0:
                 corner[each] = extent - 1 if late else 0
@@ -472,8 +486,8 @@ def delinearize(offset: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
 
 def quoted(each: Symbol) -> str:
     """A symbol in IR text. A user's name for a dimension may hold any character."""
-    if isinstance(each, Axis):
-        return f"${each.name}"
+    if isinstance(each, Counter):
+        return ("$" if isinstance(each, Axis) else "#") + each.name
     plain = each.name.isascii() and each.name.isidentifier() and each.name not in CALLS
     return each.name if plain else json.dumps(each.name)
 

@@ -13,31 +13,56 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.core import postorder, sizes_in
+from tinytrt.ir.core import Block, Op, postorder, sizes_in
 from tinytrt.ir.function import Condition, Function
-from tinytrt.ir.sizes import Axis, Call, Size
+from tinytrt.ir.ranges import range_of
+from tinytrt.ir.sizes import Axis, Call, Size, Symbol
 from tinytrt.ir.types import Index, Shape, TensorType
 from tinytrt.kernel.scalar import ScalarOp, const
 from tinytrt.ops.base import Argument, Composite, Contraction, Loops, TensorOp, Writer
+from tinytrt.ops.control import Check
 from tinytrt.ops.sorting import SortWords
 from tinytrt.ops.views import Assume, Reshape
 
 
 def verify_bounds(function: Function) -> tuple[Condition, ...]:
     """Raises if an op must go out of bounds, and gives the conditions under which none can."""
-    conditions: dict[Size, Condition] = {}
-    seen = set()
-    for op in (*function.body.args, *function.body.ops[:-1]):
+    return _verify_block(function.body, set(function.sizes))
+
+
+def stays_in_bounds(op: TensorOp) -> bool:
+    """Whether it does so at all sizes, with no help from a condition."""
+    return all(sizes.at_most(0, margin) for margin in _margins(op))
+
+
+def _verify_block(block: Block, given: set[Symbol] | None) -> tuple[Condition, ...]:
+    """Gives the conditions that are on `given` sizes alone. The others become ops of the block."""
+    conditions: list[Condition] = []
+    ops: list[Op] = []
+    seen: set[Any] = set()  # ops, by kind and types, and margins that have been dealt with
+    for op in (*block.args, *block.ops):
+        for region in op.regions:
+            _verify_block(region, None)
+        if isinstance(op, Check):
+            seen.update(each.right for each in op.conditions if each[:2] == (0, "<="))
         key = (type(op), op.attrs, *(x.type for x in op.operands))
-        if key in seen:
-            continue
-        seen.add(key)
-        for margin in _margins(op):
-            op.check(not sizes.at_most(margin, -1), "must stay within its operands")
-            if not sizes.at_most(0, margin):
+        if isinstance(op, TensorOp) and key not in seen:
+            seen.add(key)
+            for margin in _margins(op):
+                op.check(not sizes.at_most(margin, -1), "must stay within its operands")
+                if margin in seen or sizes.at_most(0, margin):
+                    continue
+                seen.add(margin)
                 reason = f"{op.name} must stay within its operands"
-                conditions.setdefault(margin, Condition(0, "<=", margin, reason, op.location))
-    return tuple(conditions.values())
+                condition = Condition(0, "<=", margin, reason, op.location)
+                if given is not None and sizes.symbols(margin) <= given:
+                    conditions.append(condition)
+                else:
+                    ops.append(Check((condition,)))
+        if op not in block.args:
+            ops.append(op)
+    block.set_ops(ops)
+    return tuple(conditions)
 
 
 def _margins(op: TensorOp) -> Iterator[Size]:
@@ -119,33 +144,7 @@ class _Site:
         for position, size in zip(index, shape, strict=True):
             for margin in (position, size - 1 - position):
                 if margin not in guards and not sizes.at_most(0, margin):
-                    self.margins.append(runs * _range(margin)[0])
-
-
-def _range(x: Size) -> tuple[Size, Size]:
-    """A lower and an upper bound of an index as its axes vary, in terms of the dynamic sizes."""
-    if not any(isinstance(each, Axis) for each in sizes.symbols(x)):
-        return x, x
-    if isinstance(x, Axis):
-        return 0, x.extent - 1
-    if isinstance(x, Call):
-        if x.function == "%":
-            return 0, _range(x.right)[1] - 1
-        return _corners(sizes.CALLS[x.function], _range(x.left), _range(x.right))
-    terms = []
-    for monomial, coefficient in sizes.terms(x).items():
-        term: tuple[Size, Size] = (coefficient, coefficient)
-        for atom in monomial:
-            term = _corners(lambda a, b: a * b, term, _range(atom))
-        terms.append(term)
-    return sizes.total(low for low, _ in terms), sizes.total(high for _, high in terms)
-
-
-def _corners(
-    function: Callable[[Size, Size], Size], left: Sequence[Size], right: Sequence[Size]
-) -> tuple[Size, Size]:
-    values = list(itertools.starmap(function, itertools.product(left, right)))
-    return functools.reduce(sizes.minimum, values), functools.reduce(sizes.maximum, values)
+                    self.margins.append(runs * range_of(margin, Axis)[0])
 
 
 def _divisors(attr: Any) -> Iterator[Size]:

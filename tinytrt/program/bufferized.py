@@ -6,8 +6,8 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 from tinytrt.ir.core import Block, Op
-from tinytrt.ir.function import Function
-from tinytrt.ir.sizes import Size
+from tinytrt.ir.function import Condition, Function
+from tinytrt.ir.sizes import Counter, Size, Symbol
 from tinytrt.ir.types import BufferType, TensorType
 from tinytrt.kernel.memory import BufferOp
 from tinytrt.ops.custom import Callback
@@ -42,6 +42,7 @@ class Alloc(Storage, name="memref.alloc"):
 
 class Temporary(Storage, name="memref.workspace"):
     offset: Size
+    arena: int = 0  # the workspace, or else the memory that a `BindSize` allocates
 
 
 class Step(Op[None]):
@@ -109,10 +110,46 @@ class CallOut(Step, name="bufferization.custom_call"):
         return list(self.buffers[len(self.buffers) - self.results :])
 
 
+class Control(Op[None]):
+    """A loop or a branch. Its regions use the buffers around them directly."""
+
+    pure, is_control = False, True
+
+
+class ForLoop(Control, name="scf.for"):
+    defines: Counter
+    body: Block
+
+
+class WhileLoop(Control, name="scf.while"):
+    """Runs `cond`, which writes `flag`, and then `do`, for as long as the flag is true."""
+
+    flag: BufferOp
+    cond: Block
+    do: Block
+
+
+class Switch(Control, name="scf.index_switch"):
+    index: BufferOp
+    branch: tuple[Block, ...]
+
+
+class BindSize(Op[None], name="memref.read_size"):
+    """Reads a size, and allocates the temporaries and the results that were waiting for it."""
+
+    buffer: BufferOp
+    defines: Symbol
+    conditions: tuple[Condition, ...] = ()
+    arena: int = 0  # which one holds those temporaries, if there are any
+    workspace: Size = 0  # its bytes
+
+    pure = False
+
+
 def verify_ownership(function: Function) -> None:
     """Every result is there, is written, and has memory of its own; no input is written."""
     written: set[Op] = set()
-    for step in function.body.ops:
+    for step in function.body.flattened():
         if isinstance(step, Step):
             targets = step.written
             for buffer in targets:

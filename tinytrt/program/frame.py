@@ -17,8 +17,7 @@ from tinytrt.ir.errors import ShapeError
 from tinytrt.ir.function import Condition, Function
 from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import TensorType
-from tinytrt.program.bufferized import Global, StatusWord, Temporary
-from tinytrt.runtime.buffers import Buffer
+from tinytrt.program.bufferized import BindSize, ForLoop, Global, StatusWord, Temporary
 
 WORKSPACE, STATUS = 0, 1  # the first two entries of a frame
 
@@ -58,27 +57,31 @@ class Sized(NamedTuple):
     """What the sizes of one call come to."""
 
     values: Mapping[Symbol, int]
-    numbers: list[int]  # the frame's entries after the addresses
     results: list[TensorType]
     result_bytes: list[int]
     workspace_bytes: int
-    packed: bytes  # `numbers`, as machine words
+    packed: bytes  # the frame's entries after the addresses
 
     def type_of(self, of: TensorType) -> TensorType:
         return TensorType(tuple(sizes.evaluate(size, self.values) for size in of.shape), of.dtype)
 
 
 class Layout:
-    """Which entry holds what: workspace, status words, inputs, results, weights, then sizes."""
+    """Which entry holds what: workspace, status words, inputs, results, weights, arenas, sizes."""
 
     def __init__(self, function: Function) -> None:
         self._function = function
-        ops = list(function.walk())
+        ops = list(function.body.flattened())
         self.globals = [op for op in ops if isinstance(op, Global)]
         self.words = [op for op in ops if isinstance(op, StatusWord)]
+        self.arenas = max((op.arena for op in ops if isinstance(op, BindSize)), default=0)
+        # Loop counters and sizes from data, each with the value that it has until it is known.
+        defined = (op.defines for op in ops if isinstance(op, ForLoop | BindSize))
+        self.run_time_sizes = {each: min(max(each.lo, 0), each.hi) for each in defined}
         memory = [*function.body.args, *function.returned, *self.globals]
-        self._first_number = 2 + len(memory)
+        self._first_arena = 2 + len(memory)
         self._numbers: dict[Size, int] = {}
+        self._dependents: dict[Symbol, list[tuple[int, Size]]] = {}
         self.addresses: dict[Op, Address] = {}
         for entry, op in enumerate(memory, 2):
             self.addresses.setdefault(op, Address(entry, self.number(0)))
@@ -86,28 +89,51 @@ class Layout:
             self.addresses[op] = Address(STATUS, self.number(8 * position))
         for op in ops:
             if isinstance(op, Temporary):
-                self.addresses[op] = Address(WORKSPACE, self.number(op.offset))
+                self.addresses[op] = Address(self.arena(op.arena), self.number(op.offset))
+        for symbol in self.run_time_sizes:
+            self.number(symbol)
+        # The results whose sizes come from data, by position, with their entries.
+        self.late_results = {
+            position: self.addresses[op].base
+            for position, op in enumerate(function.returned)
+            if not self.run_time_sizes.keys().isdisjoint(sizes.symbols(op.of.nbytes))
+        }
+
+    def arena(self, number: int) -> int:
+        return self._first_arena + number - 1 if number else WORKSPACE
 
     def number(self, size: Size) -> int:
         """The entry that holds a size. One is added if there is none yet."""
-        return self._numbers.setdefault(size, self._first_number + len(self._numbers))
+        if size not in self._numbers:
+            entry = self._numbers[size] = self._first_arena + self.arenas + len(self._numbers)
+            for symbol in self.run_time_sizes.keys() & sizes.symbols(size):
+                self._dependents.setdefault(symbol, []).append((entry, size))
+        return self._numbers[size]
+
+    def dependents(self, symbol: Symbol) -> list[tuple[int, Size]]:
+        """The entries that change with a run-time size."""
+        return self._dependents[symbol]
 
     def sized(self, values: Mapping[Symbol, int]) -> Sized:
         for condition in self._function.conditions:
             check_condition(condition, values)
-        numbers = [sizes.evaluate(size, values) for size in self._numbers]
+        values = {**self.run_time_sizes, **values}
+        try:
+            packed = array("q", [sizes.evaluate(size, values) for size in self._numbers]).tobytes()
+        except OverflowError:
+            raise too_large() from None
         workspace = sizes.evaluate(self._function.workspace, values)
-        sized = Sized(values, numbers, [], [], workspace, array("q", numbers).tobytes())
-        sized.results.extend(map(sized.type_of, self._function.results))
-        sized.result_bytes.extend(sizes.upper(result.nbytes) for result in sized.results)
-        return sized
+        return self.with_results(Sized(values, [], [], workspace, packed))
 
-    def view(self, buffer: Op, sized: Sized, memory: list[Buffer]) -> tuple[Buffer, TensorType]:
-        """The part of a call's memory that a buffer op stands for, and its static type."""
-        base, offset = self.addresses[buffer]
-        whole, of = memory[base], sized.type_of(buffer.type.tensor)
-        address = whole.address + sized.numbers[offset - self._first_number]
-        return Buffer(whole.device, address, sizes.upper(of.nbytes), whole.owner), of
+    def with_results(self, sized: Sized) -> Sized:
+        results = list(map(sized.type_of, self._function.results))
+        return sized._replace(
+            results=results, result_bytes=[sizes.upper(x.nbytes) for x in results]
+        )
+
+
+def too_large() -> ShapeError:
+    return ShapeError("At these sizes, a tensor would have 2**63 elements or bytes, or more.")
 
 
 def check_condition(condition: Condition, values: Mapping[Symbol, int]) -> None:

@@ -20,7 +20,9 @@ from tinytrt.frontend.tensor import DimensionSize, Tensor
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir.errors import entry_point
 from tinytrt.ir.function import Function
+from tinytrt.lowering import scopes
 from tinytrt.ops.base import Argument, TensorOp
+from tinytrt.ops.control import ReadSize
 from tinytrt.ops.indexing import Status
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, default_device
@@ -106,18 +108,22 @@ def _run(
     optimize: bool,
 ) -> list[np.ndarray]:
     arguments: dict[Any, Argument] = {each: Argument(each.type) for each in function.body.args}
-    module = to_module(
-        reachable(wanted),
-        wanted,
-        list(arguments.values()),
-        (),
-        lambda op, operands: arguments.get(op) or op.rebuilt(operands),
-    )
+    with scopes.tracing() as scope:
+        scope.definitions |= {
+            op.defines: op for op in function.body.ops if isinstance(op, ReadSize)
+        }
+        module = to_module(
+            reachable(wanted),
+            wanted,
+            list(arguments.values()),
+            (),
+            lambda op, operands: arguments.get(op) or op.rebuilt(operands),
+        )
     target = select.target_for(device)
     program = select.load(pipeline.lower(module, target, optimize), target, device, optimize)
     sized = program.sized({})
     outputs = [allocate(device, nbytes) for nbytes in sized.result_bytes]
-    program.run(sized, inputs, outputs, program.statuses, None)
+    sized = program.run(sized, inputs, outputs, program.statuses, None)
     arrays = (buffer.array(of) for buffer, of in zip(outputs, sized.results, strict=True))
     return [
         x.astype(op.dtype.computed.numpy, copy=False) for x, op in zip(arrays, wanted, strict=True)

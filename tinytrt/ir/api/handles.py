@@ -20,6 +20,7 @@ from tinytrt.ir.errors import ArgumentError, BoundsError, TinyTRTError
 from tinytrt.ir.text import parser
 from tinytrt.ir.text.printer import attribute_text, to_text
 from tinytrt.ir.text.scanner import ParseError
+from tinytrt.ir.text.syntax import is_region
 from tinytrt.ir.types import Results
 from tinytrt.ir.verifier import verify
 
@@ -259,7 +260,9 @@ class Operation(Handle):
         """Numbers, strings, types and tuples as such, and any other attribute as its text."""
         op = self._get()
         pairs = zip(op.attr_names, op.attrs, strict=True)
-        found = {name: _plain(attr) for name, attr in pairs if not isinstance(attr, core.Block)}
+        found = {name: _plain(attr) for name, attr in pairs if not is_region(type(op), name)}
+        if not found.get("result_sizes"):  # Only a function that reads sizes from data shows it.
+            found.pop("result_sizes", None)
         if "symbol" in found:
             found["sym_name"] = found.pop("symbol")
         if composite := op.name.partition(" ")[2]:

@@ -13,7 +13,7 @@ from typing import Any
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.function import Condition
-from tinytrt.ir.sizes import Axis, Expr, Size, Symbol
+from tinytrt.ir.sizes import Axis, Counter, Expr, Size, Symbol
 from tinytrt.ir.text import syntax
 from tinytrt.ir.text.scanner import (
     INTEGER,
@@ -31,7 +31,7 @@ from tinytrt.ir.types import BufferType, ScalarType, TensorType, TupleType
 
 LONGEST_SIZE = 10_000  # atoms, once its products are multiplied out
 
-_NAME = re.compile(r"\$?\w+", re.ASCII)
+_NAME = re.compile(r"[$#]?\w+", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\w.]+(?:[-+][0-9]+)?", re.ASCII)
 _DIMENSION = re.compile(r"([0-9]{1,19})x")
 _STATIC = re.compile(r"(?:tensor|memref)<(?:[0-9]++x)*+\w++>")
@@ -111,9 +111,9 @@ class AttributeReader(Scanner):
     def _declaration(self) -> Symbol:
         start, name = self.here(), self._symbol_name()
         new: Symbol
-        if name.startswith("$"):
+        if name.startswith(("$", "#")):
             self.expect("<")
-            new = sizes.axis(name[1:], self.size())
+            new = (sizes.axis if name[0] == "$" else sizes.counter)(name[1:], self.size())
         else:
             self.expect("in")
             bounds = self.items("()", self.integer)
@@ -189,9 +189,10 @@ class AttributeReader(Scanner):
             return tuple(self._members("[]", members, declares))
         if origin is typing.Literal:
             return self.attribute(type(members[0]))
-        if annotation in (Expr, Symbol, Axis):
+        if annotation in (Expr, Symbol, Counter, Axis):
             start, size = self.here(), self._declaration() if declares else self.size()
-            if annotation is not Expr and type(size) is not annotation:
+            kinds = (Symbol, Counter) if annotation is Symbol else (annotation,)
+            if annotation is not Expr and type(size) not in kinds:
                 raise error_at(start, f"Expected one {annotation.__name__.lower()}")
             return size
         if annotation in _TYPES:

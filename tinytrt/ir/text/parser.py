@@ -116,10 +116,7 @@ class _Parser(AttributeReader):
         types = self.signature(operands) if self.accept(":") else []
         location = self.location()
         for slot in kind._region_slots:
-            if len(kind._region_slots) > 1:
-                self.expect(kind.attr_names[slot])
-            with self.scope():
-                fields[kind.attr_names[slot]] = self.block(self.arguments(in_function=False))
+            fields[kind.attr_names[slot]] = self.regions(kind, kind.attr_names[slot])
         op = self.build(kind, operands, fields, types[-1] if types else None, start)
         if op.type is None and types and types != [each.type for each in operands]:
             raise error_at(start, f"The operands of {kind.name} have other types than these")
@@ -152,7 +149,7 @@ class _Parser(AttributeReader):
             raise self.unexpected("an attribute")
         if (name := found[1]) in fields:
             raise error_at(start, f"The attribute {name} is given twice")
-        if name not in kind.attr_names or syntax.field_types(kind)[name] is Block:
+        if name not in kind.attr_names or syntax.is_region(kind, name):
             message = f"{kind.name} has no attribute {name}"
             raise error_at(start, message, nearest(name, kind.attr_names))
         fields[name] = self.attribute(syntax.field_types(kind)[name], syntax.declares(kind, name))
@@ -198,6 +195,18 @@ class _Parser(AttributeReader):
         self.symbols = self.symbols.parents
         while len(self.values) > count:
             self.values.popitem()
+
+    def regions(self, kind: type[Op], field: str) -> Block | tuple[Block, ...]:
+        single, found = syntax.field_types(kind)[field] is Block, []
+        if syntax.labels_regions(kind):
+            self.expect(field)
+        while True:
+            with self.scope():
+                found.append(self.block(self.arguments(in_function=False)))
+            if single:
+                return found[0]
+            if not self.accept(field):
+                return tuple(found)
 
     def arguments(self, in_function: bool) -> list[Op]:
         def argument() -> Op:

@@ -13,7 +13,7 @@ from tinytrt.ir.core import Block, Op, Projection
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.function import Condition, Function
 from tinytrt.ir.location import Location
-from tinytrt.ir.sizes import Axis, Expr, Symbol
+from tinytrt.ir.sizes import Counter, Expr, Symbol
 from tinytrt.ir.text import syntax
 from tinytrt.ir.types import BufferType, Results, ScalarType, TensorType, TupleType
 
@@ -77,11 +77,10 @@ class _Printer:
             signature = op.type if brief else f"({inputs}) -> {op.type}"
             text = f"{self.define(op, '%')} = {text} : {signature}"
         self.lines.append(indent + text + self.location(op.location))
-        for name, attr in zip(op.attr_names, op.attrs, strict=True):
-            if isinstance(attr, Block):
-                label = f" {name}" if len(op.regions) > 1 else ""
-                self.lines[-1] += label + (f" ({self.args(attr)})" if attr.args else "")
-                self.block(attr, indent)
+        for name, region in op.named_regions:
+            label = f" {name}" if syntax.labels_regions(type(op)) else ""
+            self.lines[-1] += label + (f" ({self.args(region)})" if region.args else "")
+            self.block(region, indent)
 
     def location(self, where: Location | None) -> str:
         return f" loc({json.dumps(str(where))})" if self.locations and where else ""
@@ -116,7 +115,7 @@ class _Printer:
         """The attributes, less those at their default and those that the type repeats."""
         texts = []
         for name, attr in zip(op.attr_names, op.attrs, strict=True):
-            if name in skip or isinstance(attr, Block | Location):
+            if name in skip or isinstance(attr, Location) or syntax.is_region(type(op), name):
                 continue
             if name == "of":
                 if attr == syntax.implied(syntax.field_types(type(op))[name], op.type):
@@ -131,7 +130,7 @@ class _Printer:
 
     def attr(self, attr: Any, declares: bool = False) -> str:
         match attr:
-            case Axis() if declares:
+            case Counter() if declares:
                 return f"{sizes.show(attr)} < {sizes.show(attr.extent)}"
             case Symbol() if declares:
                 return f"{sizes.show(attr)} in ({attr.lo}, {attr.opt}, {attr.hi})"

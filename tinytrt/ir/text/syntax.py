@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinytrt.ir import dtypes
-from tinytrt.ir.core import Op
+from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.sizes import Expr
 from tinytrt.ir.types import BufferType, ScalarType, TensorType
@@ -45,7 +45,16 @@ def implied(annotation: Any, result: Any) -> Any:
 
 def declares(kind: type[Op], field: str) -> bool:
     """Whether the symbols in an attribute are defined there, with their bounds."""
-    return field in kind.axis_names or field == "sizes"
+    return field in kind.axis_names or field in ("sizes", "result_sizes", "defines")
+
+
+def is_region(kind: type[Op], field: str) -> bool:
+    return bool(kind._region_slots) and kind.attr_names.index(field) in kind._region_slots
+
+
+def labels_regions(kind: type[Op]) -> bool:
+    """Whether each region follows the name of its field, as it must if there may be several."""
+    return [field_types(kind)[kind.attr_names[slot]] for slot in kind._region_slots] != [Block]
 
 
 def usual_argument(of: Any, in_function: bool) -> str:

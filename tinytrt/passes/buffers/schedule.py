@@ -7,7 +7,6 @@ from typing import Any
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.function import Module
-from tinytrt.ir.rewrite import rewrite
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel.fused import Nest
 from tinytrt.kernel.memory import Load, Pointer, Store
@@ -19,9 +18,7 @@ from tinytrt.program.bufferized import Copy, Launch, Run
 def schedule(module: Module, target: Target) -> None:
     launches: dict[Any, Launch] = {}  # one for each distinct body
 
-    def launch(op: Op) -> Op | None:
-        if not isinstance(op, Run | Copy):
-            return None
+    def launch(op: Run | Copy) -> Op:
         body = op.body if isinstance(op, Run) else _copy_kernel(op.source.type.tensor)
         if (key := body.fingerprint()) not in launches:
             kernel = target.schedule(body)
@@ -31,9 +28,17 @@ def schedule(module: Module, target: Target) -> None:
             step.kernel = kernel.symbol = f"{kind}_{len(launches)}"
             launches[key] = step
             module.body.append(kernel)
-        return launches[key].rebuilt(op.operands)
+        new = launches[key].rebuilt(op.operands)
+        new.location = op.location
+        return new
 
-    rewrite(module.main.body, launch)
+    def visit(block: Block) -> None:
+        for op in block.ops:
+            for region in op.regions if op.is_control else ():
+                visit(region)
+        block.set_ops([launch(op) if isinstance(op, Run | Copy) else op for op in block.ops])
+
+    visit(module.main.body)
 
 
 def _copy_kernel(of: TensorType) -> Block:

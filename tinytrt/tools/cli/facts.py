@@ -31,7 +31,7 @@ def of_program(traced: Trace, lowered: Lowered) -> dict[str, Any]:
     inputs, bounds = models.signature_of(traced)
     main = traced.module.main
     results = zip(calls.named(traced.results), main.results, strict=True)
-    weights = {op.value for op in main.body.ops if isinstance(op, Constant)}
+    weights = {op.value for op in main.body.flattened() if isinstance(op, Constant)}
     return {
         "inputs": of_inputs(inputs),
         "outputs": [tensor(name, of.dtype, of.shape) for name, of in results],

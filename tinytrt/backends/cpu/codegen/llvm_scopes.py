@@ -26,8 +26,8 @@ class _Scope:
 
 
 class Scopes:
-    def __init__(self) -> None:
-        self._counter = itertools.count()
+    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+        self._counter = numbers or itertools.count()
         self._scopes = [_Scope()]
         self.names: dict[Any, str] = {}  # of ops and symbols
         self.depths: dict[Any, int] = {}  # the scopes that define them

@@ -8,12 +8,14 @@ import os
 import pkgutil
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from tinytrt.backends.cpu.codegen.jit import Library
 from tinytrt.backends.cpu.target import host
 from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime import system
 
+GRAIN = 8192  # instructions: the least work that is worth handing to another thread
 _POOL_BYTES, _LINE = 512, 64  # the size of %Pool in pool.ll, and of a cache line
 _lock = threading.Lock()
 _started: list[Callable[[bytes, bytes], None]] = []
@@ -54,6 +56,12 @@ def runner() -> Callable[[bytes, bytes], None]:
     with _lock:
         _started[:] = _started or [_start()]
         return _started[0]
+
+
+def native() -> tuple[Any, int]:
+    """The same function for native code to call, and its first argument, the pool."""
+    run: Any = runner()
+    return run.func, run.args[0]
 
 
 def _reset_after_fork() -> None:

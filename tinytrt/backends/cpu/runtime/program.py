@@ -1,9 +1,8 @@
-"""Runs a program on the CPU: one native call, unless custom ops split it."""
+"""Runs a program on the CPU: one native call, unless it needs Python on the way."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
 import time
 from array import array
@@ -11,21 +10,24 @@ from collections.abc import Sequence
 
 from tinytrt.backends.cpu.codegen.jit import Library
 from tinytrt.backends.cpu.runtime import pool
+from tinytrt.backends.cpu.runtime.driver import Driver
 from tinytrt.backends.cpu.target import CpuTarget
 from tinytrt.ir import sizes
+from tinytrt.ir.core import Op
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
+from tinytrt.ir.sizes import Counter
 from tinytrt.ops.indexing import Status
 from tinytrt.ops.weights import Weight
 from tinytrt.program.base import Program, raise_faults
-from tinytrt.program.bufferized import CallOut, Global
-from tinytrt.program.frame import WORKSPACE, Address, Sized
-from tinytrt.program.steps import CustomCall, KernelLaunch, Leaf, StraightRun, leaves
+from tinytrt.program.bufferized import Global
+from tinytrt.program.call import Call, Timings
+from tinytrt.program.frame import STATUS, WORKSPACE, Address, Sized
+from tinytrt.program.steps import CustomCall, KernelLaunch, Leaf, StraightRun, leaves, walk
 from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer, allocate, allocate_together
 from tinytrt.runtime.devices import CPU, Stream
 
-_GRAIN = 8192  # instructions: the least work that is worth handing to another thread
 _STREAMED = 64 << 10  # bytes: the least weight that idle threads prefetch
 _word = struct.Struct("q").pack
 
@@ -45,34 +47,37 @@ class CpuProgram(Program):
         self._spare: list[tuple[Buffer, Buffer, bytes]] = []
         self._keeps_workspace = True
         self._prefetched = self._upcoming_weights()
-        self._parts = list(map(self._part, self.body.steps))
-
-    def _part(self, step: StraightRun | Leaf) -> bytes | CallOut:
-        """A custom op, or the table that `pool.ll` walks: a row for each launch, and then a 0."""
-        if isinstance(step, CustomCall):
-            if step.op.callback.cpu is None:
+        runs = [step for step in walk(self.body) if isinstance(step, StraightRun)]
+        self.tables = {run: self.table(run) for run in runs}
+        # Most programs are one table, and need no `Call`.
+        self._only_table = self.tables[runs[0]] if list(self.body.steps) == runs[:1] != [] else None
+        self._driver = None
+        for step in walk(self.body):
+            if isinstance(step, CustomCall) and step.op.callback.cpu is None:
                 message = f"The custom op {step.op.callback.name!r} has no `cpu` function."
                 raise DeviceError(message, location=step.op.location)
-            return step.op
+        if any(op.is_control for op in module.main.body.ops):
+            self._driver = Driver(
+                self.body, self.layout, self._library, self.tables, target.machine
+            )
+
+    def table(self, step: StraightRun | Leaf) -> bytes:
+        """What `pool.ll` walks: a row for each launch, and then a 0."""
         table, number = array("q"), self.layout.number
         for launch in leaves(step):
             assert isinstance(launch, KernelLaunch), "The CPU calls no library."
-            grain = _GRAIN // sizes.maximum(launch.kernel.task_cost, 1) + 1
+            grain = pool.GRAIN // sizes.maximum(launch.kernel.task_cost, 1) + 1
             table.extend((self._library.address(launch.kernel.symbol), len(launch.arguments)))
             table.extend((launch.grid, number(grain), *self._prefetched[launch]))
             for each in launch.arguments:  # The pool passes each as the sum of two entries.
                 table.extend(each if isinstance(each, Address) else (each.entry, number(0)))
         return table.tobytes() + bytes(8)
 
-    @functools.cached_property
-    def _timed_parts(self) -> list[bytes | CallOut]:
-        return list(map(self._part, leaves(self.body)))
-
     def _upcoming_weights(self) -> dict[Leaf, tuple[int, int]]:
         """For each step, the frame entries of the address and size of the next large weight."""
         layout = self.layout
         found, following = {}, (WORKSPACE, layout.number(0))
-        for step in reversed(list(leaves(self.body))):
+        for step in reversed(leaves(self.body)):
             found[step] = following
             for each in step.op.buffers:
                 if isinstance(each, Global) and sizes.upper(each.of.nbytes) >= _STREAMED:
@@ -91,8 +96,8 @@ class CpuProgram(Program):
         outputs: list[Buffer],
         statuses: Sequence[Status],
         stream: Stream | None,
-        seconds: list[float] | None = None,
-    ) -> None:
+        timings: Timings | None = None,
+    ) -> Sized:
         if buffers.CHECKED:
             # A fresh workspace is poisoned, and a copy of another library's array is guarded.
             self.release()
@@ -106,24 +111,24 @@ class CpuProgram(Program):
         if workspace.nbytes < sized.workspace_bytes:
             workspace, words, frame = spare = self._reserve(sized)
         constants, addresses = self._placed
-        pieces = [frame]
-        for buffer in inputs + outputs:
-            pieces.append(_word(buffer.address))
-        pieces += addresses, sized.packed
-        frame, run = b"".join(pieces), pool.runner()
-        for part in self._parts if seconds is None else self._timed_parts:
-            if seconds is not None:
-                start = time.perf_counter()
-            if isinstance(part, bytes):
-                run(part, frame)
+        if self._only_table and not timings:
+            pieces = [frame]
+            for buffer in inputs + outputs:
+                pieces.append(_word(buffer.address))
+            pieces += addresses, sized.packed
+            pool.runner()(self._only_table, b"".join(pieces))
+        else:
+            memory = [workspace, words, *inputs, *outputs, *constants]
+            call = _Call(self, sized, memory, statuses, timings)
+            if self._driver and not timings:
+                call.drive(self._driver)
             else:
-                raise_faults(words, statuses)
-                self.call_numpy(part, sized, [workspace, words, *inputs, *outputs, *constants])
-            if seconds is not None:
-                seconds.append(time.perf_counter() - start)
+                call.execute(self.body)
+            sized = call.finish(sized, outputs)
         if statuses and any(ctypes.string_at(words.address, words.nbytes)):
             raise_faults(words, statuses)
         self._spare.append(spare)
+        return sized
 
     def _reserve(self, sized: Sized) -> tuple[Buffer, Buffer, bytes]:
         """The status words are cleared only here: a call that sets one drops its workspace."""
@@ -139,3 +144,48 @@ class CpuProgram(Program):
     def release(self) -> None:
         self._spare.clear()
         self._keeps_workspace = False
+
+
+class _Call(Call):
+    def __init__(
+        self,
+        program: CpuProgram,
+        sized: Sized,
+        memory: list[Buffer],
+        statuses: Sequence[Status],
+        timings: Timings | None,
+    ) -> None:
+        super().__init__(program.layout, sized, memory)
+        self._program, self._statuses, self._timings = program, statuses, timings
+
+    def drive(self, driver: Driver) -> None:
+        counters = [each for each in self.layout.run_time_sizes if isinstance(each, Counter)]
+        for step in driver.run(self.frame):
+            self._raise_faults()
+            if step:
+                self.values |= {each: self.frame[self.layout.number(each)] for each in counters}
+                self.execute(step)
+
+    def launch(self, run: StraightRun) -> None:
+        frame = self.frame.tobytes()
+        if not self._timings:
+            return pool.runner()(self._program.tables[run], frame)
+        for step in run.steps:
+            table, start = self._program.table(step), time.perf_counter()
+            pool.runner()(table, frame)
+            self._timings.add(step, time.perf_counter() - start)
+
+    def call_out(self, step: CustomCall) -> None:
+        self._raise_faults()
+        start = time.perf_counter()
+        self.call_numpy(step.op)
+        if self._timings:
+            self._timings.add(step, time.perf_counter() - start)
+
+    def read(self, buffer: Op) -> int:
+        self._raise_faults()
+        return self.scalar(buffer)
+
+    def _raise_faults(self) -> None:
+        if self._statuses:
+            raise_faults(self.memory[STATUS], self._statuses)

@@ -28,6 +28,11 @@ class FaultCheck:
         """To be called once the kernels are queued."""
         self._finished = self._gpu.when_done(self._settle)
 
+    def raise_so_far(self) -> None:
+        """For the middle of a call, once the host has waited for the kernels so far."""
+        assert self.words is not None
+        raise_faults(self.words, self._statuses)
+
     def _settle(self) -> None:
         if words := self.words:
             faulty = any(ctypes.string_at(words.address, words.nbytes))

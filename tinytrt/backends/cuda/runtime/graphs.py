@@ -58,7 +58,8 @@ class NodeParameters(ctypes.Structure):
 
 def pin_temporaries(function: Function) -> None:
     """Lays out a small workspace for the maximum sizes, so that its offsets never change."""
-    temporaries = [op for op in function.body.ops if isinstance(op, Temporary)]
+    ops = function.body.flattened()
+    temporaries = [op for op in ops if isinstance(op, Temporary) and not op.arena]
     slots: dict[Size, int] = {}
     for op in temporaries:
         nbytes = sizes.upper(op.of.nbytes)
