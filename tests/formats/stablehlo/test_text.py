@@ -121,7 +121,7 @@ SAME = ": (tensor<4xf32>) -> tensor<4xf32>"
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("%y = stablehlo.while(%i = %x) : tensor<4xf32>", "stablehlo.while .* control flow"),
+        ("%y = stablehlo.while(%i = %x) : tensor<4xf32> do {", "Expected 'cond'"),
         ('%y = "stablehlo.all_reduce"(%x) ({', "stablehlo.all_reduce .* collectives"),
         ("%y = stablehlo.convert %x : tensor<4xcomplex<f32>>", "type complex is not supported"),
         ("%y = stablehlo.tanhh %x : tensor<4xf32>", "(?s)tanhh.*did you mean stablehlo.tanh"),

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tinytrt.compiler import eager
 from tinytrt.compiler.graph import Data, reachable, to_module
-from tinytrt.formats.stablehlo import ops as _ops  # noqa: F401  (fills RULES)
 from tinytrt.formats.stablehlo.attributes import Reference, Type
+from tinytrt.formats.stablehlo.ops import control  # Importing any of them fills RULES.
 from tinytrt.formats.stablehlo.reader import RETURNS, Node, Region, Value, read
 from tinytrt.formats.stablehlo.step import RULES, Body, Step
 from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir import function, sizes
-from tinytrt.ir.core import Block, Op, postorder
+from tinytrt.ir.core import Block, Op, postorder, sizes_in
 from tinytrt.ir.errors import ArgumentError, DTypeError, ShapeError, entry_point
 from tinytrt.ir.text.scanner import MOST_OPS, Source, TextLocation, blaming, error_at
 from tinytrt.ir.types import Shape, TensorType
+from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import Needs, respelled
+from tinytrt.lowering.control import Ops
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Constant
@@ -64,10 +68,13 @@ class Program:
         parameters = [inspect.Parameter(f"arg{i}", kind) for i in range(len(self._types))]
         self.__signature__ = inspect.Signature(parameters)
         self.__name__ = self.__qualname__ = f"@{main.attrs['sym_name']}"
-        values = (x for each in functions.values() for node in each.walk() for x in node.results)
+        nodes = [node for each in functions.values() for node in each.walk()]
+        self._has_control_flow = any(node.name in control.NAMES for node in nodes)
+        values = (x for node in nodes for x in node.results)
         # With no dynamic size anywhere, what a call would refuse can be refused now.
         if not any(None in of.shape for of in (*self._types, *(x.type for x in values))):
-            _Run(functions).function(main, _stand_ins(main)[0])
+            with scopes.tracing():
+                _Run(functions).function(main, _stand_ins(main)[0])
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +91,8 @@ class Program:
             pairs = zip(x.shape, of.shape, strict=True)
             shape = [n if to is None else needs.equal(n, to, "needs this size") for n, to in pairs]
             ops.append(respelled(x, shape))
-        results = _Run(self._functions, needs).function(self._main, ops)
+        build = functools.partial(_Run(self._functions, needs).function, self._main, ops)
+        results = eager.staged(build) if self._has_control_flow else build()
         tensors: tuple[Tensor, ...] = tuple(map(wrap, results))
         return tensors[0] if len(tensors) == 1 else tensors
 
@@ -177,6 +185,26 @@ class _Run:
 
         return Body([arg.type.dtype for arg in found.args], call)
 
+    def block(self, node: Node, region: Region, types: list[Type]) -> Callable[[Ops], Ops]:
+        """A region of a loop or a branch. What it needs of sizes is checked only if it runs."""
+        outer = self.visible
+
+        def call(args: Ops) -> Ops:
+            if len(args) != len(region.args):
+                raise error_at(node.location, f"{node.name} has a region with other arguments")
+            needs, made = self.needs, self.made
+            self.needs, self.made = Needs(node.name), []
+            results = self._evaluate(region, args, outer, None)
+            self._check(region.nodes[-1], results, types, None)
+            results = list(map(self.needs.on, results))
+            self.needs, self.made = needs, made
+            return results
+
+        return call
+
+    def callee(self, call: Node) -> Region:
+        return self.functions[_callees(call)[0]].regions[0]
+
     def _evaluate(
         self, region: Region, args: Sequence[TensorOp], values: dict[Value, Any], over: Shape | None
     ) -> list[TensorOp]:
@@ -196,8 +224,7 @@ class _Run:
                         return operands
                     node, results = call, operands
                 elif node.name in _CALLS and not _has_rule(node):
-                    callee = self.functions[_callees(node)[0]].regions[0]
-                    stack.append(self._enter(callee, operands, {}, over, node))
+                    stack.append(self._enter(self.callee(node), operands, {}, over, node))
                     continue
                 else:
                     self.visible = frame.values
@@ -228,7 +255,7 @@ class _Run:
                 raise error_at(node.location, message)
         self.needs.name = node.name
         made = rule.translate(Step(node, self), *operands)
-        results = made if isinstance(made, list) else [made]
+        results = [made] if isinstance(made, TensorOp) else list(made)
         for result in results:
             if result not in operands:
                 result.location = result.location or node.location
@@ -273,10 +300,13 @@ def as_module(text: str, name: str) -> function.Module:
     for symbol, node in functions.items():
         if symbol not in called:
             args, symbols = _stand_ins(node)
-            results = (run := _Run(functions)).function(node, args)
-            # Dead ops pass for results at first, so that they stay for a pass to find.
-            roots, dead = run.made + results, len(run.made)
-            made.append(new := to_module(reachable(roots), roots, args, symbols, twin).main)
+            with scopes.tracing(symbols):
+                results = (run := _Run(functions)).function(node, args)
+                # Dead ops pass for results at first, so that they stay for a pass to find.
+                roots, dead = run.made + results, len(run.made)
+                made.append(new := to_module(reachable(roots), roots, args, symbols, twin).main)
             new.results, new.body.ops[-1].operands = new.results[dead:], new.returned[dead:]
+            returned = {each for size in sizes_in(new.results) for each in sizes.symbols(size)}
+            new.result_sizes = tuple(each for each in new.result_sizes if each in returned)
             new.symbol, new.location = str(symbol), node.location
     return function.Module(Block((), made))

@@ -28,7 +28,6 @@ RETURNS = ("func.return", "stablehlo.return")
 _SHORT_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
 _STRUCTURE = ("builtin.module", "func.func", "func.call", "sdy.mesh", *RETURNS)
 _OUTSIDE = {
-    "control flow": "while if case",
     "complex numbers": "complex real imag fft conj",
     "collectives": "all_gather all_reduce all_to_all collective_broadcast collective_permute "
     "reduce_scatter replica_id partition_id send recv",
@@ -110,6 +109,8 @@ class _Reader(AttributeReader):
             types = self.generic(node)
         elif node.name in ("builtin.module", "func.func", "sdy.mesh"):
             self.declaration(node)
+        elif node.name == "stablehlo.while":
+            types = self.loop(node)
         else:
             types = self.pretty(node, sum(count for _, count in names))
         self.skip_location()
@@ -240,6 +241,31 @@ class _Reader(AttributeReader):
             node.regions = [self.region(args[::2] + args[1::2])]
         return types
 
+    def loop(self, node: Node) -> list[Type]:
+        """Its pretty form names the arguments of both regions once, each with its initial value."""
+
+        def binding() -> tuple[TextLocation, str]:
+            start, name = self.here(), self.take(VALUE, "an argument")
+            self.expect("=")
+            node.operands.append(self.operand())
+            return start, name
+
+        names = self.items("()", binding)
+        types: list[Type] = []
+        while self.accept("," if types else ":"):
+            types.append(self.type())
+        self.check_operands(node, types)
+        if self.accept("attributes"):
+            self.dictionary()
+        for keyword in ("cond", "do"):
+            self.expect(keyword)
+            with self.scope():
+                args = list(map(Value, types))
+                for (start, name), arg in zip(names, args, strict=True):
+                    self.define(name, [arg], start)
+                node.regions.append(self.region(args))
+        return types
+
     def declaration(self, node: Node) -> None:
         self.match(_VISIBILITY)
         if self.sees("@"):
@@ -287,8 +313,6 @@ class _Reader(AttributeReader):
                 self.expect(":")
             while not self.accept("}"):
                 if self.sees("^"):
-                    raise error_at(
-                        self.here(), "A second block is control flow, which is not supported"
-                    )
+                    raise error_at(self.here(), "A region with a second block is not supported")
                 region.nodes.append(self.node())
         return region

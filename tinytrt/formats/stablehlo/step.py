@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from tinytrt.formats.stablehlo.attributes import Dense
-from tinytrt.formats.stablehlo.reader import Node, Region
+from tinytrt.formats.stablehlo.attributes import Dense, Type
+from tinytrt.formats.stablehlo.reader import Node, Region, Value
 from tinytrt.frontend import data
 from tinytrt.ir.core import Op
 from tinytrt.ir.dtypes import DType, Number
@@ -18,6 +18,7 @@ from tinytrt.ir.text.scanner import MOST_DIMENSIONS, error_at
 from tinytrt.ir.types import Shape, TensorType
 from tinytrt.lowering import evaluation
 from tinytrt.lowering.checks import Needs, respelled
+from tinytrt.lowering.control import Ops
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal
@@ -58,8 +59,13 @@ class Body(NamedTuple):
 class Run(Protocol):
     needs: Needs
     known: dict[Op, Any]
+    visible: dict[Value, TensorOp]
 
     def body(self, region: Region | str) -> Body: ...
+
+    def block(self, node: Node, region: Region, types: list[Type]) -> Callable[[Ops], Ops]: ...
+
+    def callee(self, call: Node) -> Region: ...
 
 
 class Step:

@@ -2,6 +2,7 @@
 our own type rules assume, since a kernel would otherwise read out of bounds."""
 
 from tinytrt.formats.stablehlo.ops import (  # noqa: F401
+    control,
     elementwise,
     indexing,
     products,

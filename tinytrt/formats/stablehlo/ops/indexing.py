@@ -129,9 +129,11 @@ def dynamic_slice(step: Step, x: TensorOp, *starts: TensorOp) -> TensorOp:
     window = _window(step, x, step.integers("slice_sizes", "sizes", count=x.rank))
     for dim, (start, size) in enumerate(zip(starts, window, strict=True)):
         start, slack = _signed(step, step.fit(start, ())), x.shape[dim] - size
+        if slack == 0:
+            continue
         if (known := step.values(start)) is not None:
             x = a.narrow(x, dim, sizes.clamp(known.item(), 0, slack), size)
-        elif slack != 0:
+        else:
             x = Gather(x, a.add(a.iota((size,), 0, int64), _clamped(start, slack)), dim)
     return x
 
