@@ -6,11 +6,17 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.cpu import decoding, narrow, peers, report, scaling
+from benchmarks.cpu import decoding, loops, narrow, peers, report, scaling
 from benchmarks.cpu.libraries import LIBRARIES
 from benchmarks.cpu.work import ROWS
 
-SECTIONS = {"peers": peers, "narrow": narrow, "decoding": decoding, "scaling": scaling}
+SECTIONS = {
+    "peers": peers,
+    "narrow": narrow,
+    "decoding": decoding,
+    "scaling": scaling,
+    "loops": loops,
+}
 PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
 
 
