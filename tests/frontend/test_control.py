@@ -1,5 +1,6 @@
 """Loops and branches against plain Python and NumPy: eager, at both levels, and from a file."""
 
+import itertools
 import os
 import pickle
 import signal
@@ -12,6 +13,7 @@ import tinytrt as tp
 from tests.support import assert_close, f32, info_for, normal, seeded, softmax
 from tinytrt.compiler import eager
 from tinytrt.frontend import trees
+from tinytrt.passes.buffers.scalar_loops import STRIP
 
 I32 = tp.InputInfo((), tp.int32)
 
@@ -62,6 +64,10 @@ def written(x):
     return tp.fori_loop(0, x.shape[0], step, tp.zeros_like(x))
 
 
+def decayed(x, start):
+    return list(itertools.accumulate(x[::-1], lambda s, x: s * 0.5 + x, initial=start))
+
+
 def rotating(a, n):
     return tp.fori_loop(0, n, lambda _, s: (s[1], s[2][::-1], s[0] + s[1]), (a, a + 1, a * 3))
 
@@ -96,6 +102,11 @@ CASES = {
         lambda a: tp.fori_loop(0, 3, lambda _, s: s[::-1] + 1, a),
         lambda a: a[::-1] + 3,
         (normal(300),),
+    ),
+    "scalars alone": (
+        lambda x, n: tp.scan(lambda s, x: (s * 0.5 + x, s), x[n], x, reverse=True),
+        lambda x, n: (decayed(x, x[n])[-1], decayed(x, x[n])[-2::-1]),
+        (V, N),
     ),
     "no step": (lambda a, n: tp.fori_loop(n, -2, lambda _, s: s + 1, a), lambda a, n: a, (V, N)),
     "an update in a branch": (written, lambda x: np.maximum(x, 0) * 2, (V,)),
@@ -255,6 +266,20 @@ def test_a_loop_goes_on_across_time_slices_and_custom_ops(device):
     exe, steps = tp.compile(function, args=[tp.InputInfo((4,), tp.int32), I32]), 3
     steps = 2_000_000 if device == "cpu" else steps
     assert exe(np.int32([1, 10, 100, 1000]), np.int32(steps)).item() == 4 * steps + 2 * 123
+
+
+def test_a_loop_of_scalars_is_one_kernel_that_runs_in_strips(device):
+    def function(n):
+        squares = tp.fori_loop(0, n, lambda i, total: total + i * i % 7, 0)
+        return tp.while_loop(
+            lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] - s[0] % 5), (0, squares)
+        )
+
+    exe = tp.compile(function, args=[I32])
+    assert sum(kernel.name.startswith("loop") for kernel in exe.lowered.kernels) == 2
+    for n in (0, 1, STRIP, 2 * STRIP + 5):
+        i = np.arange(n)
+        assert [x.item() for x in exe(np.int32(n))] == [n, (i * i % 7 - i % 5).sum()]
 
 
 def test_a_traced_integer_is_a_size(device):

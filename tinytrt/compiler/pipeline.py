@@ -13,6 +13,7 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.passes import Entry, Pass, Runner, keywords, options_of, registry
 from tinytrt.passes.buffers.bufferize import bufferize
 from tinytrt.passes.buffers.memory import plan_memory
+from tinytrt.passes.buffers.scalar_loops import fuse_scalar_loops
 from tinytrt.passes.buffers.schedule import schedule
 from tinytrt.passes.buffers.shared_memory import merge_shared_memory, prune_shared_memory
 from tinytrt.passes.fusion.split_keys import split_keys
@@ -35,7 +36,7 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 ON_FUNCTIONS = (
     canonicalize, cse, recognize_composites, fold_weights, simplify_regions, match_attention,
     decompose, lay_out_convolutions, multiply_quantized, lay_out_matmuls, fuse, split_keys,
-    bufferize, plan_memory,
+    bufferize, fuse_scalar_loops, plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -62,7 +63,7 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         "stablehlo": [],
         "simplified": simplify if optimize else [],
         "fused": to_fused if optimize else [step(decompose), step(fuse, merge=False)],
-        "bufferized": [step(bufferize), step(plan_memory)],
+        "bufferized": [step(bufferize), *[step(fuse_scalar_loops)] * optimize, step(plan_memory)],
         "kernels": [step(schedule), step(prune_shared_memory), step(merge_shared_memory)],
     }
 

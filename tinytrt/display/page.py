@@ -10,8 +10,9 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.location import Location
 from tinytrt.ir.rewrite import users
 from tinytrt.ir.text.printer import to_text
+from tinytrt.kernel.fused import Steps
 from tinytrt.ops.custom import CustomCall, Member
-from tinytrt.program.bufferized import Copy, Step
+from tinytrt.program.bufferized import Copy, Run, Step
 from tinytrt.program.fused import Fused
 
 _WORTH_FOLDING = 4  # launches
@@ -31,7 +32,7 @@ def fields(
     function = stages["fused"].main
     # Bufferizing adds copies, and otherwise keeps the kernels and their order.
     steps = (op for op in stages["bufferized"].main.body.flattened() if isinstance(op, Step))
-    numbers = (number for number, step in enumerate(steps) if not isinstance(step, Copy))
+    numbers = (n for n, step in enumerate(steps) for _ in range(_kernels_in(step)))
     ops = (op for op in function.body.flattened() if isinstance(op, Fused | CustomCall))
     kernels = {
         number: graph.Kernel(number, launches[number], op, _stored_because(op))
@@ -66,6 +67,12 @@ def fields(
         "timeline": workspace.timeline(stages["kernels"].main, folds),
         "listings": listings | {"source": listing.sections(source, language)},
     }
+
+
+def _kernels_in(step: Step) -> int:
+    """How many kernels of the fused stage a step runs. A loop of scalars merges several."""
+    root = step.body.ops[0] if isinstance(step, Run) else None
+    return root.kernels if isinstance(root, Steps) else int(not isinstance(step, Copy))
 
 
 def _excerpt(location: Location | None) -> str:

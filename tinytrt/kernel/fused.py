@@ -10,7 +10,7 @@ import math
 
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.sizes import Axis, Size
+from tinytrt.ir.sizes import Axis, Counter, Size
 from tinytrt.ir.types import ScalarType
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.scalar import ScalarOp, select
@@ -84,6 +84,22 @@ class Nest(Op[None], name="fused.nest"):
     @property
     def loops(self) -> list[Fold | Each]:
         return [op for op in self.body.ops if isinstance(op, Fold | Each)]
+
+
+class Steps(Op[None], name="fused.steps"):
+    """Runs a body of scalar `Nest`s once for each point of `axis`, in order, on one thread.
+
+    The body sees the counter as `first + axis`. With a `flag`, it stops once that buffer is false.
+    """
+
+    flag: tuple[BufferOp, ...]
+    defines: Counter
+    first: Size
+    axis: Axis
+    body: Block
+    kernels: int = 1  # how many of the fused stage it stands for
+
+    pure = False
 
 
 class Matmul(Op[None], name="fused.matmul"):

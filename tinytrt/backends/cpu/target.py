@@ -9,6 +9,9 @@ from typing import ClassVar
 from tinytrt.backends.cpu.codegen import jit, llvm_ir
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import attention, matmul, nests, sort
+from tinytrt.backends.cpu.schedules.vectors import Vectors
+from tinytrt.backends.scalar_loops import run_steps
+from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import DeviceError
@@ -44,6 +47,10 @@ class CpuTarget:
                 return matmul.schedule(op, builder, self.machine)
             case fused.Attention():
                 return attention.schedule(op, builder, self.machine)
+            case fused.Steps():
+                run_steps(op, Vectors(builder, self.machine, width=1))
+                work = op.axis.extent * len(list(op.walk()))
+                return builder.finish("loop", (sizes.axis("task", 1),), work)
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder, self.machine)

@@ -9,10 +9,13 @@ from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, sort
 from tinytrt.backends.cuda.schedules.threads import ThreadBuilder
+from tinytrt.backends.scalar_loops import run_steps
+from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.kernel import fused
 from tinytrt.kernel.loops import Kernel
+from tinytrt.kernel.point import Schedule
 from tinytrt.passes.buffers.shared_memory import merged_bytes
 from tinytrt.program.bufferized import Run
 
@@ -46,6 +49,9 @@ class CudaTarget:
                 return self._largest_that_fits(matmul, body)
             case fused.Attention():
                 return self._largest_that_fits(attention, body)
+            case fused.Steps():
+                run_steps(op, Schedule(builder))
+                return builder.finish("loop", (sizes.axis("block", 1), sizes.axis("thread", 1)))
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder)
