@@ -16,6 +16,7 @@ SECTIONS = {
     "Shapes": "shapes",
     "Indexing": "indexed",
     "Control flow": "control",
+    "Random numbers": "random",
     "Products": "products",
     "Images": "images",
     "Quantization": "quantization",
@@ -57,6 +58,8 @@ def entry(name, member, level):
         is_method = inspect.isfunction(value) or isinstance(value, property)
         if not key.startswith("_") and is_method and value.__doc__:
             yield from entry(f"{name}.{key}", value, level + 1)
+    for key in member.__all__ if member is tp.random else ():
+        yield from entry(f"{name}.{key}", getattr(member, key), level + 1)
 
 
 def page():

@@ -7,7 +7,8 @@ from pathlib import Path
 import tinytrt
 
 ROOT = Path(tinytrt.__file__).parent
-ORDER = ["__init__", "__main__", "tools", "formats", "executable", "display", "types", "frontend"]
+ORDER = ["__init__", "__main__", "tools", "formats", "executable", "display", "types"]
+ORDER += ["random", "frontend"]
 ORDER += ["compiler", "backends", "passes", "program", "lowering", "weights", "ops", "kernel"]
 ORDER += ["runtime", "ir", "renamed", "version"]
 # Within a back end.

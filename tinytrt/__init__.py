@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if sys.platform == "win32":
     raise ImportError("tinytrt does not support Windows. It does support Linux under WSL.")
 
-from tinytrt import ir, renamed, types
+from tinytrt import ir, random, renamed, types
 from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable
 from tinytrt.executable.lowered import Lowered
@@ -168,4 +168,5 @@ __all__ = [
     "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8", "unsqueeze",
     "update_slice", "var", "where", "zeros", "zeros_like",
     "cond", "fori_loop", "scan", "switch", "while_loop",
+    "random",
 ]  # fmt: skip
