@@ -143,7 +143,7 @@ class Executable:
             if result is not destination:
                 destination.copy_from(result)
         for destination in destinations:
-            if destination.foreign:
+            if destination.foreign or destination.sharers:
                 dlpack.hand_back(destination)
 
     @entry_point

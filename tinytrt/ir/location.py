@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import linecache
 import os
@@ -10,6 +11,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INTERNAL = (PACKAGE, contextlib.__file__)  # which stands between us and our context managers
 
 
 class Location(NamedTuple):
@@ -55,7 +57,7 @@ def caller(own: int = 0) -> Location | None:
         return None
     while frame is not None:
         code = frame.f_code
-        if not code.co_filename.startswith(PACKAGE):
+        if not code.co_filename.startswith(_INTERNAL):
             return tuple.__new__(Location, (code, frame.f_lasti))  # twice as quick as Location()
         frame = frame.f_back
     return None
