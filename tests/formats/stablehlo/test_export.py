@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
-from tests.formats.stablehlo.xla import assert_same, run_on_xla
+from tests.formats.stablehlo.xla import assert_same, assert_valid, run_on_xla
+from tests.frontend import test_control
 from tests.ir.programs import of_samples
 from tests.ops.test_ops import BOUNDS, KINDS, assert_agrees, expected
+from tests.support import assert_close, info_for
 from tinytrt.ops.reductions import Windows
 from tinytrt.ops.views import Stored
 
@@ -82,3 +84,45 @@ def test_a_custom_op_is_refused():
     twice = tp.custom_op("twice", result_types=lambda x: x, cpu=lambda x: x * 2)
     with pytest.raises(tp.TinyTRTError, match="custom_call has no form in StableHLO"):
         tp.to_stablehlo(twice, args=[tp.InputInfo((3,), tp.float32)])
+
+
+def strided_columns(x):
+    return tp.fori_loop(0, 2, lambda i, total: total + x[:, i : i + 3 : 2], x[:, :2])
+
+
+ROWS = np.arange(20, dtype="f").reshape(5, 4)
+CONTROL = test_control.CASES | {
+    "strided columns": (strided_columns, lambda x: x[:, :2] + x[:, ::2] + x[:, 1::2], (ROWS,)),
+    "a start from data": (
+        lambda x, n: x[:, tp.DimensionSize(n)] * 2,
+        lambda x, n: x[:, n] * 2,
+        (ROWS, test_control.N),
+    ),
+    "a composite in a loop": (
+        lambda x: tp.scan(lambda s, row: (s, tp.softmax(row, 0)), 0, tp.transpose(x, 0, 1))[1],
+        lambda x: np.exp(x.T) / np.exp(x.T).sum(1, keepdims=True),
+        (ROWS,),
+    ),
+}
+# XLA needs every shape before it runs, and these depend on a counter or on data.
+LATE_SHAPES = {
+    "scan by length",
+    "nested, with counters as sizes",
+    "branches of two sizes",
+    "a size that a branch reads",
+    "a size that each step reads",
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("name", CONTROL)
+def test_control_flow_runs_on_xla_and_comes_back(name, dynamic):
+    function, reference, arrays = CONTROL[name]
+    infos = [info_for(x, (0,) if dynamic and x is not test_control.W else ()) for x in arrays]
+    text, wanted = tp.to_stablehlo(function, args=infos), reference(*arrays)
+    if name in LATE_SHAPES:
+        return assert_valid(text)
+    back = test_control.flat(tp.from_stablehlo(text)(*arrays))
+    for got in (run_on_xla(text, arrays), back):
+        for each, value in zip(got, [wanted] if len(got) == 1 else wanted, strict=True):
+            assert_close(each, value)

@@ -28,6 +28,14 @@ def run_on_xla(text, arrays):
         return [np.asarray(x) for x in executable.execute([jax.device_put(x) for x in arrays])]
 
 
+def assert_valid(text):
+    from jax._src.interpreters import mlir
+    from jaxlib.mlir import ir
+
+    with mlir.make_ir_context():
+        assert ir.Module.parse(text).operation.verify()
+
+
 def _specialized(text, arrays):
     """A new `@main` that calls the old with static shapes, and with constants for sizes."""
     head = text.splitlines()[1]

@@ -6,16 +6,25 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tinytrt.formats.stablehlo.writer import Value, Writer, is_static, spelled, structured
+from tinytrt.formats.stablehlo.writer import (
+    Value,
+    Writer,
+    declared,
+    is_static,
+    names,
+    structured,
+    types_of,
+)
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir import sizes
-from tinytrt.ir.dtypes import int32, int64, uint64
+from tinytrt.ir.core import Block
+from tinytrt.ir.dtypes import bool_, int32, int64, uint64
 from tinytrt.ir.errors import TinyTRTError, entry_point
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel.arithmetic import identity
-from tinytrt.ops import pointwise, views
+from tinytrt.ops import control, pointwise, views
 from tinytrt.ops.base import Composite, replaced
 from tinytrt.ops.contractions import Convolution, Dot
 from tinytrt.ops.creation import Constant, Iota, Literal, SizeValue
@@ -48,25 +57,27 @@ def to_stablehlo(
     """
     traced, out = trace(func, args, kwargs), Writer()
     body = traced.module.main.body
-    rewrite(body, lambda op: op.decompose() if isinstance(op, Composite) else None)
-    remove_dead_ops(body)
     expected = traced.signature.expected
     parameters = [_parameter(out, f"%arg{i}", each) for i, each in enumerate(expected)]
-    tensors = (
-        x for x, each in zip(parameters, expected, strict=True) if isinstance(each, TensorType)
-    )
-    values: dict[Any, Value] = dict(zip(body.args, tensors, strict=True))
-    for op in body.ops[:-1]:
+    pairs = zip(parameters, expected, strict=True)
+    results = _block(out, body, [x for x, each in pairs if isinstance(each, TensorType)])
+    head, types = declared(parameters), types_of(results)
+    lines = [*out.lines, f"return {names(results)} : {types}"]
+    text = "".join(f"    {line}\n" for line in lines)
+    return f"module {{\n  func.func @main({head}) -> ({types}) {{\n{text}  }}\n}}\n"
+
+
+def _block(out: Writer, block: Block, args: Sequence[Value]) -> list[Value]:
+    """Writes the ops of a block, and gives the values that it returns."""
+    rewrite(block, lambda op: op.decompose() if isinstance(op, Composite) else None)
+    remove_dead_ops(block)
+    values: dict[Any, Any] = dict(zip(block.args, args, strict=True))
+    for op in block.ops[:-1]:
         if isinstance(op.type, TensorType) and op.type.size == 0:
             values[op] = out.full(op.shape, 0, op.dtype)
         else:
             values[op] = _export(op, out, *(values[x] for x in op.operands))
-    results = [values[x] for x in body.ops[-1].operands]
-    head = ", ".join(f"{x.name}: {spelled(x.type)}" for x in parameters)
-    types = ", ".join(spelled(x.type) for x in results)
-    lines = [*out.lines, f"return {', '.join(x.name for x in results)} : {types}"]
-    text = "".join(f"    {line}\n" for line in lines)
-    return f"module {{\n  func.func @main({head}) -> ({types}) {{\n{text}  }}\n}}\n"
+    return [values[x] for x in block.ops[-1].operands]
 
 
 def _parameter(out: Writer, name: str, expected: TensorType | Size) -> Value:
@@ -86,13 +97,13 @@ def _parameter(out: Writer, name: str, expected: TensorType | Size) -> Value:
 
 
 @functools.singledispatch
-def _export(op: Any, out: Writer, *inputs: Value) -> Value:
+def _export(op: Any, out: Writer, *inputs: Value) -> Any:
     raise TinyTRTError(
         f"{op.name} has no form in StableHLO that XLA could run.", location=op.location
     )
 
 
-def _rule(kind: type, write: Callable[..., Value]) -> None:
+def _rule(kind: type, write: Callable[..., Any]) -> None:
     _export.register(kind, write)
 
 
@@ -173,8 +184,22 @@ def _padding(op: Any, windows: Sequence[Window]) -> str:
     return f"dense<{edges or ''}> : tensor<{len(edges)}x2xi64>"
 
 
+def _padded(
+    out: Writer, x: Value, value: Any, windows: tuple[Window, ...]
+) -> tuple[Value, tuple[Window, ...]]:
+    """Applies padding of dynamic size beforehand, since an attribute cannot hold it."""
+    leading = (0,) * (len(x.shape) - len(windows))
+    low, high = (*leading, *(w.low for w in windows)), (*leading, *(w.high for w in windows))
+    if is_static(low, high):
+        return x, windows
+    x = out.pad(x, out.number(value, x.dtype), low, high)
+    return x, tuple(window._replace(low=0, high=0) for window in windows)
+
+
 def _slide(op: Any, out: Writer, x: Value, function: str, windows: tuple[Window, ...]) -> Value:
     windows = (Window(1),) * (op.rank - len(windows)) + windows
+    wide = x.dtype.computed
+    x, windows = _padded(out, out.convert(x, wide), identity(function, wide), windows)
     operands, region = _combiner(out, function, x)
     result = out.op(
         "reduce_window",
@@ -238,16 +263,17 @@ def _dot(op: Dot, out: Writer, *inputs: Value) -> Value:
 
 
 @_export.register
-def _convolution(op: Convolution, out: Writer, *inputs: Value) -> Value:
+def _convolution(op: Convolution, out: Writer, x: Value, kernel: Value) -> Value:
+    x, windows = _padded(out, x, 0, op.windows) if set(op.spacing) == {1} else (x, op.windows)
     image = ", ".join(map(str, range(op.rank - 2)))
     return _product(
         "convolution",
         op,
         out,
-        inputs,
+        [x, kernel],
         dimension_numbers=f"#stablehlo.conv<[b, f, {image}]x[o, i, {image}]->[b, f, {image}]>",
         window_strides=[window.stride for window in op.windows],
-        padding=_padding(op, op.windows),
+        padding=_padding(op, windows),
         lhs_dilation=op.spacing,
         rhs_dilation=[window.dilation for window in op.windows],
         feature_group_count=op.groups,
@@ -325,4 +351,50 @@ def _scatter(op: Scatter, out: Writer, x: Value, indices: Value, updates: Value)
 
 @_export.register
 def _update_slice(op: UpdateSlice, out: Writer, x: Value, update: Value, *starts: Value) -> Value:
+    if op.parent and isinstance(op.parent.parent, control.ControlFlow):
+        # XLA checks that the update fits even in a region that never runs.
+        fitting = tuple(map(sizes.minimum, update.shape, x.shape))
+        if fitting != update.shape:
+            update = out.slice(update, (0,) * op.rank, (1,) * op.rank, fitting)
     return out.op("dynamic_update_slice", [x, update, *(_signed(out, s) for s in starts)], op.type)
+
+
+# Control flow. StableHLO's regions see the values outside them, so captures are not passed in.
+
+_rule(control.Result, lambda op, out, results: results[op.position])
+_rule(control.Check, lambda op, out: None)
+_rule(control.ReadSize, lambda op, out, x: out.define(op.defines, x))
+
+
+@_export.register
+def _while(op: control.While, out: Writer, *inputs: Value) -> list[Value]:
+    types = op.type.members
+    initial, captured = inputs[: len(types)], inputs[len(types) :]
+
+    def region(block: Block) -> str:
+        return out.block(types, lambda *state: _block(out, block, (*state, *captured)))
+
+    return out.several("while", initial, types, [region(op.cond), region(op.do)])
+
+
+@_export.register
+def _for(op: control.For, out: Writer, *inputs: Value) -> list[Value]:
+    initial, captured = inputs[: len(op.carried)], inputs[len(op.carried) :]
+    first, end = out.size(0), out.size(op.defines.extent)
+
+    def do(counter: Value, *state: Value) -> list[Value]:
+        out.define(op.defines, counter)
+        following = _block(out, op.do, (*state, *captured))
+        return [out.apply("add", counter, out.size(1)), *following]
+
+    types = [first.type, *op.type.members]
+    cond = out.block(types, lambda counter, *state: [out.compare(counter, "LT", end)])
+    return out.several("while", [first, *initial], types, [cond, out.block(types, do)])[1:]
+
+
+@_export.register
+def _case(op: control.Case, out: Writer, index: Value, *captured: Value) -> list[Value]:
+    regions = [out.block([], functools.partial(_block, out, each, captured)) for each in op.branch]
+    if index.dtype is bool_:
+        return out.several("if", [index], op.type.members, regions[::-1])
+    return out.several("case", [index], op.type.members, regions)

@@ -33,6 +33,18 @@ def spelled(of: TensorType) -> str:
     return f"tensor<{'x'.join([*dims, of.dtype.short])}>"
 
 
+def names(values: Sequence[Value]) -> str:
+    return ", ".join(x.name for x in values)
+
+
+def types_of(values: Sequence[Value]) -> str:
+    return ", ".join(spelled(x.type) for x in values)
+
+
+def declared(values: Sequence[Value]) -> str:
+    return ", ".join(f"{x.name}: {spelled(x.type)}" for x in values)
+
+
 def is_static(*vectors: Sequence[Size]) -> bool:
     return all(isinstance(size, int) for vector in vectors for size in vector)
 
@@ -58,6 +70,7 @@ class Writer:
         self.lines: list[str] = []
         self.count = 0
         self.sizes: dict[Size, Value] = {}  # as int64 scalars
+        self.late: set[Symbol] = set()  # counters and sizes read from data, which XLA cannot refine
 
     def value(self, of: TensorType) -> Value:
         self.count += 1
@@ -66,23 +79,41 @@ class Writer:
     def op(
         self, name: str, operands: Sequence[Value], of: TensorType, region: str = "", **attrs: Any
     ) -> Value:
-        result = self.value(of)
-        text = f'"{name if "." in name else "stablehlo." + name}"'
-        text += f"({', '.join(each.name for each in operands)})" + (region and f" ({{{region}}})")
+        return self.several(name, operands, [of], [region] if region else [], **attrs)[0]
+
+    def several(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        regions: Sequence[str],
+        **attrs: Any,
+    ) -> list[Value]:
+        """An op with any number of results and regions."""
+        results = list(map(self.value, types))
+        text = f'"{name if "." in name else "stablehlo." + name}"({names(operands)})'
+        if regions:
+            text += f" ({', '.join(regions)})"
         if attrs:
             text += f" {{{', '.join(f'{key} = {_attribute(x)}' for key, x in attrs.items())}}}"
-        inputs = ", ".join(spelled(each.type) for each in operands)
-        self.lines.append(f"{result.name} = {text} : ({inputs}) -> {spelled(of)}")
-        return result
+        outputs = types_of(results) if len(results) == 1 else f"({types_of(results)})"
+        text += f" : ({types_of(operands)}) -> {outputs}"
+        self.lines += (f"{names(results)} = {text}" if results else text).split("\n")
+        return results
+
+    def block(self, types: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> str:
+        """The text of a region. Sizes that are first computed in it are not visible after it."""
+        lines, known = self.lines, self.sizes
+        self.lines, self.sizes = [], dict(known)
+        args = list(map(self.value, types))
+        self.several("return", body(*args), [], [])
+        head = [f"^bb0({declared(args)}):"] if args else []
+        text = "\n".join(["{", *head, *(f"  {line}" for line in self.lines), "}"])
+        self.lines, self.sizes = lines, known
+        return text
 
     def region(self, dtype: DType, body: Callable[[Value, Value], Value]) -> str:
-        outer, self.lines = self.lines, []
-        x, y = (self.value(TensorType((), dtype)) for _ in range(2))
-        result = body(x, y)
-        end = f'"stablehlo.return"({result.name}) : ({spelled(result.type)}) -> ()'
-        inner, self.lines = [*self.lines, end], outer
-        head = f"^bb0({x.name}: {spelled(x.type)}, {y.name}: {spelled(y.type)}):"
-        return "\n    " + "\n      ".join([head, *inner]) + "\n    "
+        return self.block([TensorType((), dtype)] * 2, lambda x, y: [body(x, y)])
 
     # Constants and sizes
 
@@ -108,6 +139,11 @@ class Writer:
         if size not in self.sizes:
             self.sizes[size] = self._size(size)
         return self.sizes[size]
+
+    def define(self, symbol: Symbol, value: Value) -> None:
+        """Makes a size of an int64 scalar that is known only as the program runs."""
+        self.sizes[symbol] = value
+        self.late.add(symbol)
 
     def _size(self, size: Size) -> Value:
         assert not isinstance(size, Symbol)
@@ -176,6 +212,11 @@ class Writer:
         return self._shaped("iota", [], TensorType(shape, int64), iota_dimension=dim)
 
     def slice(self, x: Value, starts: Shape, strides: Shape, shape: Shape) -> Value:
+        if any(self.late & sizes.symbols(start) for start in starts):
+            spans = [sizes.maximum((n - 1) * k + 1, 0) for n, k in zip(shape, strides, strict=True)]
+            x, starts = self._window(x, starts, tuple(spans)), (0,) * len(shape)
+            if x.shape == shape:
+                return x
         steps = zip(starts, strides, shape, x.shape, strict=True)
         ends = [sizes.minimum(start + stride * n, whole) for start, stride, n, whole in steps]
         starts, of = tuple(map(sizes.minimum, starts, ends)), TensorType(shape, x.dtype)
@@ -184,6 +225,19 @@ class Writer:
                 "slice", [x], of, start_indices=starts, limit_indices=ends, strides=strides
             )
         return self.op("real_dynamic_slice", [x, *map(self.vector, (starts, ends, strides))], of)
+
+    def _window(self, x: Value, starts: Shape, shape: Shape) -> Value:
+        # XLA checks that the window fits even in a loop of no steps, such as a scan of no rows.
+        missing = tuple(sizes.maximum(n - m, 0) for n, m in zip(shape, x.shape, strict=True))
+        if any(missing):
+            x = self.pad(x, self.number(0, x.dtype), (0,) * len(shape), missing)
+        of = TensorType(shape, x.dtype)
+        if is_static(shape):
+            return self.op("dynamic_slice", [x, *map(self.size, starts)], of, slice_sizes=shape)
+        # With its limits written as this sum, refinement turns it into a dynamic_slice.
+        first = self.vector(starts)
+        ends, strides = self.apply("add", first, self.vector(shape)), self.vector([1] * len(shape))
+        return self.op("real_dynamic_slice", [x, first, ends, strides], of)
 
     def pad(self, x: Value, value: Value, low: Shape, high: Shape) -> Value:
         shape = tuple(map(sizes.total, zip(low, x.shape, high, strict=True)))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.formats.stablehlo.ops.reductions import combining_function
+from tinytrt.formats.stablehlo.ops.shapes import slice_
 from tinytrt.formats.stablehlo.step import Body, Step, translates
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import bool_, int64, uint64
@@ -126,8 +127,24 @@ def _window(step: Step, x: TensorOp, window: Shape) -> Shape:
 
 @translates("dynamic_slice")
 def dynamic_slice(step: Step, x: TensorOp, *starts: TensorOp) -> TensorOp:
-    window = _window(step, x, step.integers("slice_sizes", "sizes", count=x.rank))
-    for dim, (start, size) in enumerate(zip(starts, window, strict=True)):
+    return _slice_at(step, x, starts, step.integers("slice_sizes", "sizes", count=x.rank))
+
+
+@translates("real_dynamic_slice")
+def real_dynamic_slice(
+    step: Step, x: TensorOp, starts: TensorOp, ends: TensorOp, strides: TensorOp
+) -> TensorOp:
+    """A `dynamic_slice` of dynamic size is written as this op, with `ends = starts + sizes`."""
+    is_sum = isinstance(ends, pointwise.Add) and ends.operands[0] is starts
+    if not is_sum or step.values(starts) is not None or set(step.sizes(strides, x.rank)) != {1}:
+        return slice_(step, x, starts, ends, strides)
+    vector = step.fit(starts, [x.rank])
+    corner = [a.reshape(a.narrow(vector, 0, dim, 1), ()) for dim in range(x.rank)]
+    return _slice_at(step, x, corner, step.sizes(ends.operands[1], x.rank))
+
+
+def _slice_at(step: Step, x: TensorOp, starts: Sequence[TensorOp], window: Shape) -> TensorOp:
+    for dim, (start, size) in enumerate(zip(starts, _window(step, x, window), strict=True)):
         start, slack = _signed(step, step.fit(start, ())), x.shape[dim] - size
         if slack == 0:
             continue

@@ -66,7 +66,7 @@ def _vectors(step: Step, rank: int, given: Sequence[TensorOp], *names: str) -> l
     return [step.integers(*name.split(), count=rank) for name in names]
 
 
-@translates("slice", "real_dynamic_slice")
+@translates("slice")
 def slice_(step: Step, x: TensorOp, *given: TensorOp) -> TensorOp:
     starts, ends, strides = _vectors(
         step, x.rank, given, "start_indices", "limit_indices", "strides"
