@@ -7,13 +7,15 @@ import re
 from typing import Any
 
 from tinytrt.formats.stablehlo.attributes import Dense
+from tinytrt.formats.stablehlo.ops.reductions import structure
 from tinytrt.formats.stablehlo.step import Step, translates
+from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import bool_
 from tinytrt.lowering import bits, elementary, norms, special
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import Sigmoid
+from tinytrt.ops.composites import FloorDivision, Sigmoid
 
 _ON_BOOLS = {p.Add: p.Or, p.Multiply: p.And}
 
@@ -64,7 +66,30 @@ def _like(step: Step, maybe_scalar: TensorOp, x: TensorOp) -> TensorOp:
 
 @translates("select", pointwise=True)
 def select(step: Step, condition: TensorOp, x: TensorOp, y: TensorOp) -> TensorOp:
-    return p.Select(_like(step, condition, x), *step.alike(x, y))
+    result = p.Select(_like(step, condition, x), *step.alike(x, y))
+    return _floor_division(step, result, y) or result
+
+
+def _floor_division(step: Step, result: TensorOp, truncated: TensorOp) -> TensorOp | None:
+    """JAX writes `//` and `%` of sizes as a truncating division, and a select that corrects it.
+
+    As one op, it evaluates to a short size expression with tight bounds.
+    """
+    if not isinstance(truncated, p.Divide | p.Remainder) or truncated.rank:
+        return None
+    x, y = truncated.operands
+    divisor = step.values(y) if y.dtype.kind == "int" else None
+    if divisor is None or divisor.item() == 0 or not sizes.at_most(0, divisor.item()):
+        return None
+    rest, remainder = a.rem(x, y), isinstance(truncated, p.Remainder)
+    if remainder:
+        signs_differ = a.compare(a.compare(rest, "LT", 0), "NE", a.compare(y, "LT", 0))
+    else:
+        signs_differ = a.compare(p.Sign((x,)), "NE", p.Sign((y,)))
+    corrected = a.add(rest, y) if remainder else a.sub(truncated, 1)
+    idiom = a.select(a.and_(signs_differ, a.compare(rest, "NE", 0)), corrected, truncated)
+    first, second = structure([idiom, result], {x: x, y: y}, {})
+    return FloorDivision(x, y, remainder) if first == second else None
 
 
 @translates("clamp", pointwise=True)

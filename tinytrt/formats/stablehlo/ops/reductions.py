@@ -152,7 +152,8 @@ def over_windows(step: Step, operands: Sequence[TensorOp], *geometry: Any) -> li
     gaps, none = tuple(each - 1 for each in spacing), (0,) * len(windows)
     if not any(gaps) and (scanned := _scan(it, windows)):
         return scanned
-    if not all(it.functions) or any(sizes.symbols(edge) for edge in padding):
+    may_crop = any(sizes.symbols(edge) and not sizes.at_most(0, edge) for edge in padding)
+    if not all(it.functions) or may_crop:
         edges = zip(it.inputs, it.starts, strict=True)
         patches = [_patches(pad(x, start, low, high, gaps), windows) for x, start in edges]
         return it.tree(patches, tuple(range(1, 2 * len(windows), 2)))
