@@ -71,6 +71,10 @@ def mean(x, y):
     return np.where(np.isinf(np.float32(x + y)), np.float32(x + y), (x + y) / 2)
 
 
+def quiet(*arrays):
+    return [np.where(np.isnan(x), np.array(np.nan, x.dtype), x) for x in arrays]
+
+
 # Each meaning in float64, under every name that it has. Names are compared in lower case.
 _REFERENCES = {
     "abs": np.abs, "neg negate": np.negative, "sign": lambda x: np.where(x == 0, x, np.sign(x)),
@@ -142,6 +146,9 @@ DOMAINS = {
     # ONNX rounds the activation before the product, so the factor is one that adds no rounding.
     "geglu": lambda x, y: (x, np.copysign(1, y)),
     "swiglu": lambda x, y: (x, np.copysign(1, y)),
+    # C's pow may give NaN for a signalling NaN to the power 0, or for 1 to such a power.
+    "pow": quiet,
+    "power": quiet,
     "polygamma": lambda x, y: (1 + np.arange(x.size) % 20, y),
     "zeta": lambda x, y: (np.where(np.abs(x) <= 100, x, 2), y),
 }
