@@ -327,8 +327,9 @@ def new_library(simulation, cuda, monkeypatch):
 def test_our_kernel_runs_if_the_library_refuses_what_it_accepted(name, simulation, new_library):
     simulation.late_refusals, case = True, PRODUCTS[name]
     compiled = tp.compile(case.function, args=case.infos())
+    given = [tp.Tensor(x, device="gpu") for x in case.arrays()]  # A new bias gets a new plan.
     for _ in range(2):
-        case.check(compiled(*case.arrays()), case.arrays())
+        case.check(compiled(*given), case.arrays())
     assert (simulation.calls["library refusal"], simulation.launches) == (1, 2)
 
 
