@@ -5,12 +5,14 @@ import os
 import tempfile
 
 from tests import simulator
+from tests.fuzz import control
 from tests.fuzz.check import run_seed
 from tinytrt.runtime import buffers, gpu
 
 parser = argparse.ArgumentParser(description="Checks random programs, in checked mode.")
 parser.add_argument("--programs", type=int, default=20_000)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
+parser.add_argument("--control", action="store_true", help="loops, branches and sizes from data")
 arguments = parser.parse_args()
 
 faulthandler.enable()
@@ -20,5 +22,9 @@ with tempfile.TemporaryDirectory() as cache:
     with contextlib.nullcontext() if gpu.has_driver() else simulator.installed():
         for seed in range(arguments.first, arguments.first + arguments.programs):
             print(f"\rseed {seed}", end="", flush=True)  # A crash leaves this showing.
-            run_seed(seed, with_gpu=seed % 10 == 0)
+            if arguments.control:
+                for device in ["cpu", "gpu"] if seed % 10 == seed // 10 % 10 else ["cpu"]:
+                    control.run_seed(seed, device)
+            else:
+                run_seed(seed, with_gpu=seed % 10 == 0)
 print(f"\r{arguments.programs} programs, no mismatch")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
+from tests.fuzz import control
 from tests.fuzz.check import run_seed
 from tests.support import assert_close, normal, run
 from tinytrt.backends.cpu.schedules import vectors
@@ -22,6 +23,11 @@ def checked(monkeypatch):
 def test_random_programs(first, device):
     for seed in range(first, first + (10 if device == "cpu" else 1)):
         run_seed(seed, with_gpu=device != "cpu")
+
+
+def test_random_programs_with_control_flow(device):
+    for seed in range(30 if device == "cpu" else 3):
+        control.run_seed(seed, device)
 
 
 def test_a_strided_load_that_a_guard_rules_out_reads_nothing():
