@@ -62,11 +62,7 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
             lambda leaf: next(unused) if isinstance(leaf, Info) else leaf, given[place], share=True
         )
     with scopes.tracing(signature.symbols):
-        try:
-            returned = func(*map(given.get, range(len(args))), **{k: given[k] for k in kwargs})
-        except RecursionError:
-            message = "The function calls itself without end, so it cannot be traced."
-            raise TraceError(message) from None
+        returned = func(*map(given.get, range(len(args))), **{key: given[key] for key in kwargs})
         results = _result_ops(returned, func)
         ops = reachable(results)
     known = {*signature.symbols, *(op.defines for op in ops if isinstance(op, ReadSize))}

@@ -14,6 +14,7 @@ from typing import Any
 
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op, postorder
+from tinytrt.ir.errors import TraceError
 from tinytrt.ir.function import Condition, free_symbols
 from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size, Symbol
@@ -47,6 +48,8 @@ def tracing(symbols: Iterable[Symbol] = ()) -> Iterator[Scope]:
     token = _current.set(scope := Scope(symbols))
     try:
         yield scope
+    except RecursionError:
+        raise TraceError("The function calls itself without end, so it cannot be traced.") from None
     finally:
         _current.reset(token)
 
