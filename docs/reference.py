@@ -17,6 +17,7 @@ SECTIONS = {
     "Indexing": "indexed",
     "Control flow": "control",
     "Random numbers": "random",
+    "Sizes that depend on data": "selection",
     "Products": "products",
     "Images": "images",
     "Quantization": "quantization",

@@ -74,6 +74,7 @@ from tinytrt.frontend.functions.reductions import (
     topk,
     var,
 )
+from tinytrt.frontend.functions.selection import nms, nonzero, unique
 from tinytrt.frontend.functions.shapes import (
     concatenate,
     expand,
@@ -169,4 +170,5 @@ __all__ = [
     "update_slice", "var", "where", "zeros", "zeros_like",
     "cond", "fori_loop", "scan", "switch", "while_loop",
     "random",
+    "nms", "nonzero", "unique",
 ]  # fmt: skip

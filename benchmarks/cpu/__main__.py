@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.cpu import decoding, loops, narrow, peers, report, scaling
+from benchmarks.cpu import decoding, loops, narrow, peers, report, scaling, selection
 from benchmarks.cpu.libraries import LIBRARIES
 from benchmarks.cpu.work import ROWS
 
@@ -16,6 +16,7 @@ SECTIONS = {
     "decoding": decoding,
     "scaling": scaling,
     "loops": loops,
+    "selection": selection,
 }
 PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
 

@@ -5,21 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from tinytrt.compiler import eager
+from tinytrt.frontend import data
 from tinytrt.frontend.rules import as_size
-from tinytrt.ir import sizes
-from tinytrt.ir.errors import ArgumentError, BoundsError
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.errors import ArgumentError, BoundsError, TraceError
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering import scopes, selection, shapes
 from tinytrt.lowering.checks import Needs, check_rank, operand_notes
 from tinytrt.lowering.indexing import take
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.views import Reverse, Slice
+from tinytrt.ops.indexing import Gather
+from tinytrt.ops.views import Reverse, Slice, may_equal
 
 
 def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
-    """Each key is None, `...`, a slice, an op of indices, or a size."""
+    """Each key is None, `...`, a slice, an op of indices, a mask, or a size."""
     needs = Needs("Indexing", x)
     keys = _expand_ellipsis(x, keys)
+    if any(map(_is_mask, keys)):
+        x, keys = _without_masks(needs, x, keys)
     starts: list[Size] = []
     strides, counts, flipped = [], [], []
     shape: list[Size] = []  # after slices, ints and Nones
@@ -62,7 +70,7 @@ def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
 def _expand_ellipsis(x: TensorOp, keys: Sequence[Any]) -> list[Any]:
     """Keeps the `...` too: it separates arrays even where it stands for no dimension."""
     ellipses = [i for i, key in enumerate(keys) if key is ...]
-    used = sum(key is not None for key in keys) - len(ellipses)
+    used = sum(map(_span, keys))
     if len(ellipses) > 1:
         raise BoundsError("An index can hold only one `...`.")
     if used > x.rank:
@@ -70,6 +78,62 @@ def _expand_ellipsis(x: TensorOp, keys: Sequence[Any]) -> list[Any]:
         raise BoundsError(message, notes=operand_notes([x]))
     at = ellipses[0] if ellipses else len(keys)
     return [*keys[:at], *[slice(None)] * (x.rank - used), *keys[at:]]
+
+
+def _is_mask(key: Any) -> bool:
+    return isinstance(key, TensorOp) and key.dtype is dtypes.bool_
+
+
+def _span(key: Any) -> int:
+    """How many dimensions a key indexes."""
+    return key.rank if _is_mask(key) else int(key is not None and key is not ...)
+
+
+def _without_masks(needs: Needs, x: TensorOp, keys: Sequence[Any]) -> tuple[TensorOp, list[Any]]:
+    """Merges the dimensions that each mask covers, and replaces the mask by indices into them."""
+    found, masks, dim = list(keys), [], 0
+    for place, key in enumerate(keys):
+        if _is_mask(key):
+            covered = x.shape[dim : dim + key.rank]
+            if not key.rank or not all(map(may_equal, key.shape, covered)):
+                message = "A mask must have the shape of the dimensions that it indexes."
+                raise BoundsError(message, notes=operand_notes([*needs.operands, key]))
+            for size, wanted in zip(key.shape, covered, strict=True):
+                needs.equal(size, wanted, "needs a mask to have the shape that it indexes")
+            x = shapes.merge_dims(x, range(dim, dim + key.rank), dim)
+            found[place] = _where_true(key)
+            masks.append(place)
+        dim += _span(found[place])
+    # A dynamic size does not broadcast by itself, but a mask that selects one element must.
+    counted = [place for place in masks if not found[place].type.is_static]
+    others = (key for place, key in enumerate(found) if place not in counted)
+    lengths = [key.shape[-1] for key in others if isinstance(key, TensorOp) and key.rank]
+    common = next((length for length in lengths if length != 1), None)
+    if common is None:
+        common = 1
+        for place in counted:
+            common += (1 - sizes.minimum(_distance(common, 1), 1)) * (found[place].shape[0] - 1)
+        common = sizes.maximum(common, 0)
+    for place in counted:
+        if (count := found[place].shape[0]) != common:
+            nearest = sizes.minimum(_distance(count, 1), _distance(count, common))
+            needs.at_most(nearest, 0, "needs a mask to select as many as the other indices, or one")
+            found[place] = Gather(found[place], a.iota((common,), 0, dtypes.int64), 0)  # It clamps.
+    return x, found
+
+
+def _distance(x: Size, y: Size) -> Size:
+    return sizes.maximum(x - y, y - x)
+
+
+def _where_true(mask: TensorOp) -> TensorOp:
+    """The count is static, unless the mask depends on the inputs of a trace."""
+    try:
+        return data.from_array(np.flatnonzero(eager.evaluate(mask).array(mask.type)))
+    except TraceError:
+        if not scopes.is_tracing():
+            raise
+    return selection.positions(mask)
 
 
 def _from_front(position: Size, size: Size) -> Size:

@@ -283,35 +283,14 @@ class Tensor:
     @entry_point
     def __getitem__(self, key: Any) -> Tensor:
         keys: list[Any] = []
-        given = key if isinstance(key, tuple) else (key,)
-        for position, each in enumerate(given):
+        for each in key if isinstance(key, tuple) else (key,):
             if isinstance(each, bool | np.bool_):
                 raise BoundsError("An index cannot be True or False.")
             if isinstance(each, list | tuple | range):
                 each = Tensor(each, None if len(each) else dtypes.int32)
-            if isinstance(each, DimensionSize | np.generic) or not leaves.is_array(each):
-                keys.append(each)
-            elif (op := operand(each)).dtype is dtypes.bool_:
-                keys += self._where_true(op, given, position)
-            else:
-                keys.append(op)
+            plain = isinstance(each, DimensionSize | np.generic) or not leaves.is_array(each)
+            keys.append(each if plain else operand(each))
         return wrap(indexing.index(self._op, keys))
-
-    def _where_true(self, mask: TensorOp, keys: Sequence[Any], position: int) -> list[TensorOp]:
-        """The size of what a mask selects depends on its values, so it is evaluated."""
-
-        def spanned(some: Sequence[Any]) -> int:
-            arrays = [operand(key) for key in some if leaves.is_array(key) or isinstance(key, list)]
-            extra = sum(op.rank - 1 for op in arrays if op.dtype is dtypes.bool_)
-            return sum(key is not None and key is not ... for key in some) + extra
-
-        after_ellipsis = any(key is ... for key in keys[:position])
-        first = self.rank - spanned(keys[position:]) if after_ellipsis else spanned(keys[:position])
-        values = eager.evaluate(mask).array(mask.type)
-        if not mask.rank or mask.shape != self._op.shape[first : first + mask.rank]:
-            message = "A mask must have the shape of the dimensions that it indexes."
-            raise BoundsError(message, notes=checks.operand_notes([self._op, mask]))
-        return [leaves.from_array(indices) for indices in np.nonzero(values)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentError("A Tensor cannot be changed.", hint="use tp.update_slice or tp.where")

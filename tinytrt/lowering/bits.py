@@ -52,13 +52,17 @@ def shift_right_arithmetic(x: TensorOp, count: TensorOp) -> TensorOp:
     return a.convert(a.xor(a.shr(a.xor(bits, sign), bits_of(count)), sign), x.dtype)
 
 
-def count_ones(x: TensorOp) -> TensorOp:
-    """Adds up neighbouring fields of 1 bit, then of 2, and so on."""
-    bits, width = bits_of(x), x.dtype.bits
+def ones_in_fields(x: TensorOp) -> list[TensorOp]:
+    """The bits of `x`, then the count of ones in each field of 2 bits, then of 4, and so on."""
+    sums, width = [bits_of(x)], x.dtype.bits
     for field in (1 << level for level in range(width.bit_length() - 1)):
         mask = ((1 << width) - 1) // ((1 << field) + 1)
-        bits = a.add(a.and_(bits, mask), a.and_(a.shr(bits, field), mask))
-    return a.convert(bits, x.dtype)
+        sums.append(a.add(a.and_(sums[-1], mask), a.and_(a.shr(sums[-1], field), mask)))
+    return sums
+
+
+def count_ones(x: TensorOp) -> TensorOp:
+    return a.convert(ones_in_fields(x)[-1], x.dtype)
 
 
 def count_leading_zeros(x: TensorOp) -> TensorOp:
