@@ -1,4 +1,4 @@
-"""What the text generators share: narrow weights, the key-value cache, and the greedy loop."""
+"""What the text generators share: narrow weights, the key-value cache, and the two loops."""
 
 import argparse
 import sys
@@ -90,13 +90,73 @@ class Generator:
             yield token.item()
 
 
+def sample(key, logits, temperature=1.0, top_k=None, top_p=1.0):
+    """Draws a token for each row of logits. A temperature of 0 takes the likeliest.
+
+    It keeps the `top_k` likeliest tokens, and of those the fewest whose chances reach `top_p`.
+    """
+    if temperature == 0:
+        return tp.argmax(logits, dim=1)
+    if top_k is None and top_p == 1:
+        return tp.random.categorical(key, logits / temperature)
+    count = logits.shape[1] if top_k is None else min(top_k, logits.shape[1])
+    best, tokens = tp.topk(logits / temperature, count, dim=1)
+    if top_p < 1:
+        chances = tp.softmax(best, dim=1)
+        best = tp.where(tp.cumsum(chances, 1) - chances < top_p, best, -np.inf)
+    return tokens[tp.arange(logits.shape[0], dtype=tp.int32), tp.random.categorical(key, best)]
+
+
+def compile_sampler(model, capacity, end=None, **settings):
+    """Compiles the whole generation as one program, from a prompt and a key to the new tokens.
+
+    It stops after the token `end`, or when the cache is full. The settings are those of `sample`.
+    """
+
+    def step(ids, position, cache, key):
+        logits, cache = model(ids, position, cache)
+        last = position + ids.shape[0]
+        return sample(tp.random.fold_in(key, last), logits, **settings), cache
+
+    def generate(prompt, key):
+        def goes_on(state):
+            position, token, _, _ = state
+            return position < capacity if end is None else (position < capacity) & (token != end)
+
+        def decode(state):
+            position, token, tokens, cache = state
+            at = tp.DimensionSize(position, max=capacity - 1)
+            token, cache = step(token, at, cache, key)
+            return position + 1, token, tp.update_slice(tokens, token, [at + 1]), cache
+
+        shape, start = (model.cache_heads, capacity, model.head_size), prompt.shape[0]
+        token, cache = step(prompt, 0, [[tp.zeros(shape)] * 2 for _ in model.blocks], key)
+        tokens = tp.update_slice(tp.zeros([capacity + 1], tp.int32), token, [start])
+        position = tp.cast(start, tp.uint32)  # Unsigned, so that no slice can count from the end.
+        position, _, tokens, _ = tp.while_loop(goes_on, decode, (position, token, tokens, cache))
+        return tokens[start : tp.DimensionSize(position, max=capacity) + 1]
+
+    prompt = tp.InputInfo([(1, min(32, capacity), capacity)], tp.int32)
+    return tp.compile(generate, args=[prompt, tp.InputInfo([2], tp.uint32)])
+
+
 def main(model_class, repository, prompt, template="{}"):
     parser = argparse.ArgumentParser(description=f"Generates text with {repository}.")
     parser.add_argument("prompt", nargs="?", default=prompt)
     parser.add_argument("--model", default=repository, help="a repository on the hub, or a folder")
     parser.add_argument("--weights", choices=STORAGE, default="float32")
     parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
+    sampling = parser.add_argument_group("sampling", "Any of the first three turns it on.")
+    sampling.add_argument("--temperature", type=float, help="1 by default; 0 is greedy")
+    sampling.add_argument("--top-k", type=int, help="keep this many of the likeliest tokens")
+    sampling.add_argument("--top-p", type=float, help="keep the fewest with this much probability")
+    sampling.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    given = {"temperature": args.temperature, "top_k": args.top_k, "top_p": args.top_p}
+    settings = {name: value for name, value in given.items() if value is not None}
+    temperature, top_k, top_p = (settings.get(name, 1) for name in given)
+    if not (0 <= temperature < np.inf and top_k > 0 and 0 < top_p <= 1 and 0 <= args.seed < 2**32):
+        parser.error("needs --temperature ≥ 0, --top-k ≥ 1, --top-p in (0, 1] and a 32-bit --seed")
     try:
         checkpoint = Checkpoint(args.model)
         tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json")).compile()
@@ -106,9 +166,15 @@ def main(model_class, repository, prompt, template="{}"):
     ids = tokenizer.encode(template.format(args.prompt)).ids
     if not ids or not 0 < args.tokens <= model.longest - len(ids) + 1:
         parser.error(f"needs a prompt and new tokens, {model.longest} at most together")
+    capacity, end = len(ids) + args.tokens - 1, checkpoint.config["eos_token_id"]
+    if settings:
+        generate = compile_sampler(model, capacity, end, **settings)
+        tokens = generate(tp.Tensor(ids, tp.int32), tp.random.key(args.seed)).tolist()
+    else:
+        tokens = Generator(model, capacity)(ids)
     stream = tokenizer.decode_stream()
-    for token in Generator(model, len(ids) + args.tokens - 1)(ids):
-        if token == checkpoint.config["eos_token_id"]:
+    for token in tokens:
+        if token == end:
             break
         print(stream.step(token) or "", end="", flush=True)
     print()

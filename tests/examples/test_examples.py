@@ -1,6 +1,7 @@
 """The examples on small seeded checkpoints, against what transformers computed for those."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 import tinytrt as tp
 from tests.models import FOLDER
+from tests.support import softmax
 
 for package in ("huggingface_hub", "PIL", "safetensors", "tokenizers"):
     pytest.importorskip(package)
@@ -38,6 +40,39 @@ def test_greedy_tokens_are_those_of_transformers(name, device):
     generate = generation.Generator(GENERATORS[name](Checkpoint(FOLDER / name)), len(tokens) - 1)
     assert prompt + list(generate(prompt)) == tokens
     assert list(generate(tokens[:10])) == tokens[10:]
+
+
+def test_one_loop_gives_the_greedy_tokens_and_stops_at_the_end_token():
+    (prompt,), (tokens,) = (expected("llama")[key].tolist() for key in ("input", "tokens"))
+    model, end = smollm2.SmolLM2(Checkpoint(FOLDER / "llama")), tokens[-5]
+    generate = generation.compile_sampler(model, len(tokens) - 1, end, temperature=0)
+
+    def after(count):
+        return generate(tp.Tensor(tokens[:count]), tp.random.key(0)).tolist()
+
+    assert prompt + after(len(prompt)) == tokens[:-4]
+    assert after(len(tokens) - 5) == [end]
+    assert after(len(tokens) - 4) == tokens[-4:]  # Here the cache fills up.
+    loop = generate.lowered.ir("bufferized").partition("scf.while")[2]
+    assert set(re.findall(r"memref.copy .* : memref<(\w+)>", loop)) == {"ui32"}  # the position
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({"temperature": 2.0}, [0, 1, 2, 3, 4]),
+        ({"top_k": 3}, [1, 3, 4]),
+        ({"top_p": 0.75}, [1, 3, 4]),
+        ({"temperature": 0.5, "top_k": 3, "top_p": 0.8}, [1, 3]),
+    ],
+)
+def test_tokens_are_drawn_with_their_probabilities(settings, kept):
+    logits, draws = np.log(np.array([0.05, 0.4, 0.1, 0.3, 0.15], np.float32)), 20_000
+    rows = tp.Tensor(np.tile(logits, (draws, 1)))
+    counts = np.bincount(generation.sample(tp.random.key(1), rows, **settings).numpy(), minlength=5)
+    assert np.flatnonzero(counts).tolist() == kept
+    wanted = softmax(logits[kept] / settings.get("temperature", 1))
+    np.testing.assert_allclose(counts[kept] / draws, wanted, atol=0.015)  # 4 standard deviations
 
 
 def logits_in_steps(model, ids):
@@ -116,7 +151,7 @@ def test_a_picture_is_classified_from_a_folder(tmp_path, monkeypatch, capsys):
         classification.main(vit.ViT, vit.REPOSITORY)
 
 
-def test_text_is_streamed(tmp_path, monkeypatch, capsys):
+def test_text_is_streamed_or_sampled(tmp_path, monkeypatch, capsys):
     folder = shutil.copytree(FOLDER / "gpt2", tmp_path / "gpt2")
     with pytest.raises(DownloadError, match="has no tokenizer.json"):
         Checkpoint(folder).path("tokenizer.json")
@@ -128,3 +163,16 @@ def test_text_is_streamed(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["gpt2", "--model", str(folder), "--tokens", "12", text[:7]])
     generation.main(gpt2.GPT2, gpt2.REPOSITORY, "")
     assert capsys.readouterr().out == f"{text[7:]}\n"
+
+    def sampled(*flags):
+        monkeypatch.setattr(sys, "argv", [*sys.argv[:6], *flags])
+        generation.main(gpt2.GPT2, gpt2.REPOSITORY, "")
+        return capsys.readouterr().out
+
+    drawn = sampled("--temperature", "3", "--top-k", "20", "--top-p", "0.9", "--seed", "1")
+    key, logits = tp.random.fold_in(tp.random.key(1), 7), expected("gpt2")["logits"][:, -1]
+    assert drawn[0] == letters[generation.sample(key, tp.Tensor(logits), 3, 20, 0.9).item()]
+    assert len(drawn) == 13 and drawn != f"{text[7:]}\n"
+    for bad in (["--temperature", "nan"], ["--top-k", "0"], ["--top-p", "1.5"], ["--seed", "-1"]):
+        with pytest.raises(SystemExit):
+            sampled(*bad)
