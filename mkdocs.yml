@@ -27,6 +27,7 @@ nav:
   - index.md
   - Guide:
       - compiling.md
+      - control.md
       - modules.md
       - Importing models: [onnx.md, stablehlo.md]
       - numerics.md
