@@ -156,8 +156,8 @@ def categorical(
 ) -> Tensor:
     """int32 indices along `axis`, with the probabilities `softmax(logits, axis)`.
 
-    `shape` ends with the other dimensions of `logits`; any before those hold further samples, which
-    differ from each other unless `replace` is set. See `bernoulli` for `mode`.
+    `shape` ends with the other dimensions of `logits`; any before those hold further samples.
+    With `replace=False`, no index is drawn twice from one distribution. See `bernoulli` for `mode`.
 
     >>> logits = tp.Tensor([[0.0, 9.0, 0.0], [0.0, -np.inf, -np.inf]])
     >>> tp.random.categorical(tp.random.key(0), logits).tolist()

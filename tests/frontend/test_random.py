@@ -102,7 +102,7 @@ def test_normal_is_jaxs_up_to_rounding(device):
         np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=tolerance)
 
 
-def test_dynamic_shapes_in_a_saved_file(device, tmp_path):
+def test_dynamic_shapes_in_a_saved_file(tmp_path):
     def draw(random, key, n):
         return random.split(key, n), random.uniform(random.fold_in(key, n), (3, n))
 
@@ -114,7 +114,7 @@ def test_dynamic_shapes_in_a_saved_file(device, tmp_path):
         assert [x.tolist() for x in loaded(KEY, n)] == [x.tolist() for x in wanted]
 
 
-def test_a_loop_draws_new_numbers_at_each_step(device):
+def test_a_loop_draws_new_numbers_at_each_step():
     def walk(library, key):
         def step(key, _):
             key, other = library.random.split(key)
@@ -123,6 +123,15 @@ def test_a_loop_draws_new_numbers_at_each_step(device):
         return getattr(library, "lax", library).scan(step, key, length=4)[1]
 
     assert walk(tp, KEY).tolist() == jit(lambda key: walk(jax, key))(KEY).tolist()
+
+
+def test_a_jax_program_that_draws_numbers_imports():
+    def draw(key):
+        key = jax.random.fold_in(jax.random.wrap_key_data(key), 3)
+        return jax.random.uniform(key, (3, 37))
+
+    fast = tp.compile(tp.from_stablehlo(jax.jit(draw).lower(KEY).as_text()), args=[KEY_INFO])
+    assert fast(KEY).tolist() == jit(draw)(KEY).tolist()
 
 
 def test_an_eager_loop_compiles_nothing_after_its_first_steps():
