@@ -13,7 +13,7 @@ from tinytrt.ir.types import Index, Shape, TensorType
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.fused import Running
 from tinytrt.kernel.scalar import Round, ScalarOp, const
-from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, without
+from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, static, without
 from tinytrt.ops.pointwise import ordering_zeros
 from tinytrt.ops.views import View, read_or
 
@@ -76,8 +76,8 @@ class Window(NamedTuple):
 
     size: Size
     stride: int = 1
-    low: int = 0  # padding
-    high: int = 0
+    low: Size = 0  # padding
+    high: Size = 0
     dilation: int = 1
 
     def slack(self, length: Size) -> Size:
@@ -97,7 +97,7 @@ class Window(NamedTuple):
 def slide(x: np.ndarray, windows: tuple[Window, ...], padding: Any) -> np.ndarray:
     """From [leading..., lengths...] to [leading..., steps..., window sizes...], in NumPy."""
     lead = x.ndim - len(windows)
-    edges = [(0, 0)] * lead + [(max(w.low, 0), max(w.high, 0)) for w in windows]
+    edges: Any = [(0, 0)] * lead + [np.maximum(static([w.low, w.high]), 0) for w in windows]
     padded = np.pad(x, edges, constant_values=np.array(padding, x.dtype))
     counts: Any = [*map(Window.steps, windows, x.shape[lead:]), *(w.size for w in windows)]
     grid: Any = np.indices(counts, sparse=True)

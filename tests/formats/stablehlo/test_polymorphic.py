@@ -1,5 +1,7 @@
 """JAX's exports with symbolic shapes, compiled once and compared with JAX at several sizes."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -80,6 +82,8 @@ def test_an_export_gives_jax_values_at_each_size(name, device):
         assert_same(run(x), wanted := jax.tree.leaves(jax.jit(function)(x)))
     if device == "cpu":
         assert_same(program(x), wanted)
+    if device == "cpu" and shapes is IMAGES:
+        assert_same(pickle.loads(pickle.dumps(run))(x), wanted)
 
 
 def test_a_size_that_is_no_multiple_raises():
