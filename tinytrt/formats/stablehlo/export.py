@@ -25,12 +25,13 @@ from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel.arithmetic import identity
 from tinytrt.ops import control, pointwise, views
-from tinytrt.ops.base import Composite, replaced
+from tinytrt.ops.base import Composite, TensorOp, replaced
 from tinytrt.ops.contractions import Convolution, Dot
 from tinytrt.ops.creation import Constant, Iota, Literal, SizeValue
 from tinytrt.ops.indexing import CheckIndex, Gather, Scatter, Status, UpdateSlice
 from tinytrt.ops.reductions import CumulativeSum, Reduce, ReduceWindow, Window
 from tinytrt.ops.sorting import SortWords
+from tinytrt.ops.threefry import Threefry
 from tinytrt.passes.tensor.simplify import splat
 from tinytrt.runtime.devices import CPU
 from tinytrt.weights import loading
@@ -69,7 +70,7 @@ def to_stablehlo(
 
 def _block(out: Writer, block: Block, args: Sequence[Value]) -> list[Value]:
     """Writes the ops of a block, and gives the values that it returns."""
-    rewrite(block, lambda op: op.decompose() if isinstance(op, Composite) else None)
+    rewrite(block, _in_plain_ops)
     remove_dead_ops(block)
     values: dict[Any, Any] = dict(zip(block.args, args, strict=True))
     for op in block.ops[:-1]:
@@ -78,6 +79,12 @@ def _block(out: Writer, block: Block, args: Sequence[Value]) -> list[Value]:
         else:
             values[op] = _export(op, out, *(values[x] for x in op.operands))
     return [values[x] for x in block.ops[-1].operands]
+
+
+def _in_plain_ops(op: Any) -> TensorOp | None:
+    if isinstance(op, Threefry):
+        return op.expanded()
+    return op.decompose() if isinstance(op, Composite) else None
 
 
 def _parameter(out: Writer, name: str, expected: TensorType | Size) -> Value:
