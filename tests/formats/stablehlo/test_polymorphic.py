@@ -89,7 +89,7 @@ def test_an_export_gives_jax_values_at_each_size(name, device):
 def test_a_size_that_is_no_multiple_raises():
     program, info = imported("2*b")
     for way in (program, tp.compile(program, args=[info])):
-        with pytest.raises(tp.TinyTRTError, match="Division had remainder"):
+        with pytest.raises(tp.TinyTRTError, match=r"Division had remainder (1|.*% 2) when"):
             way(np.zeros((5, 3), "f"))
 
 

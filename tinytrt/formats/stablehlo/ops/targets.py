@@ -31,6 +31,9 @@ def custom_call(step: Step, *operands: TensorOp) -> Any:
             step.check(holds is not None, "asserts something that is not about sizes")
             assert holds is not None
             message = str(step.attr("error_message", default="")).partition(" Using the ")[0]
+            for number, operand in enumerate(operands[1:]):
+                if (known := step.values(operand)) is not None:
+                    message = message.replace(f"{{{number}}}", str(known.item()))
             value = holds.item()
             step.needs.at_most(1, value + 0, f"asserts its sizes: {message.rstrip('.')}")
             return []
