@@ -5,6 +5,7 @@ import pytest
 
 import tinytrt as tp
 from tests.formats.stablehlo.xla import assert_matches_jax, assert_same, jax
+from tests.ir.test_parser import damage
 from tinytrt import ir
 
 jnp, lax = jax.numpy, jax.lax
@@ -134,3 +135,13 @@ def test_branches_differ_in_size_and_only_the_chosen_one_is_checked():
 def test_a_malformed_branch_is_refused(old, new, message):
     with pytest.raises(tp.TinyTRTError, match=message):
         ir.Module.parse(BRANCHES.replace(old, new))
+
+
+def test_a_damaged_loop_imports_or_raises_our_error(mutations):
+    text, refused = jax.jit(lambda n: lax.fori_loop(1, n, jnp.add, 0)).lower(3).as_text(), 0
+    for damaged in damage(text, mutations):
+        try:
+            tp.from_stablehlo(damaged)
+        except tp.TinyTRTError:
+            refused += 1
+    assert mutations // 2 < refused < mutations
