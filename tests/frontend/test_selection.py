@@ -1,5 +1,6 @@
 """Sizes that depend on data, against NumPy and ONNX Runtime: eager, compiled, and from a file."""
 
+import math
 import pickle
 
 import numpy as np
@@ -110,3 +111,49 @@ def test_selections_in_a_loop():
 
     x = np.int32([3, 1, 3, 2, 0])
     assert tp.compile(function, args=[info_for(x, (0,))])(x).item() == 6 + 5 + 3
+
+
+def test_one_mask_gives_one_size():
+    lowered = tp.lower(lambda x, y: (lambda keep: x[keep] + y[keep])(x > 0), args=[f32(5), f32(5)])
+    assert lowered.ir("stablehlo").count("read_size") == 1
+
+
+def test_a_traced_integer_stands_wherever_a_size_does():
+    def function(x, k):
+        return [
+            x[-k:][::-1],
+            tp.ones((k, 2)),
+            tp.arange(1, 9, k),
+            tp.arange(0, k, 0.4),
+            tp.topk(x, k, 0)[0],
+            tp.pad(x, [(k, 1)]),
+            tp.repeat(x, (x > 0).cast(tp.int64) * k, 0),
+        ]
+
+    def reference(x, k):
+        ranges = np.arange(1, 9, k), np.float32(np.arange(0, k, 0.4))
+        others = np.sort(x)[::-1][:k], np.pad(x, (k, 1)), np.repeat(x, (x > 0) * k)
+        return [x[-k:][::-1], np.ones((k, 2)), *ranges, *others]
+
+    check(function, reference, [[normal(6), np.array(k)] for k in (2, 5)])
+
+
+def test_counts_to_repeat_are_checked():
+    fast = tp.compile(lambda n: tp.repeat(n, n, 0), args=[tp.InputInfo((4,), tp.int64)])
+    for counts in ([5, -1, 0, 0], [2**62] * 4):
+        with pytest.raises(tp.TinyTRTError, match="must be from 0 to"):
+            fast(np.array(counts))
+
+
+def test_a_size_is_computed_through_floats():
+    def function(x):
+        n = x.shape[0]
+        scaled = tp.floor(n.cast(tp.float32) * 0.7).cast(tp.int32)
+        return [x[:scaled], x[: math.ceil(n / 3.0)], x[: math.floor(n * 0.5)] + x[: n // 2]]
+
+    def reference(x):
+        n = len(x)
+        return [x[: int(np.float32(n) * np.float32(0.7))], x[: -(-n // 3)], 2 * x[: n // 2]]
+
+    check(function, reference, [[normal(n)] for n in range(700, -1, -1)])
+    assert "read_size" not in tp.lower(function, args=[f32((0, 9, 999))]).ir("stablehlo")

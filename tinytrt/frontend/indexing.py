@@ -21,6 +21,8 @@ from tinytrt.ops.base import TensorOp
 from tinytrt.ops.indexing import Gather
 from tinytrt.ops.views import Reverse, Slice, may_equal
 
+_FARTHEST = 1 << 61  # Arithmetic on the bounds of a slice must not overflow an int64.
+
 
 def index(x: TensorOp, keys: Sequence[Any]) -> TensorOp:
     """Each key is None, `...`, a slice, an op of indices, a mask, or a size."""
@@ -164,7 +166,8 @@ def _slice(needs: Needs, key: slice, size: Size) -> tuple[Size, Size, Size, bool
         if bound is None:
             ends.append(default)
         else:
-            position = _from_front(as_size(bound, "A slice's bound"), size)
+            given = as_size(bound, "A slice's bound")
+            position = _from_front(sizes.clamp(given, -_FARTHEST, _FARTHEST), size)
             ends.append(size - 1 - position if backwards else position)
     # A start past the end needs no clamp, because nothing is then read.
     start, stride = sizes.maximum(ends[0], 0), sizes.clamp(stride, 1, sizes.upper(size) or 1)

@@ -12,7 +12,7 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, TinyTRTError, TraceError
 from tinytrt.ir.sizes import Expr, Size
 from tinytrt.ir.types import Shape
-from tinytrt.lowering import scopes
+from tinytrt.lowering import late_sizes, scopes
 from tinytrt.lowering.checks import (
     Needs,
     check_rank,
@@ -50,9 +50,9 @@ def as_size(value: Any, what: str, most: int | None = None) -> Size:
     except TraceError:
         if not scopes.is_tracing():
             raise
-    least, greatest = (max(min(int(n), 2**63 - 1), -(2**63)) for n in value._op.dtype.limits)
-    greatest = greatest if most is None else max(min(greatest, most), least)
-    return scopes.read_size(value._op, least, greatest)
+    if value._op.type.size != 1:
+        raise Needs(what, value._op).fail("must be one number")
+    return late_sizes.read(late_sizes.elements(value._op, {})[0], most)
 
 
 def as_list(value: Any, what: str, length: int | None = None) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -170,6 +171,20 @@ class Tensor:
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __floor__(self) -> IntLike:
+        return self._rounded(math.floor, a.floor)
+
+    def __ceil__(self) -> IntLike:
+        return self._rounded(math.ceil, a.ceil)
+
+    def _rounded(self, on_number: Callable[[Any], int], on_op: Callable[..., TensorOp]) -> IntLike:
+        try:
+            return on_number(self.item())
+        except TraceError:
+            if not self.dtype.is_float:  # In `math.ceil(n / 2)`, the `/` has truncated already.
+                raise
+            return DimensionSize(wrap(a.convert(on_op(self._op), dtypes.int64)))
 
     def __index__(self) -> int:
         checks.check_dtype("A size or an index", self._op, dtypes.INTEGERS)

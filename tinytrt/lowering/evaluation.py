@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,11 @@ from tinytrt.ops.views import Concatenate, View
 SMALL = 64  # elements
 
 
-def is_small(op: TensorOp) -> bool:
-    return op.type.is_static and sizes.upper(op.type.size) <= SMALL
+def is_small(op: Op) -> bool:
+    return isinstance(op, TensorOp) and op.type.is_static and sizes.upper(op.type.size) <= SMALL
 
 
-def values(x: TensorOp, known: dict[Op, Any]) -> np.ndarray | None:
+def values(x: TensorOp, known: MutableMapping[Op, Any]) -> np.ndarray | None:
     """The elements of a small tensor, if they follow from literals, sizes and what is `known`.
 
     The array has the tensor's type, or holds sizes if some are dynamic. `known` maps ops to such
@@ -138,6 +138,7 @@ _ARITHMETIC: dict[type, Callable[..., Size]] = {
     pointwise.Select: lambda condition, x, y: y + condition * (x - y),
 }
 _INTEGER: dict[type, Callable[..., Size | None]] = {
+    pointwise.Sign: lambda x: sizes.clamp(x, -1, 1),
     pointwise.Divide: size_math.truncate,
     pointwise.Remainder: size_math.remainder,
 }

@@ -30,6 +30,7 @@ class Scope:
     def __init__(self, symbols: Iterable[Symbol]) -> None:
         self.definitions: dict[Symbol, ReadSize] = {}
         self.read: dict[tuple[Op, int, int], Symbol] = {}  # A value that is read twice is one size.
+        self.shared: dict[Any, Any] = {}  # Ops that decide sizes are built only once.
         self._names = {symbol.name for symbol in symbols}
 
     def name(self, stem: str) -> str:

@@ -23,10 +23,15 @@ _WORD = 32  # bits
 
 
 def positions(mask: TensorOp) -> TensorOp:
-    """Where a mask is true, as indices into it flattened: int32 if its bounds allow, else int64.
+    """Where a mask is true, as indices into it flattened: int32 if its bounds allow, else int64."""
+    shared = scopes.current().shared  # All that one mask selects gets one size.
+    if (positions, mask) not in shared:
+        shared[positions, mask] = _positions(mask)
+    return shared[positions, mask]
 
-    The mask is packed into words first, which shortens the steps that must run in order.
-    """
+
+def _positions(mask: TensorOp) -> TensorOp:
+    """Packs the mask into words first, which shortens the steps that must run in order."""
     length = mask.type.size
     index = int32 if sizes.upper(length) < 2**31 - _WORD else int64
     shape = (sizes.ceil_div(length, _WORD), _WORD)
@@ -36,12 +41,29 @@ def positions(mask: TensorOp) -> TensorOp:
     words = Reduce(a.shl(rows, a.iota(shape, 1, uint32)), "add", (1,))
     counts = a.convert(bits.count_ones(words), index)
     count = scopes.read_size(Reduce(counts, "add", (0,)), 0, sizes.upper(length))
-    # The word that holds result i is the number of words whose results all come before i.
     ends = CumulativeSum(counts, 0)
-    ending = Scatter(a.full((count + 1,), 0, index), ends, a.full(ends.shape, 1, index), 0, "add")
-    at = CumulativeSum(a.narrow(ending, 0, 0, count), 0)
+    at = _runs(ends, count)
     left = a.convert(a.sub(Gather(ends, at, 0), a.iota((count,), 0, index)), uint32)
     return a.add(a.mul(at, _WORD), a.convert(_find_bit(Gather(words, at, 0), left), index))
+
+
+def _runs(ends: TensorOp, total: Size) -> TensorOp:
+    """For each index below `total`, which run it is in: how many runs end at or before it."""
+    none, ones = a.full((total + 1,), 0, ends.dtype), a.full(ends.shape, 1, ends.dtype)
+    return CumulativeSum(a.narrow(Scatter(none, ends, ones, 0, "add"), 0, 0, total), 0)
+
+
+def repeat_each(x: TensorOp, counts: TensorOp, dim: int) -> TensorOp:
+    """As `np.repeat`, with a vector of counts."""
+    needs = Needs("repeat", x, check_dtype("A count", counts, dtypes.INTEGERS))
+    needs.equal(x.shape[dim], counts.shape[0], "needs one count, or one for each element")
+    counts = needs.on(a.convert(counts, int64))
+    least, most = Reduce(counts, "min", (0,)), Reduce(counts, "max", (0,))
+    # A count that is negative, or so large that the sum may wrap, is read instead, and raises.
+    total = a.select(a.compare(most, "GT", 2**40), most, Reduce(counts, "add", (0,)))
+    length = scopes.read_size(a.select(a.compare(least, "LT", 0), least, total), 0, 2**40)
+    needs.at_most(sizes.minimum(length, 1), x.shape[dim], "needs elements to repeat")
+    return needs.on(Gather(x, _runs(CumulativeSum(counts, 0), length), dim))
 
 
 def _find_bit(word: TensorOp, count: TensorOp) -> TensorOp:

@@ -158,15 +158,21 @@ def test_weights_can_be_swapped_and_pickled():
     assert pickle.loads(pickle.dumps(model))(x, x)[0].tolist() == [[8, 9]]
 
 
-def test_an_input_that_decides_a_shape_must_be_baked_in():
+def test_an_input_that_decides_a_shape_may_be_baked_in():
     model = tp.from_onnx(
         parse("(float[n] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
     )
     x, to = model.input_infos(n=(0, 4, 8))
-    with pytest.raises(tp.TinyTRTError, match="(?s)depends on the values of an input.*Reshape"):
-        tp.compile(model, args=[x, to])
+    assert tp.compile(model, args=[x, to])(tp.ones((6,)), np.array([2, -1])).shape == (2, 3)
     assert tp.compile(model, args=[x, np.array([2, -1])])(tp.ones((6,))).shape == (2, 3)
     assert model(tp.ones((6,)), tp.Tensor([3, 2], tp.int64)).shape == (3, 2)
+
+
+def test_an_input_that_decides_an_axis_must_be_baked_in():
+    graph = "(float[2] x, int64[1] at) => (float[a, b] y) { y = Unsqueeze(x, at) }"
+    model = tp.from_onnx(parse(graph))
+    with pytest.raises(tp.TinyTRTError, match="(?s)depends on the values of an input.*Unsqueeze"):
+        tp.compile(model, args=model.input_infos())
 
 
 def test_a_size_can_be_an_input():

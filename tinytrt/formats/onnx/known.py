@@ -6,6 +6,8 @@ usual; `folded` then evaluates those on arrays of symbolic sizes, wherever it ca
 
 from __future__ import annotations
 
+import collections
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +20,16 @@ from tinytrt.frontend.tensor import Tensor
 from tinytrt.ir import dtypes
 from tinytrt.ir.core import Op
 from tinytrt.ir.dtypes import DType, Number
+from tinytrt.ir.errors import TraceError
 from tinytrt.ir.sizes import Expr, Size
-from tinytrt.lowering import evaluation
+from tinytrt.lowering import evaluation, late_sizes, scopes
 from tinytrt.lowering.checks import describe
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.creation import Literal, SizeValue
 from tinytrt.ops.views import Concatenate
+
+_constants: weakref.WeakKeyDictionary[Op, Any] = weakref.WeakKeyDictionary()  # A Known's values.
 
 
 class Known(Tensor):
@@ -41,6 +46,7 @@ class Known(Tensor):
             self._op = a.broadcast(Literal(Number(dtype, values.flat[0].tobytes())), values.shape)
         else:
             self._op = data.from_array(values)
+            _constants[self._op] = values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Known, (self.values, self.dtype)
@@ -71,6 +77,27 @@ def listed(given: Any, what: str) -> list[Any]:
             hint="pass that input as an array in `args`, which bakes it in",
         )
     return given.numpy().ravel().tolist()
+
+
+def numbers(given: Any, what: str) -> list[Any]:
+    """As `listed`, but with a scalar op for each value that is known only as the program runs."""
+    try:
+        return listed(given, what)
+    except (UnsupportedError, TraceError):
+        if not (scopes.is_tracing() and given._op.type.is_static):
+            raise
+    parts = late_sizes.elements(given._op, collections.ChainMap({}, _constants))
+    found = (evaluation.values(part, {}) for part in parts)
+    return [part if x is None else x.item() for part, x in zip(parts, found, strict=True)]
+
+
+def read_back(values: Sequence[Any]) -> list[Any]:
+    """Turns the ops among some `numbers` into sizes."""
+    return [late_sizes.read(x) if isinstance(x, TensorOp) else x for x in values]
+
+
+def sizes_from(given: Any, what: str) -> list[Any]:
+    return read_back(numbers(given, what))
 
 
 def single(given: Any, what: str) -> Any:

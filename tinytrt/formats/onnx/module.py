@@ -25,6 +25,7 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs, respelled
+from tinytrt.lowering.evaluation import SMALL
 from tinytrt.ops.base import Argument
 from tinytrt.ops.views import Reshape
 
@@ -60,7 +61,7 @@ class OnnxModule(Module):
         self._weights = {
             name: Tensor(array)
             for name, array in graph.initializers.items()
-            if _is_weight(array) and name not in deciding
+            if _is_weight(array) and (name not in deciding or array.size > SMALL)
         }
         self._constants = {
             name: known.constant(array)

@@ -12,8 +12,9 @@ from tinytrt.frontend.rules import as_dtype
 from tinytrt.frontend.tensor import DimensionSize, ShapeLike, Tensor, TensorLike, operand, wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType, float32
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError, TraceError, entry_point
 from tinytrt.ir.sizes import Size
+from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
@@ -129,9 +130,8 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: DType = fl
     if stride == 0:
         raise ArgumentError("The step of arange cannot be 0.")
     needs, work = Needs("arange"), dtypes.int64
-    if any(isinstance(each, float) for each in (first, end, stride)):
-        work = dtypes.float64
-        count: Size = max(math.ceil((_known(end) - _known(first)) / _known(stride)), 0)
+    if any(isinstance(each, float | TensorOp) for each in (first, end, stride)):
+        work, count = dtypes.float64, count_steps(first, end, stride)
     else:
         sign = -1 if sizes.upper(stride) <= 0 else 1
         needs.at_most(1, stride * sign, "needs a step that is not 0, of the sign its bounds allow")
@@ -140,23 +140,41 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: DType = fl
         )
     if (first, stride) == (0, 1):
         return wrap(needs.on(a.iota((count,), 0, as_dtype(dtype))))
-    values = a.add(a.mul(a.iota((count,), 0, work), _value(stride, work)), _value(first, work))
+    values = a.add(
+        a.mul(a.iota((count,), 0, work), as_scalar(stride, work)), as_scalar(first, work)
+    )
     return wrap(needs.on(a.convert(values, as_dtype(dtype))))
 
 
 def _bound(value: Any) -> Any:
-    """A whole number becomes a size, which combines with dynamic sizes. Any other is a float."""
+    """A whole number becomes a size, and any other a float; or an op, if it is being traced."""
     if isinstance(value, DimensionSize | int | np.integer):
         return rules.as_size(value, "A bound of arange")
-    number = rules.as_float(value, "A bound of arange")
+    try:
+        number = rules.as_float(value, "A bound of arange")
+    except TraceError:
+        if not scopes.is_tracing():
+            raise
+        if value.dtype.is_integer:
+            return rules.as_size(value, "A bound of arange")
+        return scalar("arange", value, dtypes.float64)
     if not math.isfinite(number):
         raise ArgumentError(f"The bounds of arange must be finite, but got {number}.")
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def _known(bound: Any) -> float:
-    return bound if isinstance(bound, float) else int(DimensionSize(bound))
+def count_steps(*bounds: Any) -> Size:
+    """The length of a range of floats, in float64 as in NumPy. See `as_scalar` for the bounds."""
+    first, end, step = bounds
+    if all(isinstance(each, int | float) for each in bounds):
+        return max(math.ceil((end - first) / step), 0)
+    first, end, step = (as_scalar(each, dtypes.float64) for each in bounds)
+    count = a.convert(a.ceil(a.div(a.sub(end, first), step)), dtypes.int64)
+    return sizes.maximum(rules.as_size(wrap(count), "The length of a range"), 0)
 
 
-def _value(bound: Any, dtype: DType) -> TensorOp:
-    return rules.number(bound, dtype) if isinstance(bound, int | float) else a.size(bound, dtype)
+def as_scalar(value: Any, dtype: DType) -> TensorOp:
+    """A number, a size or a scalar op, as an op of this type."""
+    if isinstance(value, TensorOp):
+        return a.convert(value, dtype)
+    return rules.number(value, dtype) if isinstance(value, int | float) else a.size(value, dtype)

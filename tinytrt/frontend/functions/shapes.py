@@ -10,9 +10,9 @@ from tinytrt.frontend.functions.creation import scalar
 from tinytrt.frontend.rules import as_dim, as_size
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError, TraceError, entry_point
 from tinytrt.ir.sizes import Size
-from tinytrt.lowering import indexing, shapes
+from tinytrt.lowering import indexing, scopes, selection, shapes
 from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
@@ -101,10 +101,15 @@ def repeat(input: Tensor, repeats: IntLike | Sequence[int], dim: int) -> Tensor:
     """
     x = operand(input)
     dim, needs = as_dim(dim, x), Needs("repeat", x)
-    x, counts = (
-        a.reshape(x, x.shape or (1,)),
-        needs.sizes(list(map(_count, rules.one_or_more(repeats)))),
-    )
+    x = a.reshape(x, x.shape or (1,))
+    if isinstance(repeats, Tensor) and repeats.rank == 1 and repeats._op.shape != (1,):
+        try:
+            repeats = repeats.tolist()
+        except TraceError:
+            if not scopes.is_tracing():
+                raise
+            return wrap(selection.repeat_each(x, operand(repeats), dim))
+    counts = needs.sizes(list(map(_count, rules.one_or_more(repeats))))
     if len(counts) != 1:
         needs.equal(x.shape[dim], len(counts), "needs one count, or one for each element")
         picks = [i for i, count in enumerate(counts) for _ in range(rules.as_int(count, "A count"))]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tinytrt.formats.onnx.known import Known, single
-from tinytrt.formats.onnx.ops.registry import along, op
+from tinytrt.formats.onnx.known import Known, sizes_from
+from tinytrt.formats.onnx.ops.registry import along, converted, op
 from tinytrt.frontend.functions import indexed as fn
 from tinytrt.frontend.functions.creation import iota, iota_like
 from tinytrt.frontend.functions.pointwise import where
@@ -68,8 +68,7 @@ def tensor_scatter(
 
 @op("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, axis: int = -1) -> Tensor:
-    count = single(depth, "depth")
-    count = DimensionSize(int(count) if isinstance(count, float) else count)
+    (count,) = map(DimensionSize, sizes_from(converted(depth, int64), "depth"))
     dim, given = as_dim(axis, indices._op, extra=1), indices.cast(int64).unsqueeze(axis)
     classes = along(iota((count,), 0, int64), dim, given.rank)
     return where(where(given < 0, given + count, given) == classes, values[1], values[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tinytrt.formats.onnx.known import listed, single
+from tinytrt.formats.onnx.known import listed, single, sizes_from
 from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, wide
 from tinytrt.formats.onnx.ops.shapes import flatten
 from tinytrt.frontend import rules
@@ -120,6 +120,6 @@ def cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0
 def top_k(
     x: Tensor, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    dim, count = rules.as_dim(axis, x._op), single(k, "k")
+    dim, (count,) = rules.as_dim(axis, x._op), sizes_from(k, "k")
     values, indices = reductions.sort("TopK", x._op, dim, bool(largest), count)
     return wrap(values), wrap(indices).cast(int64)

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from tinytrt.formats.onnx.graph import UnsupportedError
-from tinytrt.formats.onnx.known import listed
+from tinytrt.formats.onnx.known import listed, numbers, sizes_from
 from tinytrt.formats.onnx.ops.registry import op
 from tinytrt.formats.onnx.ops.shapes import axes_of
+from tinytrt.frontend.functions.creation import as_scalar
+from tinytrt.frontend.rules import as_size
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import sizes as symbolic
 from tinytrt.ir.dtypes import float32, float64, int64
-from tinytrt.ir.sizes import Size
+from tinytrt.ir.sizes import Expr, Size
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.resize import interpolate, nearest, positions, rounded
 from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
 
 _LONGEST_CHECKED = 1 << 22  # The lengths at which a ratio is compared with the float32 product.
 
@@ -62,7 +65,7 @@ def resize(
         exact = float32 if mode == "nearest" else float64
         ratio = a.div(a.size(new, exact), a.size(old, exact))
         at = positions(
-            transformation, old, new, ratio if scale is None else a.literal(scale, exact), ends
+            transformation, old, new, ratio if scale is None else as_scalar(scale, exact), ends
         )
         if mode == "nearest":
             index = rounded(at, nearest_mode)
@@ -73,6 +76,8 @@ def resize(
                 index = a.select(copies, a.iota(index.shape, 0, index.dtype), index)
             result = nearest(needs, result, dim, index)
         else:
+            if antialias and isinstance(scale, Expr | TensorOp):
+                raise UnsupportedError("With antialias, the scales must be known while compiling.")
             shrink = min(_ratio(old, new) if scale is None else scale, 1) if antialias else 1
             cubic = {"linear": None, "cubic": cubic_coeff_a}[mode]
             result = interpolate(needs, result, dim, at, cubic, shrink, bool(exclude_outside))
@@ -89,10 +94,10 @@ def resize(
 
 def _targets(
     lengths: list[Any], scales: Tensor | None, sizes: Tensor | None, policy: str
-) -> list[tuple[Size, float | None]]:
+) -> list[tuple[Size, Any]]:
     """For each axis its new length, and its scale unless that is the ratio of the lengths."""
-    if sizes is None or not (wanted := listed(sizes, "sizes")):
-        factors = listed(scales, "scales")
+    if sizes is None or not (wanted := sizes_from(sizes, "sizes")):
+        factors = numbers(scales, "scales")
         return [(_scaled(n, factor), factor) for n, factor in zip(lengths, factors, strict=True)]
     if policy == "stretch":
         return [(n, None) for n in wanted]
@@ -105,8 +110,11 @@ def _ratio(old: Size, new: Size) -> float:
     return int(DimensionSize(new)) / int(DimensionSize(old))
 
 
-def _scaled(length: Size, scale: float) -> Size:
+def _scaled(length: Size, scale: Any) -> Size:
     """`floor(length * scale)`, with the product rounded to float32: 640 times 0.7 is 448."""
+    if isinstance(scale, Expr | TensorOp):
+        product = a.mul(a.size(length, float32), as_scalar(scale, float32))
+        return as_size(wrap(a.convert(product, int64)), "A size")
     if scale == 1:
         return length
     if isinstance(length, int):

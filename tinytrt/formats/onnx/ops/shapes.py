@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES, ModelError, UnsupportedError
-from tinytrt.formats.onnx.known import constant, listed, of_sizes, single
+from tinytrt.formats.onnx.known import constant, listed, numbers, of_sizes, read_back, sizes_from
 from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, wide
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions import creation
@@ -16,8 +16,11 @@ from tinytrt.frontend.functions import shapes as fn
 from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.lowering import shapes
+from tinytrt.ir.sizes import Size
+from tinytrt.lowering import scopes, shapes
 from tinytrt.lowering.checks import Needs
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp
 
 NATIVE |= {
     "Concat": lambda *inputs, axis: fn.concatenate(inputs, axis),
@@ -55,18 +58,19 @@ def constant_value(
 @op("ConstantOfShape")
 def constant_of_shape(shape: Tensor, value: np.ndarray | None = None) -> Tensor:
     filler = constant(np.zeros((), np.float32) if value is None else value)
-    return creation.full(listed(shape, "shape"), filler, filler.dtype)
+    return creation.full(sizes_from(shape, "shape"), filler, filler.dtype)
 
 
 @op("Range")
 def arange(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> Tensor:
-    first, end, step = bounds = [single(x, "range") for x in (start, limit, delta)]
-    if all(isinstance(x, float) for x in bounds):
-        count = max(math.ceil((end - first) / step), 0)
-        values = creation.iota((count,), 0, start.dtype.computed) * wide(delta) + wide(start)
-        return converted(values, start.dtype)
-    first, end, step = (x if isinstance(x, float) else DimensionSize(x) for x in bounds)
-    return creation.arange(first, end, step, start.dtype)
+    given = (start, limit, delta)
+    if start.dtype.is_integer:
+        (first,), (end,), (step,) = (map(DimensionSize, sizes_from(x, "range")) for x in given)
+        return creation.arange(first, end, step, start.dtype)
+    (first,), (end,), (step,) = (numbers(x, "range") for x in given)
+    count = DimensionSize(creation.count_steps(first, end, step))
+    values = creation.iota((count,), 0, start.dtype.computed) * wide(delta) + wide(start)
+    return converted(values, start.dtype)
 
 
 @op("EyeLike")
@@ -77,8 +81,28 @@ def eye_like(x: Tensor, dtype: int = 0, k: int = 0) -> Tensor:
 
 @op("Reshape")
 def reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    wanted = enumerate(listed(shape, "shape"))
-    return x.reshape([x._op.shape[d] if n == 0 and not allowzero else n for d, n in wanted])
+    wanted = numbers(shape, "shape")
+    for dim, size in enumerate([] if allowzero else x._op.shape[: len(wanted)]):
+        if isinstance(n := wanted[dim], TensorOp):
+            wanted[dim] = a.select(a.compare(n, "EQ", 0), a.size(size, n.dtype), n)
+        elif n == 0:
+            wanted[dim] = size
+    if any(isinstance(n, TensorOp) for n in wanted):
+        wanted = _read_shape(wanted, x._op.type.size)
+    return x.reshape(wanted)
+
+
+def _read_shape(wanted: list[Any], total: Size) -> list[Size]:
+    """Reads back the sizes that are ops. Any of those may turn out to be the -1."""
+    ops = [n if isinstance(n, TensorOp) else a.size(n, dtypes.int64) for n in wanted]
+    rest = a.div(a.size(total, dtypes.int64), a.maximum(a.abs_(functools.reduce(a.mul, ops)), 1))
+    most = max(sizes.upper(total), 2**31 - 1)  # A size of an empty tensor may exceed the total.
+
+    def read(n: TensorOp) -> Size:
+        resolved = n if -1 in wanted else a.select(a.compare(n, "EQ", -1), rest, n)
+        return scopes.read_size(resolved, 0, most)
+
+    return [read(n) if isinstance(n, TensorOp) else n for n in wanted]
 
 
 @op("Flatten")
@@ -109,14 +133,17 @@ def unsqueeze(x: Tensor, axes: Any) -> Tensor:
 
 @op("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    needs = Needs("Expand", x._op)
-    common = needs.common([x._op.shape, needs.sizes(rules.as_shape(listed(shape, "shape")))])
+    needs, wanted = Needs("Expand", x._op), numbers(shape, "shape")
+    for dim in range(-min(x.rank, len(wanted)), 0):
+        if isinstance(n := wanted[dim], TensorOp) and (own := x._op.shape[dim]) != 1:
+            wanted[dim] = a.select(a.compare(n, "EQ", 1), a.size(own, n.dtype), n)
+    common = needs.common([x._op.shape, needs.sizes(rules.as_shape(read_back(wanted)))])
     return wrap(needs.on(needs.stretch(x._op, common)))
 
 
 @op("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(map(DimensionSize, listed(repeats, "repeats")), x.shape, strict=True))
+    pairs = list(zip(map(DimensionSize, sizes_from(repeats, "repeats")), x.shape, strict=True))
     spread = x.reshape([n for _, size in pairs for n in (1, size)])
     copies = fn.expand(spread, [n for pair in pairs for n in pair])
     return copies.reshape([count * size for count, size in pairs])
@@ -126,7 +153,9 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 def split(
     x: Tensor, split: Any = None, axis: int = 0, num_outputs: int = 0, *, outputs: int
 ) -> tuple[Tensor, ...]:
-    return fn.split(x, num_outputs or outputs if split is None else listed(split, "split"), axis)
+    return fn.split(
+        x, num_outputs or outputs if split is None else sizes_from(split, "split"), axis
+    )
 
 
 def axes_of(x: Tensor, axes: Any, count: int | None = None) -> list[int]:
@@ -137,8 +166,8 @@ def axes_of(x: Tensor, axes: Any, count: int | None = None) -> list[int]:
 
 @op("Slice")
 def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
-    firsts, lasts = listed(starts, "starts"), listed(ends, "ends")
-    strides = [1] * len(firsts) if steps is None else listed(steps, "steps")
+    firsts, lasts = sizes_from(starts, "starts"), sizes_from(ends, "ends")
+    strides = [1] * len(firsts) if steps is None else sizes_from(steps, "steps")
     keys = [slice(None)] * x.rank
     dims = axes_of(x, axes, len(firsts))
     for dim, start, end, step in zip(dims, firsts, lasts, strides, strict=True):
@@ -146,6 +175,8 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
         # Going backwards, ONNX clamps a start before the first element; Python gives no elements.
         if sizes.upper(step) < 0 and sizes.upper(start) < 0:
             start = sizes.maximum(start + size, 0)
+        elif sizes.upper(step) < 0:
+            start = sizes.maximum(start, -size)
         keys[dim] = slice(start, end, step)
     return x[tuple(keys)]
 
@@ -154,7 +185,7 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
 def pad(
     x: Tensor, pads: Any, value: Any = None, axes: Tensor | None = None, mode: str = "constant"
 ) -> Tensor:
-    amounts, dims = listed(pads, "pads"), axes_of(x, axes)
+    amounts, dims = sizes_from(pads, "pads"), axes_of(x, axes)
     needs, low, high = Needs("Pad", x._op), [0] * x.rank, [0] * x.rank
     for dim, before, after in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
         low[dim], high[dim] = before, after
