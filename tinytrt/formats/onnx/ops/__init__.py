@@ -7,6 +7,7 @@ from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
     quantization,
     reductions,
     resize,
+    selection,
     shapes,
     windows,
 )
