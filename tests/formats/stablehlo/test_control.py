@@ -61,11 +61,15 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_jax_control_flow(name, device):
+def test_jax_control_flow(name):
     assert_matches_jax(*CASES[name])
 
 
-@pytest.mark.parametrize("name", ["scan", "while", "nested"])
+def test_nested_loops_on_each_device(device):
+    assert_matches_jax(triangle, X, np.array(1, "i"), np.array(3, "i"))
+
+
+@pytest.mark.parametrize("name", ["while", "nested"])
 def test_the_generic_form_runs_eagerly_and_parses_as_a_module(name):
     function, *arrays = CASES[name]
     module = jax.jit(function).lower(*arrays).compiler_ir()

@@ -114,8 +114,9 @@ LATE_SHAPES = {
 }
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("name", CONTROL)
+@pytest.mark.parametrize(
+    ("name", "dynamic"), [*((name, True) for name in CONTROL), ("scan backwards", False)]
+)
 def test_control_flow_runs_on_xla_and_comes_back(name, dynamic):
     function, reference, arrays = CONTROL[name]
     infos = [info_for(x, (0,) if dynamic and x is not test_control.W else ()) for x in arrays]

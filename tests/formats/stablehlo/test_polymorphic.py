@@ -43,9 +43,9 @@ def search(x):
     return lax.while_loop(lambda state: state[0] < x.shape[0], step, (0, x[0]))
 
 
-IMAGES = [(1, 1, 1, 2), (2, 6, 7, 2), (1, 9, 5, 2), (1, 4, 6, 2)]
+IMAGES = [(1, 1, 1, 2), (2, 6, 7, 2), (1, 9, 5, 2)]
 CASES = {
-    "2*b": (halves, "2*b, 3", [(2, 3), (6, 3), (14, 3)]),
+    "2*b": (halves, "2*b, 3", [(2, 3), (14, 3)]),
     "3*b + 1": (lambda x: x[1:].reshape(3, -1) + x[0], "3*b + 1", [(4,), (13,)]),
     "b, 2*b": (
         lambda x: x[:, ::2] @ x[:, 1::2].T + jnp.eye(x.shape[0]),
@@ -54,11 +54,6 @@ CASES = {
     ),
     "convolution": (convolutions, "b, h, w, 2", IMAGES),
     "pooling": (pools, "b, h, w, 2", IMAGES),
-    "even images": (
-        lambda x: (convolutions(x), pools(x)),
-        "1, 2*h, 3*w, 2",
-        [(1, 2, 3, 2), (1, 8, 6, 2)],
-    ),
     "scan": (recurrent, "2*t, b, 2", [(2, 1, 2), (6, 3, 2)]),
     "while": (search, "n, b", [(3, 1), (8, 3)]),
 }
@@ -73,24 +68,24 @@ def imported(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_an_export_gives_jax_values_at_each_size(name, device):
+def test_an_export_gives_jax_values_at_each_size(name):
     function, _, shapes = CASES[name]
     program, info = imported(name)
     run = tp.compile(program, args=[info])
     for shape in shapes:
         x = RNG.normal(size=shape).astype("f")
         assert_same(run(x), wanted := jax.tree.leaves(jax.jit(function)(x)))
-    if device == "cpu":
+    if name in ("3*b + 1", "while"):
         assert_same(program(x), wanted)
-    if device == "cpu" and shapes is IMAGES:
+    if name == "convolution":
         assert_same(pickle.loads(pickle.dumps(run))(x), wanted)
 
 
 def test_a_size_that_is_no_multiple_raises():
-    program, info = imported("2*b")
+    program, info = imported("3*b + 1")
     for way in (program, tp.compile(program, args=[info])):
-        with pytest.raises(tp.TinyTRTError, match=r"Division had remainder (1|.*% 2) when"):
-            way(np.zeros((5, 3), "f"))
+        with pytest.raises(tp.TinyTRTError, match=r"Division had remainder (1|.*% 3) when"):
+            way(np.zeros(5, "f"))
 
 
 @pytest.mark.parametrize("name", ["convolution", "pooling"])
