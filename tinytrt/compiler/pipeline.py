@@ -12,6 +12,7 @@ from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.function import Module
 from tinytrt.ir.passes import Entry, Pass, Runner, keywords, options_of, registry
 from tinytrt.passes.buffers.bufferize import bufferize
+from tinytrt.passes.buffers.launches import merge_launches
 from tinytrt.passes.buffers.memory import plan_memory
 from tinytrt.passes.buffers.scalar_loops import fuse_scalar_loops
 from tinytrt.passes.buffers.schedule import schedule
@@ -27,6 +28,7 @@ from tinytrt.passes.tensor.layout import lay_out_matmuls
 from tinytrt.passes.tensor.quantized import multiply_quantized
 from tinytrt.passes.tensor.recognize import recognize_composites
 from tinytrt.passes.tensor.regions import simplify_regions
+from tinytrt.passes.tensor.siblings import join_products
 from tinytrt.passes.tensor.simplify import canonicalize, cse
 from tinytrt.runtime.gpu import marked
 
@@ -35,8 +37,8 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 # In pipeline text, a pass has its function's name with hyphens, and its parameters as options.
 ON_FUNCTIONS = (
     canonicalize, cse, recognize_composites, fold_weights, simplify_regions, match_attention,
-    decompose, lay_out_convolutions, multiply_quantized, lay_out_matmuls, fuse, split_keys,
-    bufferize, fuse_scalar_loops, plan_memory,
+    decompose, lay_out_convolutions, join_products, multiply_quantized, lay_out_matmuls, fuse,
+    split_keys, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -44,6 +46,10 @@ ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
     """For each stage, the passes that lead to it from the one before."""
     step = partial(_step, target)
+
+    def on_gpu(function: Callable[..., None]) -> list[Pass]:
+        return [step(function)] if target.multiprocessors else []
+
     clean_up = [step(canonicalize), step(cse)]
     simplify = [*clean_up, step(recognize_composites), step(fold_weights)]
     to_fused = [
@@ -53,17 +59,19 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         *clean_up,
         step(fold_weights),
         step(lay_out_convolutions),
+        *on_gpu(join_products),
         step(multiply_quantized),
         step(lay_out_matmuls),
         step(decompose),
         step(fuse),
         step(split_keys),
     ]
+    merge_kernels = [step(fuse_scalar_loops), *on_gpu(merge_launches)]
     return {
         "stablehlo": [],
         "simplified": simplify if optimize else [],
         "fused": to_fused if optimize else [step(decompose), step(fuse, merge=False)],
-        "bufferized": [step(bufferize), *[step(fuse_scalar_loops)] * optimize, step(plan_memory)],
+        "bufferized": [step(bufferize), *(merge_kernels if optimize else []), step(plan_memory)],
         "kernels": [step(schedule), step(prune_shared_memory), step(merge_shared_memory)],
     }
 

@@ -10,7 +10,7 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.location import Location
 from tinytrt.ir.rewrite import users
 from tinytrt.ir.text.printer import to_text
-from tinytrt.kernel.fused import Steps
+from tinytrt.kernel.fused import Pair, Steps
 from tinytrt.ops.custom import CustomCall, Member
 from tinytrt.program.bufferized import Copy, Run, Step
 from tinytrt.program.fused import Fused
@@ -72,6 +72,8 @@ def fields(
 def _kernels_in(step: Step) -> int:
     """How many kernels of the fused stage a step runs. A loop of scalars merges several."""
     root = step.body.ops[0] if isinstance(step, Run) else None
+    if isinstance(root, Pair):
+        return len(root.body.ops)
     return root.kernels if isinstance(root, Steps) else int(not isinstance(step, Copy))
 
 

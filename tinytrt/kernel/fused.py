@@ -102,6 +102,22 @@ class Steps(Op[None], name="fused.steps"):
     pure = False
 
 
+class Pair(Op[None]):
+    """Two kernels in one launch. The body holds the root op of each."""
+
+    body: Block
+
+    pure = False
+
+
+class Prologued(Pair, name="fused.prologued"):
+    """A small `Nest`, and a product that reads its result. That result is the body's argument."""
+
+
+class SideBySide(Pair, name="fused.side_by_side"):
+    """Two pointwise `Nest`s, neither of which touches what the other writes."""
+
+
 class Matmul(Op[None], name="fused.matmul"):
     """`epilogue(sum over depth of lhs(row, depth) * rhs(depth, column))`, for each batch."""
 

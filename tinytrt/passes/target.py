@@ -19,6 +19,10 @@ class Target(Protocol):
     def name(self) -> str:
         """The name that `tp.lower` takes as `target`."""
 
+    @property
+    def multiprocessors(self) -> int:
+        """How many blocks it takes to keep a GPU busy. It is 0 for a CPU."""
+
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """The width of the panels in which to pack a constant matrix, or None not to pack it."""
 

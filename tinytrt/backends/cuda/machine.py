@@ -10,17 +10,21 @@ PROCESSORS = 128  # about the number of SMs in a large GPU; used only in heurist
 
 # The most shared memory that a block can opt in to. Every architecture has at least 64 KiB.
 _SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
+# The multiprocessors of the largest GPU of each architecture.
+_PROCESSORS = {75: 72, 80: 108, 86: 84, 87: 16, 89: 142, 90: 132, 100: 148, 103: 160, 120: 188}
 
 
 @dataclass(frozen=True)
 class Machine:
     shared_bytes: int
     has_ampere_instructions: bool  # cp.async, and mma in the shape m16n8k16
+    processors: int
 
     @staticmethod
     def of(architecture: str) -> Machine:
         number = capability(architecture)
-        return Machine(_SHARED_KIB.get(number, 64) << 10, number >= 80)
+        shared_bytes = _SHARED_KIB.get(number, 64) << 10
+        return Machine(shared_bytes, number >= 80, _PROCESSORS.get(number, PROCESSORS))
 
 
 def capability(architecture: str) -> int:

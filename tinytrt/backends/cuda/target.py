@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
-from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, sort
+from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, pairs, sort
 from tinytrt.backends.cuda.schedules.threads import ThreadBuilder
 from tinytrt.backends.scalar_loops import run_steps
 from tinytrt.ir import sizes
@@ -29,6 +29,10 @@ class CudaTarget:
     @property
     def name(self) -> str:
         return f"cuda:{self.architecture}"
+
+    @property
+    def multiprocessors(self) -> int:
+        return Machine.of(self.architecture).processors
 
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """Weights are stored column by column, so that a thread reads along the depth."""
@@ -52,6 +56,10 @@ class CudaTarget:
             case fused.Steps():
                 run_steps(op, Schedule(builder))
                 return builder.finish("loop", (sizes.axis("block", 1), sizes.axis("thread", 1)))
+            case fused.Prologued():
+                return pairs.prologued(op, builder, Machine.of(self.architecture))
+            case fused.SideBySide():
+                return pairs.side_by_side(op, builder)
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder)

@@ -98,6 +98,27 @@ def layer_norm_by_hand(x: Any, residual: Any, weight: Any) -> Any:
     return (x - tp.mean(x, -1, keepdim=True)) * tp.rsqrt(spread + 1e-5) * weight
 
 
+def norm_product_case(of: DType, rows: Extent, depth: int, columns: Extent) -> Case:
+    return Case(
+        lambda x, r, g, w: layer_norm_by_hand(x, r, g) @ w.transpose(0, 1),
+        lambda x, r, g, w: layer_norm(x, r, g) @ w.T,
+        [(of, rows, depth), (of, rows, depth), (of, depth), (of, columns, depth)],
+    )
+
+
+def two_updates(x: Any, y: Any, first: Any, second: Any) -> Any:
+    y = tp.tanh(y)
+    x = x * y
+    return tp.update_slice(x, first, (1, 2)) - tp.update_slice(y, second, (0, 1))
+
+
+def two_updates_in_numpy(x: Any, y: Any, first: Any, second: Any) -> Any:
+    y = np.tanh(y)
+    x = x * y
+    x[1:4, 2:93], y[0:2, 1:8] = first, second
+    return x - y
+
+
 def softmax_case(of: DType, rows: Extent, length: Extent, axis: int = -1) -> Case:
     return Case(lambda x: tp.softmax(x, axis), lambda x: softmax(x, axis), [(of, rows, length)])
 
@@ -175,6 +196,17 @@ SCHEDULES = {
     "few rows, by columns": matmul_case(F32, 3, 300, 45, "NN"),
     **{f"few rows, {of.name}": quantized_case(of, 2) for of in (tp.int8, tp.int4, tp.float8)},
     **{f"constant weights, {of.name}": constant_case(of, 50) for of in (F32, BF16, tp.int8)},
+    "norm in a product": norm_product_case(F16, Dim("m", 3, 5), 264, 77),
+    "norm in a deep product": norm_product_case(F32, 2, 1030, 67),
+    "norm in a reduction": norm_product_case(F32, 1, 45, Dim("n", 8192, 4231)),
+    "activation in a product": Case(
+        lambda x, y, w: (tp.tanh(x) * y) @ w.transpose(0, 1),
+        lambda x, y, w: (np.tanh(x) * y) @ w.T,
+        [(BF16, 3, 200), (BF16, 3, 200), (BF16, 71, 200)],
+    ),
+    "two updates": Case(
+        two_updates, two_updates_in_numpy, [(F32, 5, 99), (F32, 5, 99), (F32, 3, 91), (F32, 2, 7)]
+    ),
     "constant weights, one row": constant_case(F32, 1),
     "convolution": conv_case(F16, (Dim("b", 64, 1), 8, 13, 14), (72, 8, 3, 3), 1),
     "strided convolution": conv_case(F32, (2, 3, 15, 17), (20, 3, 7, 7), 2),

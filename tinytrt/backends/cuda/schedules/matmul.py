@@ -7,7 +7,7 @@ next tiles into shared memory. With only a few rows, a group of threads reduces 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tinytrt.backends.access import strided
@@ -18,10 +18,12 @@ from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
 from tinytrt.backends.cuda.schedules.warps import on_tensor_cores, warps_for
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
+from tinytrt.ir.sizes import Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.fused import Matmul
 from tinytrt.kernel.loops import Kernel
+from tinytrt.kernel.point import Point
 
 FEW_ROWS = 8
 
@@ -98,7 +100,13 @@ def few_rows(op: Matmul, builder: Builder) -> Kernel:
         group = nests.column_group(builder, columns, depth)
     band = sizes.axis("band", sizes.ceil_div(rows, height))
     grid, point = group.grid((op.batch, band, op.column))
-    places = [[(op.row, point.axes[band] * height + i)] for i in range(height)]
+    reduce_column(op, group, point, [point.axes[band] * height + i for i in range(height)])
+    return builder.finish("matmul", grid)
+
+
+def reduce_column(op: Matmul, group: Group, point: Point, rows: Iterable[Size]) -> None:
+    """Computes and stores these rows of the point's column. A row may be past the end."""
+    builder, places = group.builder, [[(op.row, row)] for row in rows]
     totals = [builder.variable(0, op.dtype, group.width) for _ in places]
     for _, at in group.loop(point, (op.depth,), 1):
         weight = at.call(op.rhs)
@@ -109,4 +117,3 @@ def few_rows(op: Matmul, builder: Builder) -> Kernel:
     for place, total in zip(places, totals, strict=True):
         dotted = group.merge("add", builder.get(total))
         guarded(point.at(place, clip=True), *point.writer).call(op.epilogue, dotted)
-    return builder.finish("matmul", grid)

@@ -91,13 +91,16 @@ class Group(Schedule):
 
     def grid(self, axes: Sequence[Axis]) -> tuple[tuple[Axis, Axis], Point]:
         """Gives each point of `axes` a group. Spare groups are masked, but reach barriers."""
-        extents = [axis.extent for axis in axes]
-        rows = sizes.product(extents)
+        rows = sizes.product(axis.extent for axis in axes)
         block = sizes.axis("block", sizes.ceil_div(rows, self.rows))
-        row = block * self.rows + self.row
+        return (block, self.thread), self.at_row(axes, block * self.rows + self.row)
+
+    def at_row(self, axes: Sequence[Axis], row: Size) -> Point:
+        """The point of `axes` that has this number. It is masked if there are not that many."""
+        extents = [axis.extent for axis in axes]
         point = self.point(zip(axes, sizes.delinearize(row, extents), strict=True))
         point.writer = (-self.member,)  # Only the first member stores a row's own results.
-        return (block, self.thread), guarded(point, rows - 1 - row)
+        return guarded(point, sizes.product(extents) - 1 - row)
 
     def steps(self, axes: Sequence[Axis]) -> Size:
         return sizes.ceil_div(sizes.product(self._vectors(axes)), self.size)
