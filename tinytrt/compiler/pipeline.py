@@ -18,6 +18,7 @@ from tinytrt.passes.buffers.scalar_loops import fuse_scalar_loops
 from tinytrt.passes.buffers.schedule import schedule
 from tinytrt.passes.buffers.shared_memory import merge_shared_memory, prune_shared_memory
 from tinytrt.passes.fusion.split_keys import split_keys
+from tinytrt.passes.fusion.split_rows import split_rows
 from tinytrt.passes.fusion.sweep import fuse
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.attention import match_attention
@@ -38,7 +39,7 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 ON_FUNCTIONS = (
     canonicalize, cse, recognize_composites, fold_weights, simplify_regions, match_attention,
     decompose, lay_out_convolutions, join_products, multiply_quantized, lay_out_matmuls, fuse,
-    split_keys, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
+    split_keys, split_rows, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
 )  # fmt: skip
 ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
 
@@ -65,6 +66,7 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         step(decompose),
         step(fuse),
         step(split_keys),
+        *on_gpu(split_rows),
     ]
     merge_kernels = [step(fuse_scalar_loops), *on_gpu(merge_launches)]
     return {

@@ -7,13 +7,17 @@ outer axes, with the inner loops (`Fold` and `Each`) that run there.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Counter, Size
 from tinytrt.ir.types import ScalarType
-from tinytrt.kernel.memory import BufferOp, Load
+from tinytrt.kernel.memory import BufferOp, Load, Store
 from tinytrt.kernel.scalar import ScalarOp, select
+
+_MANY_COLUMNS = 1024
 
 
 class Yield(Op[None], name="fused.yield"):
@@ -84,6 +88,13 @@ class Nest(Op[None], name="fused.nest"):
     @property
     def loops(self) -> list[Fold | Each]:
         return [op for op in self.body.ops if isinstance(op, Fold | Each)]
+
+
+class PartialNest(Nest, name="fused.partial_nest"):
+    """Its last axis numbers the parts of each row, and its last loop runs over one part alone.
+
+    The parts are in order, and the schedule decides where each one starts.
+    """
 
 
 class Steps(Op[None], name="fused.steps"):
@@ -174,8 +185,25 @@ class Sort(Op[None], name="fused.sort"):
     rows: Size
     length: Size
     count: Size
+    tile: int = 0  # If not 0, each run of this many words is sorted by itself.
 
     pure = False
+
+
+def is_scan(nest: Nest) -> bool:
+    """Whether its one loop is a running sum along one axis."""
+    if len(nest.loops) != 1 or len(nest.loops[0].axes) != 1:
+        return False
+    return any(isinstance(op, Running) for op in nest.loops[0].body.ops)
+
+
+def scans_many_columns(nest: Nest, rows: Sequence[Axis]) -> bool:
+    """Whether a running sum, or the sum of its parts, runs down many adjacent columns."""
+    loop = nest.loops[-1]
+    offsets = [op.offset for op in loop.body.ops if isinstance(op, Load | Store)]
+    if any(sizes.stride(offset, loop.axes[0]) == 1 for offset in offsets):
+        return False
+    return sizes.typical(sizes.product(axis.extent for axis in rows)) >= _MANY_COLUMNS
 
 
 def softmax_shift(maximum: ScalarOp) -> ScalarOp:

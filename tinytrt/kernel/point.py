@@ -67,6 +67,11 @@ class Schedule:
         """Combines the partial results of the lanes or threads that shared a loop."""
         return partial
 
+    def running_sum(self, total: loops.Variable, term: ScalarOp) -> ScalarOp:
+        """Adds this step's terms to `total`, and gives the sum up to and including `term`."""
+        self.builder.set(total, self.builder.get(total) + term)
+        return self.builder.get(total)
+
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
         return Apply(tuple(inputs), function)
 
@@ -156,8 +161,7 @@ class Point:
                 self._each(op)
             case fused.Running():
                 total = self.values[op]
-                builder.set(total, builder.get(total) + inputs[0].to(total.type.dtype))
-                return builder.get(total).to(op.dtype)
+                return self.schedule.running_sum(total, inputs[0].to(total.type.dtype)).to(op.dtype)
             case _:
                 return op.rebuilt(inputs, op.attrs)  # type: ignore[return-value]
         return None

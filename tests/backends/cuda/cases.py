@@ -49,6 +49,10 @@ EXPECTED = {
     "long columns": ("rows rows", ""),
     "whole tensor": ("rows rows", ""),
     "running sum": ("rows", ""),
+    "running sum in a warp": ("rows", "__shfl double"),
+    "running sum in parts": ("rows rows", "__shfl double"),
+    "running sum down columns": ("rows rows", ""),
+    "few long columns": ("rows rows pointwise rows rows pointwise", ""),
     "large tiles": ("matmul", CORES),
     "large tiles, transposed": ("matmul", CORES + " .trans"),
     "flat tiles": ("matmul", CORES),
@@ -90,6 +94,8 @@ EXPECTED = {
     "wide decoding": ("attention rows", CORES),
     "float32 decoding": ("attention rows", ""),
     "sort": ("pointwise sort pointwise", ""),
+    "long sort": ("pointwise sort" + " pointwise" * 5, ""),
+    "long top-k": ("pointwise sort pointwise sort pointwise", ""),
 }
 CASES = {
     name: Case(each.function, each.reference, each.operands, *EXPECTED[name])

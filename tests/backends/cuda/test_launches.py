@@ -6,7 +6,10 @@ import pytest
 import tinytrt as tp
 from examples import smollm2
 from examples.generation import Matrix
-from tests.backends.cuda.cases import F32
+from tests.backends.cuda.cases import F32, Dim
+from tinytrt.display.work import traffic
+from tinytrt.ir import sizes
+from tinytrt.tools.selftest.case import Case
 
 H100 = "cuda:sm_90"
 
@@ -128,3 +131,58 @@ def test_products_that_are_results_stay_apart():
     weights = [tp.Tensor(np.full((32, 16), n, "f4")) for n in (1, 2)]
     args = [tp.InputInfo((19, 32), F32)]
     assert len(tp.lower(lambda x: [x @ w for w in weights], args=args, target=H100).kernels) == 2
+
+
+# Large kernels
+
+LARGE = {
+    "cumsum": (lambda x: tp.cumsum(x, 0), (1 << 20,)),
+    "cumsum down a few columns": (lambda x: tp.cumsum(x, 0), (1 << 19, 3)),
+    "cumsum down many columns": (lambda x: tp.cumsum(x, 0), (300, 4096)),
+    "sort": (lambda x: tp.sort(x, 0), (1 << 19,)),
+    "top-k": (lambda x: tp.topk(x, 50, 0), (1 << 21,)),
+    "softmax down a few columns": (lambda x: tp.softmax(x, 0), (1 << 17, 9)),
+    "softmax down some columns": (lambda x: tp.softmax(x, 0), (1 << 14, 64)),
+    "softmax of a few rows": (lambda x: tp.softmax(x, 1), (32, 50000)),
+}
+
+
+@pytest.mark.parametrize(("architecture", "multiprocessors"), [("sm_90", 132), ("sm_100", 148)])
+@pytest.mark.parametrize(("function", "shape"), LARGE.values(), ids=LARGE)
+def test_a_kernel_that_touches_4_mb_fills_the_gpu(function, shape, architecture, multiprocessors):
+    found = tp.lower(function, args=[tp.InputInfo(shape, F32)], target=f"cuda:{architecture}")
+    blocks = {each.symbol: sizes.upper(each.grid[0].extent) for each in found._module.body.ops[1:]}
+    steps = zip(found.kernels, found._steps, strict=True)
+    large = [blocks[kernel.name] for kernel, step in steps if traffic(step, {}) > 4e6]
+    assert large and min(large) >= multiprocessors
+
+
+def test_a_running_sum_in_parts_is_rounded_once(cuda):
+    x = np.full(9001, 0.1, "f4")
+    x[0] = 2**24
+    compiled = tp.compile(lambda x: tp.cumsum(x, 0), args=[tp.InputInfo([(0, 9001, 9001)], F32)])
+    assert len(compiled.lowered.kernels) == 2
+    for length in (9001, 3, 0):
+        wanted = x[:length].cumsum(dtype="f8").astype("f4")
+        np.testing.assert_array_equal(compiled(x[:length]).numpy(), wanted)
+
+
+def test_a_running_sum_in_parts_may_read_along_rows_and_write_down_columns(cuda):
+    case = Case(
+        lambda x: tp.cumsum(x.transpose(0, 1), 0),
+        lambda x: x.T.cumsum(0),
+        [(tp.int32, Dim("m", 300, 3), Dim("n", 1000, 777))],
+    )
+    (x,), compiled = case.arrays(), tp.compile(case.function, args=case.infos())
+    assert len(compiled.lowered.kernels) == 2
+    np.testing.assert_array_equal(compiled(x).numpy(), case.reference(x))
+
+
+def test_a_long_sort_is_stable_at_every_length(cuda):
+    x = np.random.default_rng(0).integers(0, 9, 3073).astype("f4")
+    x[::100] = np.nan
+    args = [tp.InputInfo([(0, 4097, 4097)], F32)]
+    compiled = tp.compile(lambda x: tp.argsort(x, 0), args=args)
+    for length in (3073, 1024, 1, 0):
+        wanted = np.argsort(x[:length], kind="stable")
+        np.testing.assert_array_equal(compiled(x[:length]).numpy(), wanted)

@@ -132,7 +132,8 @@ def _merged(kind: type[fused.Pair], first: Run, second: Run, private: list[Any])
     roots = []
     for step in (first, second):
         given = zip(step.body.args, (pointers[each] for each in step.operands), strict=True)
-        root, twins = step.body.ops[0], dict(given)
+        twins: dict[Op, Op] = dict(given)
+        root = step.body.ops[0]
         roots.append(root.rebuilt((), root.map_regions(partial(Block.clone, twins=twins))))
     pair = kind(Block([pointers.pop(each) for each in private], roots))
     order = sorted(pointers, key=lambda each: each in written)

@@ -6,19 +6,17 @@ the parts' results to a common maximum, adds them in a fixed order, and runs the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block, Op, postorder
+from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import rewrite
-from tinytrt.ir.sizes import Axis, Size
+from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel import fused
 from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.kernel.scalar import ScalarOp, apply, index_value, select
-from tinytrt.ops.base import TensorOp
+from tinytrt.passes.fusion.parts import fold, kernel, ops_of
 from tinytrt.passes.target import Target
 from tinytrt.program.fused import Fused
 
@@ -33,18 +31,10 @@ def split_keys(module: Module, target: Target) -> None:
             return None
         parts = _Parts(attention, count)
         given = dict(zip(op.body.args, op.inputs, strict=False))
-        given[parts.read] = _kernel(parts.attend(), given, parts.written, "its keys are split")
-        return _kernel(parts.combine(), given, op.body.args[-1], op.refusal)
+        given[parts.read] = kernel(parts.attend(), given, parts.written, "its keys are split")
+        return kernel(parts.combine(), given, op.body.args[-1], op.refusal)
 
     rewrite(module.main.body, split)
-
-
-def _kernel(root: Op, given: dict[Pointer, TensorOp], result: Pointer, refusal: str) -> Fused:
-    """A kernel that takes just those of the given tensors that it reads."""
-    used = {operand for op in root.walk() for operand in op.operands}
-    read = [pointer for pointer in given if pointer in used]
-    body = Block([*read, result], [root]).clone()
-    return Fused(tuple(given[pointer] for pointer in read), body, False, refusal)
 
 
 class _Parts:
@@ -73,12 +63,12 @@ class _Parts:
 
     def combine(self) -> fused.Nest:
         op = self.op
-        shift = fused.softmax_shift(_fold("max", self.part, self._load(_MAXIMUM)))
-        before = _ops_of(shift)
+        shift = fused.softmax_shift(fold("max", self.part, self._load(_MAXIMUM)))
+        before = ops_of(shift)
 
         def rescaled_sum(place: Size) -> ScalarOp:
             term = self._load(place) * apply("exp", self._load(_MAXIMUM) - shift)
-            return _fold("add", self.part, term, before)
+            return fold("add", self.part, term, before)
 
         total, dotted = rescaled_sum(_TOTAL), rescaled_sum(_SUMS + op.column)
         # With no keys the result is 0, not 0/0.
@@ -87,20 +77,8 @@ class _Parts:
         epilogue = op.epilogue.clone()
         for each in epilogue.ops:
             each.operands = tuple(result if x in epilogue.args else x for x in each.operands)
-        ops = [*before, *_ops_of(result, before), *epilogue.ops]
+        ops = [*before, *ops_of(result, before), *epilogue.ops]
         return fused.Nest((op.batch, op.row, op.column), Block((), ops))
 
     def _load(self, place: Size) -> ScalarOp:
         return Load(self.read, self._offset(place))
-
-
-def _fold(function: str, axis: Axis, term: ScalarOp, outside: Sequence[Op] = ()) -> ScalarOp:
-    return fused.Fold(function, (axis,), Block((), _ops_of(fused.Yield(term), outside)))
-
-
-def _ops_of(root: Op, outside: Sequence[Op] = ()) -> list[Op]:
-    """`root` and the ops that it depends on, in order, except pointers and those `outside`."""
-    return postorder(
-        [root],
-        lambda op: [x for x in op.operands if not isinstance(x, Pointer) and x not in outside],
-    )

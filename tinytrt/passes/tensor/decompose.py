@@ -1,4 +1,4 @@
-"""Breaks composites, wide concatenations and long reductions into simpler ops before fusion."""
+"""Breaks composites, wide concatenations, long reductions and top-k into simpler ops."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Shape
 from tinytrt.kernel import arithmetic
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import Composite, TensorOp, replaced
+from tinytrt.ops.base import Composite, Pointwise, TensorOp, replaced
 from tinytrt.ops.contractions import Dot
 from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Concatenate, Pad, Transpose
+from tinytrt.ops.sorting import SortWords
+from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reshape, Stored, Transpose
 from tinytrt.passes.target import Target
 
 WIDEST_CONCATENATION = 8
@@ -21,11 +22,24 @@ LONG_ROW = 1 << 16
 FEW_ROWS = 64
 _CHUNK = 1 << 12
 _DEEPEST_PRODUCT = 1 << 18
+_LARGE = 1 << 19  # elements, which are worth sharing among all of a GPU's multiprocessors
+_COLUMNS_IN_A_BLOCK = 8
+SORT_TILE = 1024
 
 
 def decompose(module: Module, target: Target) -> None:
+    # On a GPU, the results of reductions in chunks, and what is computed from those alone.
+    statistics: set[Op] = set()
+
     def smaller(op: Op) -> Op | None:
+        if target.multiprocessors and _is_statistic(op, statistics):
+            statistics.add(op)
         match op:
+            case Broadcast() if op.x in statistics and sizes.typical(op.type.size) >= _LARGE:
+                # If its readers computed the statistic, they would have as few rows as it has.
+                return Broadcast(Stored(op.x), op.dims, op.to)
+            case SortWords():
+                return _best_of_tiles(op, target)
             case Composite():
                 return op.decompose()
             case Concatenate() if len(op.pieces) > WIDEST_CONCATENATION:
@@ -39,6 +53,33 @@ def decompose(module: Module, target: Target) -> None:
     rewrite(module.main.body, smaller)
 
 
+def _is_statistic(op: Op, known: set[Op]) -> bool:
+    if isinstance(op, Reduce):
+        return isinstance(op.x, Reduce) and sizes.typical(op.type.size) < _CHUNK
+    return isinstance(op, Pointwise | Reshape) and any(x in known for x in op.operands)
+
+
+def is_long_sort(rows: Size, length: Size, target: Target) -> bool:
+    """Whether one block for each row would leave a GPU idle for long."""
+    count, typical = sizes.typical(rows), sizes.typical(length)
+    large = typical > SORT_TILE and count * typical >= _LARGE // 2
+    return count < target.multiprocessors and (large or typical > 4 * SORT_TILE)
+
+
+def _best_of_tiles(op: SortWords, target: Target) -> TensorOp | None:
+    """The greatest few words of a long row are among the greatest few of each of its tiles."""
+    *rows, length = op.shape
+    kept, last = sizes.upper(op.count), op.rank - 1
+    if not 0 < kept <= SORT_TILE // 4 or not is_long_sort(sizes.product(rows), length, target):
+        return None
+    tiles = SortWords(_chunked(op.x, last, SORT_TILE, 0), kept)
+    best = a.narrow(tiles, op.rank, SORT_TILE - kept, kept)
+    words = SortWords(a.reshape(best, (*rows, best.shape[last] * kept)), op.count)
+    greatest = a.narrow(words, last, words.shape[last] - op.count, op.count)
+    none = (0,) * op.rank
+    return Pad(greatest, a.literal(0, op.dtype), replaced(none, last, length - op.count), none)
+
+
 def _concatenate_in_groups(op: Concatenate) -> TensorOp:
     """Each element of a concatenation tests every piece, so a wide one becomes a tree."""
     starts = range(0, len(op.pieces), WIDEST_CONCATENATION)
@@ -50,11 +91,23 @@ def _split_long_reduction(op: Reduce, target: Target) -> TensorOp | None:
     """A few long rows or columns would leave most cores idle, so their chunks are reduced first."""
     length, count = sizes.product(op.x.shape[dim] for dim in op.dims), sizes.typical(op.type.size)
     down_columns = op.dims and op.dims[-1] < op.x.rank - 1
-    if down_columns and (chunk := target.column_chunk(count, sizes.typical(length))):
-        return _in_chunks(op, length, chunk, op.dims[-1] + 1 - len(op.dims))
-    if sizes.typical(length) <= LONG_ROW or count >= FEW_ROWS:
+    typical = sizes.typical(length)
+    if down_columns:
+        filling = _filling_chunk(count, typical, _COLUMNS_IN_A_BLOCK * target.multiprocessors)
+        if chunks := [each for each in (target.column_chunk(count, typical), filling) if each]:
+            return _in_chunks(op, length, min(chunks), op.dims[-1] + 1 - len(op.dims))
+    if filling := _filling_chunk(count, typical, target.multiprocessors):
+        return _in_chunks(op, length, filling, op.rank)
+    if typical <= LONG_ROW or count >= FEW_ROWS:
         return None
     return _in_chunks(op, length, _CHUNK, op.rank)
+
+
+def _filling_chunk(count: int, length: int, wanted: int) -> int | None:
+    """For a large reduction with fewer results than `wanted`, a chunk that gives twice as many."""
+    if count >= wanted or count * length < _LARGE:
+        return None
+    return min(1 << (count * length // (2 * wanted)).bit_length() - 1, _CHUNK)
 
 
 def _in_chunks(op: Reduce, length: Size, chunk: int, at: int) -> TensorOp:

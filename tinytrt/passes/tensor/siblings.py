@@ -141,7 +141,7 @@ def _joined(pieces: Sequence[Any], dim: int, steps: int = _LONGEST_DECODING) -> 
         case Transpose() | Pointwise() if _are_alike(pieces):
             inner = first.dims[dim] if isinstance(first, Transpose) else dim
             columns = zip(*(x.operands for x in pieces), strict=True)
-            operands = [_joined(column, inner, steps - 1) for column in columns]
+            operands: list[Any] = [_joined(column, inner, steps - 1) for column in columns]
             return first.rebuilt(operands, first.attrs) if all(operands) else None
     return None
 

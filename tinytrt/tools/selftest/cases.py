@@ -123,6 +123,10 @@ def softmax_case(of: DType, rows: Extent, length: Extent, axis: int = -1) -> Cas
     return Case(lambda x: tp.softmax(x, axis), lambda x: softmax(x, axis), [(of, rows, length)])
 
 
+def running_sum_case(of: DType, shape: tuple[Extent, ...], axis: int) -> Case:
+    return Case(lambda x: tp.cumsum(x + 1, axis), lambda x: (x + 1).cumsum(axis), [(of, *shape)])
+
+
 def type_case(of: DType) -> Case:
     """Loads, arithmetic, a reduction across threads, and stores."""
 
@@ -178,6 +182,10 @@ SCHEDULES = {
     ),
     "whole tensor": Case(tp.sum, np.sum, [(tp.int32, Dim("n", 1 << 22, 70001))]),
     "running sum": Case(lambda x: tp.cumsum(x, 1), lambda x: x.cumsum(1), [(F32, 3, 50)]),
+    "running sum in a warp": running_sum_case(F16, (5, 333), 1),
+    "running sum in parts": running_sum_case(F32, (2, Dim("n", 1 << 15, 5003)), 1),
+    "running sum down columns": running_sum_case(tp.int32, (Dim("m", 200, 37), 1031), 0),
+    "few long columns": softmax_case(F32, Dim("m", 1 << 17, 1301), 5, axis=0),
     "large tiles": matmul_case(F16, MANY, 328, 136, "NT"),
     "large tiles, transposed": matmul_case(BF16, 136, Dim("k", 512, 203), LONG, "TN"),
     "flat tiles": matmul_case(F16, 40, 72, Dim("n", 16384, 139), "NT"),
@@ -229,6 +237,12 @@ SCHEDULES = {
     "wide decoding": attention_case(BF16, (1, 1), Dim("m", 1, 2), Dim("n", 800, 901), 200),
     "float32 decoding": attention_case(F32, (2, 1), Dim("m", 10, 19), 530, 42, causal=True),
     "sort": Case(lambda x: tp.sort(x, 1), lambda x: np.sort(x, 1), [(F32, 2, 70)]),
+    "long sort": Case(
+        lambda x: tp.sort(x, 1), lambda x: np.sort(x, 1), [(F32, 1, Dim("n", 4097, 2101))]
+    ),
+    "long top-k": Case(
+        lambda x: tp.topk(x, 7, 1)[0], lambda x: -np.sort(-x, 1)[:, :7], [(F32, 1, 4099)]
+    ),
 }
 
 TYPES = {f"type {of.name}": type_case(of) for of in dtypes.ALL}

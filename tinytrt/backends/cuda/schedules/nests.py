@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tinytrt.backends.access import looked_up, runs_along_rows
 from tinytrt.backends.cuda.machine import PROCESSORS, WARP
+from tinytrt.backends.cuda.schedules import scan
 from tinytrt.backends.cuda.schedules.threads import Group, power_of_two, widest
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
@@ -27,6 +28,8 @@ _CHUNK = 1024  # rows of a long column that one group reduces
 
 
 def schedule(nest: Nest, builder: Builder) -> Kernel:
+    if scan.suits(nest):
+        return scan.schedule(nest, builder)
     if nest.loops:
         along = runs_along_rows(nest)
         group = _along_rows(nest, builder) if along else _down_columns(nest, builder)

@@ -1,7 +1,8 @@
-"""A bitonic sort in global memory, with one block for each row."""
+"""A bitonic sort in global memory, with one block for each row, or for each tile of one."""
 
 from __future__ import annotations
 
+from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import bool_, int64
 from tinytrt.kernel.builder import Builder
@@ -12,18 +13,21 @@ from tinytrt.kernel.scalar import IndexValue, ScalarOp, apply, select
 
 def schedule(op: Sort, builder: Builder) -> Kernel:
     """Every comparison sorts upward, so any length works: a partner past the end is skipped."""
-    typical = sizes.typical(op.length)
+    typical = op.tile or sizes.typical(op.length)
     threads = 32 if typical <= 64 else 256 if typical <= 4096 else 1024
-    block, thread = sizes.axis("block", op.rows), sizes.axis("thread", threads)
-    words, length = builder.pointers[op.buffer], IndexValue(op.length, int64)
+    block, (row, tile) = flat_axis(
+        "block", [op.rows, sizes.ceil_div(op.length, op.tile) if op.tile else 1]
+    )
+    thread, first = sizes.axis("thread", threads), row * op.length + tile * op.tile
+    extent = sizes.minimum(op.length - tile * op.tile, op.tile) if op.tile else op.length
+    words, length = builder.pointers[op.buffer], IndexValue(extent, int64)
 
     def compare_all(flip: ScalarOp) -> None:
-        for turn in builder.range(sizes.ceil_div(op.length - thread, threads)):
+        for turn in builder.range(sizes.ceil_div(extent - thread, threads)):
             mine = turn * threads + thread
             partner = IndexValue(mine, int64) ^ flip
             with builder.when((partner > IndexValue(mine, int64)) & (partner < length)):
-                row = block * op.length
-                low, high = row + mine, row + builder.bind(partner, op.length)
+                low, high = first + mine, first + builder.bind(partner, op.tile or op.length)
                 pair = builder.read(words, low), builder.read(words, high)
                 builder.write(words, low, apply("min", *pair))
                 builder.write(words, high, apply("max", *pair))
