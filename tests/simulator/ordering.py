@@ -23,6 +23,8 @@ _lock = threading.RLock()
 _queues: "weakref.WeakSet[Queue]" = weakref.WeakSet()
 # Queues with work that the host has not seen finish. They outlive their streams.
 _busy: dict["Queue", None] = {}
+# Blocking queues that have been used since the default stream last waited for them.
+_ahead_of_default: dict["Queue", None] = {}
 
 
 @contextlib.contextmanager
@@ -112,9 +114,9 @@ class Queue:
             # CUDA's default stream and the streams that are not non-blocking wait for each other.
             default = default_queue(self.device_id)
             if self is default:
-                for other in [it for it in _queues if it.device_id == self.device_id]:
-                    if other.blocking:
-                        self.wait(other._clock)
+                for other in [it for it in _ahead_of_default if it.device_id == self.device_id]:
+                    del _ahead_of_default[other]
+                    self.wait(other._clock)
             elif self.blocking:
                 self.wait(default._clock)
             return self._clock
@@ -123,6 +125,8 @@ class Queue:
         with atomic():
             both = {it: max(clock.get(it, 0), at) for it, at in (clock | self._clock).items()}
             self._clock = {queue: at for queue, at in both.items() if at > queue.seen}
+            if self.blocking:
+                _ahead_of_default[self] = None
 
     def submit(self, plan: Callable[[], Work]) -> None:
         """`plan` looks up memory by address. A graph calls it at each launch, and holds none."""
