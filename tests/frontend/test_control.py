@@ -139,6 +139,7 @@ def flat(tree):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep(simulated=8)
 def test_values(name, device):
     function, reference, arrays = CASES[name]
     infos = [info_for(x, (0,) if x is not W else ()) for x in arrays]
@@ -237,6 +238,16 @@ def test_what_may_fail_stays_in_the_loop(device):
         exe(normal(8), N).item()
 
 
+def test_an_index_that_is_always_bad_raises_only_in_the_chosen_branch(device):
+    def function(x, n):
+        return tp.cond(n > 3, lambda: x[7], lambda: x[0])
+
+    for way in (tp.compile(function, args=[f32(5), I32]), function):
+        assert way(tp.Tensor(V), tp.Tensor(3)).item() == V[0]
+        with pytest.raises(tp.TinyTRTError, match="(?s)Index 7 is out of range.*x.7."):
+            way(tp.Tensor(V), tp.Tensor(4))
+
+
 def test_a_bad_index_ends_an_endless_loop(device):
     exe = tp.compile(
         lambda x, n: tp.while_loop(lambda n: x[n] < 9, lambda n: n | 8, n), args=[f32(5), I32]
@@ -245,7 +256,7 @@ def test_a_bad_index_ends_an_endless_loop(device):
         exe(V, N)
 
 
-def test_ctrl_c_stops_an_endless_loop(device):
+def test_ctrl_c_stops_an_endless_loop(device, ctrl_c):
     exe = tp.compile(lambda n: tp.while_loop(lambda i: i != n, lambda i: i + 2, 0), args=[I32])
     assert exe(np.int32(4)).item() == 4
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()

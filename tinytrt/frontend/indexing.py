@@ -12,6 +12,9 @@ from tinytrt.frontend import data
 from tinytrt.frontend.rules import as_size
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.errors import ArgumentError, BoundsError, TraceError
+from tinytrt.ir.function import Condition
+from tinytrt.ir.location import caller
+from tinytrt.lowering import scopes
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import scopes, selection, shapes
 from tinytrt.lowering.checks import Needs, check_rank, operand_notes
@@ -147,7 +150,11 @@ def _from_front(position: Size, size: Size) -> Size:
 def _position(needs: Needs, position: Size, size: Size) -> Size:
     if sizes.at_most(size, position) or sizes.at_most(position + size, -1):
         message = f"Index {position} is out of range for a dimension of size {size}."
-        raise BoundsError(message, notes=operand_notes(needs.operands))
+        if not scopes.in_branch() or size == 0:
+            raise BoundsError(message, notes=operand_notes(needs.operands))
+        # The branch may never be chosen, so it raises only if it runs.
+        needs.conditions.append(Condition(1, "<=", 0, message.rstrip("."), caller()))
+        return 0
     needs.at_most(position + 1, size, "needs an index within its dimension")
     needs.at_most(-position, size, "needs an index within its dimension")
     return _from_front(position, size)

@@ -89,7 +89,12 @@ def case(index: TensorOp, branches: Sequence[Callable[[], Ops]]) -> list[TensorO
 
     Where their sizes differ, a first `Case` computes those alone, and they are read back.
     """
-    bodies = [_Body(lambda _, branch=branch: branch(), ()) for branch in branches]  # type: ignore[misc]
+    scope = scopes.current()
+    scope.branches += 1
+    try:
+        bodies = [_Body(lambda _, branch=branch: branch(), ()) for branch in branches]  # type: ignore[misc]
+    finally:
+        scope.branches -= 1
     columns = [
         column
         for results in zip(*(body.results for body in bodies), strict=True)

@@ -31,6 +31,7 @@ class Scope:
         self.definitions: dict[Symbol, ReadSize] = {}
         self.read: dict[tuple[Op, int, int], Symbol] = {}  # A value that is read twice is one size.
         self.shared: dict[Any, Any] = {}  # Ops that decide sizes are built only once.
+        self.branches = 0  # how many are being traced, one inside the other
         self._names = {symbol.name for symbol in symbols}
 
     def name(self, stem: str) -> str:
@@ -57,6 +58,10 @@ def tracing(symbols: Iterable[Symbol] = ()) -> Iterator[Scope]:
 
 def is_tracing() -> bool:
     return _current.get() is not None
+
+
+def in_branch() -> bool:
+    return is_tracing() and current().branches > 0
 
 
 def current() -> Scope:

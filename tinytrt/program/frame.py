@@ -142,6 +142,6 @@ def check_condition(condition: Condition, values: Mapping[Symbol, int]) -> None:
         return
     used = sizes.symbols(condition.left) | sizes.symbols(condition.right)
     given = ", ".join(sorted(f"{each.name} is {values[each]}" for each in used))
-    notes = [f"needed: {condition.left!r} {condition.relation} {condition.right!r}"]
+    notes = [f"needed: {condition.left!r} {condition.relation} {condition.right!r}"] * bool(used)
     notes += [f"because of:\n{condition.location.underlined()}"] if condition.location else []
-    raise ShapeError(f"{condition.reason}, but {given}.", notes=notes)
+    raise ShapeError(condition.reason + (f", but {given}." if used else "."), notes=notes)
