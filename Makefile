@@ -33,5 +33,5 @@ COMMA := ,
 
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$*/bin/python -m pip install --quiet --no-compile --editable '.[$(EXTRAS)]'
 	touch $@

@@ -154,13 +154,12 @@ def test_bounds_decide_comparisons_of_sizes():
     assert tp.compile(function, args=[f32(N)])(ONE).tolist() == [1]
 
 
-def test_a_size_that_depends_on_a_value_is_evaluated_eagerly_and_refused_in_compile(device):
+def test_a_size_that_depends_on_a_value_is_evaluated_eagerly_and_read_in_compile(device):
     def function(x):
         return tp.ones((tp.sum(x > 0),))
 
     assert function(tp.Tensor([1.0, -1.0, 2.0])).tolist() == [1, 1]
-    with pytest.raises(tp.TinyTRTError, match="not known while compiling"):
-        tp.compile(function, args=[f32(3)])
+    assert tp.compile(function, args=[f32(3)])(tp.Tensor([1.0, -1.0, 2.0])).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -36,6 +36,7 @@ def memory(tensor):
 @pytest.mark.parametrize("level", [0, 3])
 @pytest.mark.parametrize("size", [2, (0, 2, 2)], ids=["static", "dynamic"])
 @pytest.mark.parametrize("name", NO_OPS)
+@pytest.mark.sweep(simulated=12)
 def test_results_own_their_memory_in_both_calling_modes(name, size, level, device):
     function, values = NO_OPS[name], np.array([1, 2], np.float32)
     exe = tp.compile(function, level, args=[f32(size)])

@@ -171,6 +171,7 @@ def test_code_and_weights_go_with_their_owners():
     assert [each() for each in owned] == [None] * 3
 
 
+@pytest.mark.sweep(0)
 def test_limits_are_refused_quickly_under_a_cap():
     assert python("""
 import resource, tinytrt as tp

@@ -66,7 +66,7 @@ def test_a_call_and_a_pickle_see_all_of_an_update_or_none(exe):
     assert all(a == b for a, b in seen)
 
 
-def test_ctrl_c_does_not_leave_half_an_update(exe, monkeypatch):
+def test_ctrl_c_does_not_leave_half_an_update(exe, monkeypatch, ctrl_c):
     replace = exe.lowered._replace_weights
 
     def interrupted(changes):

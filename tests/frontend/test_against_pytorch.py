@@ -42,6 +42,7 @@ def padded(x, padding, value=0.0):
 
 
 @pytest.mark.parametrize("seed", range(18))
+@pytest.mark.sweep(simulated=5)
 def test_convolution_and_its_transpose(seed, device):
     pick, rank, kernel, stride, dilation, padding, image = geometry(seed)
     groups = pick(1, 3)
@@ -68,6 +69,7 @@ def test_convolution_and_its_transpose(seed, device):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sweep(simulated=5)
 def test_pooling(seed, device):
     _, rank, kernel, stride, _, padding, image = geometry(seed)
     even = [(k // 2, k // 2) for k in kernel]
@@ -102,6 +104,7 @@ def interpolate_by(x, scales, options):
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.sweep(simulated=5)
 def test_resize(mode, seed, device):
     pick = random.Random(seed)
     rank = 2 if mode == "cubic" else seed % 3 + 1
@@ -147,6 +150,7 @@ def test_norms(seed, device):
 
 @pytest.mark.parametrize("mask", [None, "causal", "bool", "float"])
 @pytest.mark.parametrize("queries, key_heads", [(1, 2), (19, 4), (40, 1)])
+@pytest.mark.sweep(simulated=5)
 def test_attention(queries, key_heads, mask, device):
     q, k, v = normal(2, 4, queries, 8), normal(2, key_heads, 23, 8), normal(2, key_heads, 23, 12)
     masks = {"bool": [normal(2, 1, queries, 23) > -1], "float": [normal(queries, 23)]}.get(mask, [])

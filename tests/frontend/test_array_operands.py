@@ -28,6 +28,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.sweep(simulated=2)
 def test_refilling_an_array_changes_no_earlier_result(use, device):
     buffer, kept = np.empty(2, np.float32), []
     for step in range(3):

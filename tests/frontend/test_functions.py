@@ -120,6 +120,7 @@ CASES["diagonal"] = same(lambda lib, x: lib.einsum("iji,kj->ik", x[:, :, :3], x[
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep(simulated=20)
 def test_function_agrees_with_numpy(name, device):
     ours, theirs = CASES[name]
     with np.errstate(invalid="ignore"):

@@ -20,6 +20,7 @@ def checked(monkeypatch):
 
 
 @pytest.mark.parametrize("first", range(0, 150, 10))
+@pytest.mark.sweep(8, simulated=6)
 def test_random_programs(first, device):
     for seed in range(first, first + (10 if device == "cpu" else 1)):
         run_seed(seed, with_gpu=device != "cpu")

@@ -116,6 +116,7 @@ def assert_agrees(got, wanted, exact):
     np.testing.assert_allclose(got, wanted, rtol, atol)
 
 
+@pytest.mark.sweep(simulated=120)
 def test_op_agrees_with_its_oracle(case, device):
     kind, dtype, dynamic = case
     run = compiled(kind, dtype, BOUNDS if dynamic else (37,) * 3)

@@ -47,6 +47,7 @@ def whole(*shape, dtype=np.float32, low=-4, high=5):
 @pytest.mark.parametrize("rows", [1, 3, 7, 300])
 @pytest.mark.parametrize("columns, depth", [(5, 3), (70, 131), (200, 1100)])
 @pytest.mark.parametrize("stored", [np.float32, np.int8])
+@pytest.mark.sweep(10)
 def test_weights_in_panels(rows, columns, depth, stored, any_width):
     x, w, bias = whole(rows, depth), whole(depth, columns, dtype=stored), whole(columns)
     got = run(lambda x: x @ tp.Tensor(w).cast(tp.float32) + tp.Tensor(bias), x)
@@ -63,6 +64,7 @@ def test_every_count_of_rows(most, any_width):
 
 @pytest.mark.parametrize("dynamic", [(), (1,)])
 @pytest.mark.parametrize("length", [5, 70, 197, 300])
+@pytest.mark.sweep(10)
 def test_attention_reads_heads_that_lie_side_by_side(length, dynamic, any_width):
     def attend(*qkv):
         return tp.scaled_dot_product_attention(*(x.transpose(1, 2) for x in qkv))
@@ -85,6 +87,7 @@ def by_pytorch(conv, x):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sweep(10)
 def test_convolutions_of_every_form(seed):
     """A third each are plain, depthwise, and wide enough for Winograd's algorithm."""
     rng, form = random.Random(seed), seed % 3
@@ -160,6 +163,7 @@ def test_a_quantized_linear_layer(rows, inputs, any_width):
 @pytest.mark.parametrize("left", [np.int8, np.uint8])
 @pytest.mark.parametrize("right", [np.int8, np.uint8])
 @pytest.mark.parametrize("zeros", [(), (0,), (1,), (0, 1)])
+@pytest.mark.sweep(10)
 def test_bytes_with_zero_points(work, left, right, zeros):
     x, w = whole(9, 72, dtype=left, high=256), whole(72, 70, dtype=right, high=256)
     by_row, by_column = whole(9, 1, dtype=left, high=99), whole(70, dtype=right, high=99)
@@ -275,6 +279,7 @@ def test_a_tall_staged_operand_fits_a_small_stack(dtype, columns, any_width):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32])
 @pytest.mark.parametrize("dynamic", [(), (0, 1, 2)])
 @pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
+@pytest.mark.sweep(10)
 def test_transposes_go_by_squares(dtype, dynamic, order, any_width):
     x = whole(19, 32, 41, dtype=dtype)
     fast = tp.compile(lambda x: tp.permute(x * x + x, order), args=[info_for(x, dynamic)])

@@ -55,6 +55,7 @@ def resource_report(source, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
 @each_case
+@pytest.mark.sweep(60)
 def test_compiles_with_everything_in_registers(case, architecture):
     found = lowered(case, architecture)
     report = resource_report(found.source, architecture)

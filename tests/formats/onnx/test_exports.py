@@ -22,6 +22,7 @@ def dynamic(model, name):
 
 @pytest.mark.parametrize("exporter", ["old", "new"])
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.sweep(simulated=2)
 def test_an_export_matches_onnx_runtime(name, exporter, device, request):
     if exporter == "old" and device != "cpu" and not request.config.getoption("all_ops"):
         pytest.skip("needs --all-ops")

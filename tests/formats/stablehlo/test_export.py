@@ -30,6 +30,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("case", cases, ids=ids)
 
 
+@pytest.mark.sweep(60)
 def test_samples_run_on_xla_and_come_back(case, monkeypatch):
     kind, dtype, dynamic = case
     # No subnormals, which XLA flushes on the CPU.

@@ -52,6 +52,7 @@ def quiet():
 
 
 @pytest.mark.parametrize("name", ORACLES)
+@pytest.mark.sweep(simulated=4)
 def test_float32_is_within_4_ulp(name, device):
     x = inputs(np.float32)
     assert_within(4, apply(name, x), ORACLES[name](x.astype(np.float64)))

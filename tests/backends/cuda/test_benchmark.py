@@ -20,6 +20,7 @@ def one_thread(monkeypatch):
     monkeypatch.setenv("TINYTRT_NUM_THREADS", "1")
 
 
+@pytest.mark.sweep(0)
 def test_one_command_tests_then_times_every_case(tmp_path, capsys):
     output, tests = tmp_path / "results.json", f"{gpu.ROOT}/tests/test_layers.py"
     arguments = ["--device", "cpu", "--small", "--peers", "PyTorch", "--output", str(output)]
