@@ -157,3 +157,10 @@ def test_a_size_is_computed_through_floats():
 
     check(function, reference, [[normal(n)] for n in range(700, -1, -1)])
     assert "read_size" not in tp.lower(function, args=[f32((0, 9, 999))]).ir("stablehlo")
+
+
+def test_a_size_that_is_too_large_for_memory_raises():
+    fast = tp.compile(lambda n: tp.ones((n, 2)), args=[tp.InputInfo((), tp.int64)])
+    with pytest.raises(tp.TinyTRTError, match="out of memory"):
+        fast(np.array(2**50))
+    assert fast(np.array(0)).shape == (0, 2)

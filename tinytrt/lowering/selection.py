@@ -17,7 +17,6 @@ from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather, Scatter
 from tinytrt.ops.reductions import CumulativeSum, Reduce
 from tinytrt.ops.sorting import ArgSort
-from tinytrt.ops.views import Concatenate
 
 _WORD = 32  # bits
 
@@ -80,17 +79,17 @@ def _find_bit(word: TensorOp, count: TensorOp) -> TensorOp:
 
 def coordinates(flat: TensorOp, shape: Sequence[Size], dtype: DType, dim: int) -> TensorOp:
     """Indices into a flattened `shape` as a matrix, with the coordinates of each along `dim`."""
-    if not shape:
-        return a.full(replaced(flat.shape * 2, dim, 0), 0, dtype)
-    found = []
-    for size in reversed(shape[1:]):
-        extent = a.size(sizes.maximum(size, 1), flat.dtype)
-        quotient = a.div(flat, extent)
-        found.append(a.sub(flat, a.mul(quotient, extent)))
-        flat = quotient
-    one = replaced(flat.shape * 2, dim, 1)
-    pieces = (a.reshape(a.convert(each, dtype), one) for each in (flat, *reversed(found)))
-    return Concatenate(tuple(pieces), dim)
+    whole = replaced(flat.shape * 2, dim, len(shape))
+    which, result = a.iota(whole, dim, int32), a.full(whole, 0, dtype)
+    for number in reversed(range(len(shape))):
+        coordinate = flat
+        if number:
+            extent = a.size(sizes.maximum(shape[number], 1), flat.dtype)
+            flat = a.div(flat, extent)
+            coordinate = a.sub(coordinate, a.mul(flat, extent))
+        spread = a.along(a.convert(coordinate, dtype), 1 - dim, whole)
+        result = a.select(a.compare(which, "EQ", number), spread, result)
+    return result
 
 
 def nonzero(x: TensorOp, dtype: DType = int32, dim: int = 1) -> TensorOp:
