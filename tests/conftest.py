@@ -58,6 +58,7 @@ def pytest_runtest_call():
 def environment(tmp_path_factory):
     os.environ["TINYTRT_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
     os.environ["TINYTRT_VERIFY"] = "1"
+    os.environ["TINYTRT_TUNE"] = "0"
     os.environ["TINYTRT_DEVICE"] = "cpu"
 
 

@@ -85,13 +85,21 @@ def test_an_old_file_goes_through_each_later_upgrade(tmp_path, monkeypatch):
         return upgrade
 
     exe = tp.compile(lambda a: -a, args=[f32(1)])
-    exe.save(tmp_path / "1")
-    monkeypatch.setattr(saving, "UPGRADES", [renaming("a", "b")])
     exe.save(tmp_path / "2")
+    monkeypatch.setattr(saving, "UPGRADES", [*saving.UPGRADES, renaming("a", "b")])
+    exe.save(tmp_path / "3")
     saving.UPGRADES.append(renaming("b", "c"))
-    assert saving.read(tmp_path / "2").metadata["version"] == "2"
-    assert tp.Executable.load(tmp_path / "1")(c=np.float32([1])).tolist() == [-1]
-    assert tp.Executable.load(tmp_path / "2")(a=np.float32([1])).tolist() == [-1]
+    assert saving.read(tmp_path / "3").metadata["version"] == "3"
+    assert tp.Executable.load(tmp_path / "2")(c=np.float32([1])).tolist() == [-1]
+    assert tp.Executable.load(tmp_path / "3")(a=np.float32([1])).tolist() == [-1]
+
+
+def test_a_file_keeps_its_level(tmp_path):
+    assert saving.unpack(saving.read(VERSION_1), "the file")[1] == 3
+    for level in (0, 2, 5):
+        tp.compile(lambda a: -a, level, args=[f32(1)]).save(tmp_path / "file")
+        tp.Executable.load(tmp_path / "file").save(tmp_path / "file")
+        assert saving.unpack(saving.read(tmp_path / "file"), "the file")[1] == level
 
 
 def test_a_git_lfs_pointer_is_named(tmp_path):
@@ -127,7 +135,7 @@ def test_any_flipped_bit_or_lost_tail_is_refused(saved):
 def test_other_files_are_refused_by_name(saved, tmp_path):
     metadata, arrays = saving.read(saved)
     for changed, problem in [
-        ({"version": "2"}, "format version 2"),
+        ({"version": "3"}, "format version 3"),
         ({"format": "pt"}, "not a saved"),
     ]:
         safetensors.numpy.save_file(arrays, saved, metadata | changed)

@@ -20,7 +20,15 @@ from .ordering import Work
 
 NOT_SUPPORTED = 15
 INVALID_VALUE, INVALID_CONTEXT = 1, 201
-DTYPES = {0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}
+DTYPES = {0: np.float32, 1: np.float64, 2: np.float16, 3: np.int8, 10: np.int32}
+DTYPES |= {14: ml_dtypes.bfloat16, 28: ml_dtypes.float8_e4m3fn}
+# The manual's tables: for a compute type, its scale type and each type of A and B with those of C.
+PRODUCTS = {
+    68: (0, {0: [0], 2: [2, 0], 14: [14, 0], 3: [0], 28: [14, 2, 0]}),
+    77: (0, {0: [0]}),
+    70: (1, {1: [1]}),
+    72: (10, {3: [10]}),
+}
 ATTRIBUTE_BYTES = {
     "operation": {3: 4, 4: 4, 7: 4, 8: 8},
     "layout": {5: 4, 6: 8},
@@ -149,17 +157,21 @@ def _create(address, kind, **fields):
     _put(address, handle)
 
 
+def cublasLtGetVersion():
+    return simulation.current().library_version
+
+
 def cublasLtCreate(address):
     _create(address, "library")
 
 
 def cublasLtMatmulDescCreate(address, compute, scale):
-    assert compute in (68, 77) and scale == 0
-    _create(address, "operation", tf32=compute == 77)
+    _create(address, "operation", compute=compute, scale=scale)
 
 
 def cublasLtMatrixLayoutCreate(address, dtype, rows, columns, pitch):
-    _create(address, "layout", dtype=np.dtype(DTYPES[dtype]), shape=(rows, columns), pitch=pitch)
+    fields = {"code": dtype, "dtype": np.dtype(DTYPES[dtype]), "shape": (rows, columns)}
+    _create(address, "layout", pitch=pitch, **fields)
 
 
 def cublasLtMatmulPreferenceCreate(address):
@@ -182,13 +194,37 @@ cublasLtMatmulPreferenceSetAttribute = _set
 cublasLtMatmulDescDestroy = cublasLtMatrixLayoutDestroy = cublasLtMatmulPreferenceDestroy = _destroy
 
 
+def _supported(operation, a, b, c, d, alignments):
+    scale, types = PRODUCTS[operation.compute]
+    if operation.scale != scale or a.code != b.code or d.code not in types.get(a.code, ()):
+        return False
+    if (c.code, c.shape, c.settings.get(5)) != (d.code, d.shape, d.settings.get(5)):
+        return False
+    if a.dtype.itemsize > 1:
+        return True
+    has_epilogue = operation.settings.get(7, 1) != 1
+    if (operation.settings.get(3, 0), operation.settings.get(4, 0)) != (1, 0):
+        return False
+    if a.code == 3:
+        counts = [*a.shape, a.pitch, b.pitch, c.pitch, *alignments]
+        return not has_epilogue and not any(n % 4 for n in counts)
+    if has_epilogue and d.code == 0:  # Its bias would be read as bfloat16.
+        raise Misuse("a float8 product with a float32 result has no float32 bias")
+    counts = [n * it.dtype.itemsize for it in (a, b, c, d) for n in (it.shape[0], it.pitch)]
+    return int(device.COMPUTE_CAPABILITY) >= 89 and not any(n % 16 for n in counts + alignments)
+
+
 def cublasLtMatmulAlgoGetHeuristic(library, operation, a, b, c, d, preference, wanted, out, found):
-    """So that the caller's own kernel gets its turn, this has nothing for an odd pitch."""
-    odd = any(_descriptors[layout].pitch % 2 for layout in (a, b, c, d))
-    if odd and not simulation.current().late_refusals:
+    """So that the caller's own kernel gets its turn, this also has nothing for an odd pitch."""
+    layouts, settings = [_descriptors[it] for it in (a, b, c, d)], _descriptors[preference].settings
+    alignments = [settings.get(key, 256) for key in (5, 6, 7, 8)]
+    if settings.get(3, 7) & 1:
+        raise Misuse("an in-place reduction adds in no fixed order, and in the result's type")
+    odd = any(it.pitch % 2 for it in layouts) and not simulation.current().late_refusals
+    if odd or not _supported(_descriptors[operation], *layouts, alignments):
         return NOT_SUPPORTED
-    # The algorithm remembers the alignment that it was promised.
-    _put(out, max(_descriptors[preference].settings.get(key, 256) for key in (5, 6, 7, 8)))
+    # The algorithm remembers the alignments that it was promised.
+    ctypes.memmove(out, struct.pack("4Q", *alignments), 32)
     _put(found, 1, ctypes.c_int)
 
 
@@ -211,24 +247,30 @@ def cublasLtMatmul(library, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d
     if too_large or simulation.current().late_refusals:
         simulation.count("library refusal")
         return NOT_SUPPORTED
-    alpha, beta = (ctypes.c_float.from_address(each).value for each in (alpha, beta))
-    if any(each % ctypes.c_size_t.from_address(algorithm).value for each in (a, b, c, d)):
-        raise Misuse("a matrix is less aligned than the heuristic was told")
-    assert beta == 0 and allocations.find(workspace).holds(workspace, workspace_bytes)
     operation, settings = _descriptors[operation], _descriptors[operation].settings
+    wide = np.dtype(DTYPES[operation.scale])
+    alpha, beta = (np.frombuffer(ctypes.string_at(it, wide.itemsize), wide) for it in (alpha, beta))
+    alignments = struct.unpack("4Q", ctypes.string_at(algorithm, 32))
+    if any(address % n for address, n in zip((a, b, c, d), alignments, strict=True)):
+        raise Misuse("a matrix is less aligned than the heuristic was told")
+    assert allocations.find(workspace).holds(workspace, workspace_bytes)
     places = [(a, _descriptors[of_a]), (b, _descriptors[of_b]), (d, _descriptors[of_d])]
+    places += [(c, _descriptors[of_c])] if beta else []
     if {1: False, 4: True}[settings.get(7, 1)]:
         rows, dtype = places[2][1].shape[0], places[2][1].dtype
         column = SimpleNamespace(dtype=dtype, shape=(rows, 1), pitch=rows, settings={})
         places.append((settings[8], column))
 
     def run(matrices):
-        left, right, result, *bias = matrices
-        left, right = left.astype(np.float32), right.astype(np.float32)
-        if operation.tf32:
+        left, right, result, *addends = matrices
+        left, right = left.astype(wide), right.astype(wide)
+        if operation.compute == 77:
             left, right = ((x.view(np.int32) & -0x2000).view(np.float32) for x in (left, right))
         left, right = (x.mT if settings.get(key) else x for x, key in ((left, 3), (right, 4)))
-        total = alpha * (left @ right) + sum(each.astype(np.float32) for each in bias)
+        addends = [each.astype(wide) for each in addends]
+        if beta:
+            addends[0] = beta * addends[0]
+        total = alpha * (left @ right) + sum(addends)
         assert total.shape == result.shape
         result[...] = total
         simulation.count("library product", launches=1)

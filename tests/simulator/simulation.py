@@ -2,6 +2,8 @@
 
 import collections
 import threading
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 
@@ -20,6 +22,12 @@ class Simulation:
     late_refusals: bool = False
     """Whether cuBLASLt's heuristic accepts every product, and `cublasLtMatmul` then refuses it.
     That happens anyway to a batch over 65,535, and to over 2**21 columns."""
+    library_version: int = 130100
+    """What cuBLASLt reports."""
+    clock: Callable[[], float] = time.perf_counter
+    """The seconds that an event reads when its stream reaches it."""
+    blocks: int = 0
+    """Blocks that have run."""
     compiles: int = 0
     """Programs compiled by NVRTC."""
     launches: int = 0
@@ -47,9 +55,10 @@ def open_context(device_id: int) -> None:
         simulation.contexts.add(device_id)
 
 
-def count(*calls: str, compiles: int = 0, launches: int = 0) -> None:
+def count(*calls: str, compiles: int = 0, launches: int = 0, blocks: int = 0) -> None:
     with _count_lock:
         for simulation in active:
             simulation.compiles += compiles
             simulation.launches += launches
+            simulation.blocks += blocks
             simulation.calls.update(calls)

@@ -17,6 +17,7 @@ from tinytrt.passes.buffers.memory import plan_memory
 from tinytrt.passes.buffers.scalar_loops import fuse_scalar_loops
 from tinytrt.passes.buffers.schedule import schedule
 from tinytrt.passes.buffers.shared_memory import merge_shared_memory, prune_shared_memory
+from tinytrt.passes.fusion.choose import choose_kernels
 from tinytrt.passes.fusion.split_keys import split_keys
 from tinytrt.passes.fusion.split_rows import split_rows
 from tinytrt.passes.fusion.sweep import fuse
@@ -41,7 +42,7 @@ ON_FUNCTIONS = (
     decompose, lay_out_convolutions, join_products, multiply_quantized, lay_out_matmuls, fuse,
     split_keys, split_rows, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
 )  # fmt: skip
-ON_MODULES = (schedule, prune_shared_memory, merge_shared_memory)
+ON_MODULES = (choose_kernels, schedule, prune_shared_memory, merge_shared_memory)
 
 
 def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
@@ -68,20 +69,23 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         step(split_keys),
         *on_gpu(split_rows),
     ]
+    one_by_one = [step(decompose), step(fuse, merge=False)]
     merge_kernels = [step(fuse_scalar_loops), *on_gpu(merge_launches)]
     return {
         "stablehlo": [],
         "simplified": simplify if optimize else [],
-        "fused": to_fused if optimize else [step(decompose), step(fuse, merge=False)],
+        "fused": [*(to_fused if optimize else one_by_one), *on_gpu(choose_kernels)],
         "bufferized": [step(bufferize), *(merge_kernels if optimize else []), step(plan_memory)],
         "kernels": [step(schedule), step(prune_shared_memory), step(merge_shared_memory)],
     }
 
 
-def lower(module: Module, target: Target, optimize: bool, stage: str = STAGES[-1]) -> Module:
-    """Takes the module, in place, as far as `stage`."""
+def lower(
+    module: Module, target: Target, optimize: bool, stage: str = STAGES[-1], start: str = STAGES[0]
+) -> Module:
+    """Takes the module, in place, from the stage `start` as far as `stage`."""
     runner = Runner()
-    for step in _between(STAGES[0], stage, target, optimize):
+    for step in _between(start, stage, target, optimize):
         with marked(step.name):
             runner.run([step], module)
     return module

@@ -28,7 +28,8 @@ def compile(
 
     Each `InputInfo` or `DimensionInputInfo` in `args` and `kwargs` becomes a run-time parameter,
     also inside lists, tuples and dicts. Any other argument is baked in, as it is now.
-    Level 0, a slow reference, neither simplifies nor fuses; levels 1 to 5 are all the same.
+    Level 0, a slow reference, neither simplifies nor fuses. On a GPU, levels 3 to 5 check and time
+    candidate kernels, for about 2, 10 and 60 seconds at most. Otherwise, 1 to 5 are all the same.
 
     >>> def scale(x, factor):
     ...     return x * factor
@@ -36,10 +37,10 @@ def compile(
     >>> triple(tp.Tensor([1.0, 2.0])).tolist()
     [3.0, 6.0]
     """
-    optimize = _optimizes(optimization_level)
+    level = _level(optimization_level)
     device = default_device() if device is None else Device(device)
     with progress.task("Compiling"):
-        return Executable(trace(func, args, kwargs), optimize, device)
+        return Executable(trace(func, args, kwargs), level, device)
 
 
 @entry_point
@@ -57,16 +58,16 @@ def lower(
     >>> "__global__" in lowered.source
     True
     """
-    optimize, chosen = _optimizes(optimization_level), select.target_named(target)
+    optimize, chosen = _level(optimization_level) > 0, select.target_named(target)
     with progress.task("Lowering"):
         return Lowered(trace(func, args, kwargs).module, chosen, optimize)
 
 
-def _optimizes(level: Any) -> bool:
+def _level(level: Any) -> int:
     if isinstance(level, list | tuple):
         raise ArgumentError(
             "The second argument is the optimization level.", hint="write args=[...]"
         )
-    if not 0 <= rules.as_int(level, "optimization_level") <= 5:
+    if not 0 <= (number := rules.as_int(level, "optimization_level")) <= 5:
         raise ArgumentError(f"optimization_level must be from 0 to 5, but got {level}.")
-    return level > 0
+    return number

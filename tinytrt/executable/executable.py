@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinytrt.backends import select
-from tinytrt.compiler import eager
+from tinytrt.compiler import eager, tuning
 from tinytrt.compiler.graph import Data
 from tinytrt.executable import saving
 from tinytrt.executable.lowered import Lowered
@@ -65,11 +65,14 @@ class Executable:
     3
     """
 
-    def __init__(self, traced: Trace, optimize: bool, device: Device) -> None:
+    def __init__(
+        self, traced: Trace, level: int, device: Device, target: select.AnyTarget | None = None
+    ) -> None:
         self._signature, self._results, self._fixed = traced.signature, traced.results, traced.fixed
         self._weights, self._device, self._stream = traced.weights, device, default_stream(device)
-        self._guards = traced.guards
-        self._lowered = lowered = Lowered(traced.module, select.target_for(device), optimize)
+        self._guards, self._level, optimize = traced.guards, level, level > 0
+        target = tuning.tuned(target or select.target_for(device), device, level, traced.guards)
+        self._lowered = lowered = Lowered(traced.module, target, optimize)
         source = lowered.source if device is CPU else ""
         self._program = select.load(lowered._module, lowered._target, device, optimize, source)
         self._memory = [Recycler(device) for _ in self._program.takes_over]
@@ -231,7 +234,7 @@ class Executable:
         with store.lock:  # An update changes the program and the names in turn.
             module, named = self._lowered._traced.clone(), self._weights
         traced = Trace(module, self._signature, self._results, named, {})
-        return saving.pack(traced, self._lowered._optimize)
+        return saving.pack(traced, self._level)
 
     def _swap(self, values: Mapping[str, Buffer]) -> None:
         """All that can fail or take long comes first, and changes nothing."""
@@ -337,8 +340,8 @@ class Executable:
 
 def _unpickle(metadata: dict[str, str], arrays: dict[str, Any], device: str | None) -> Executable:
     """Pickles refer to this by name. A GPU's Executable goes to the receiver's default device."""
-    traced, optimize = saving.unpack(saving.Archive(metadata, arrays), "The pickle")
-    return Executable(traced, optimize, default_device() if device is None else Device(device))
+    traced, level = saving.unpack(saving.Archive(metadata, arrays), "The pickle")
+    return Executable(traced, level, default_device() if device is None else Device(device))
 
 
 def _same(a: TensorOp, b: TensorOp) -> bool:

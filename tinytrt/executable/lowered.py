@@ -20,9 +20,21 @@ from tinytrt.program.bufferized import CallOut, Launch, Step
 from tinytrt.runtime import progress
 
 
-class KernelInfo(NamedTuple):
+class _Pair(NamedTuple):
     name: str
     shared_memory_bytes: int
+
+
+class KernelInfo(_Pair):
+    """It unpacks and compares as a pair, so `choice` is not one of its fields."""
+
+    choice = ""
+
+    @classmethod
+    def _of(cls, op: Launch, shared_memory_bytes: int) -> KernelInfo:
+        info = cls(op.kernel, shared_memory_bytes)
+        info.choice = op.choice
+        return info
 
 
 class Lowered:
@@ -54,10 +66,13 @@ class Lowered:
 
     @property
     def kernels(self) -> list[KernelInfo]:
-        """The launches in order, each with `name` and `shared_memory_bytes`."""
+        """The launches in order, each with `name`, `shared_memory_bytes` and `choice`.
+
+        For a product or attention on a GPU, `choice` says which candidate it is, and why.
+        """
         shared = {kernel.symbol: kernel.shared_bytes for kernel in self._module.body.ops[1:]}
         return [
-            KernelInfo(op.kernel, shared[op.kernel])
+            KernelInfo._of(op, shared[op.kernel])
             if isinstance(op, Launch)
             else KernelInfo(op.callback.name, 0)
             for op in self._module.main.body.flattened()

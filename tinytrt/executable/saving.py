@@ -57,16 +57,23 @@ class Archive(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
+def _add_level(archive: Archive) -> Archive:
+    """Version 1 only says whether the program was optimized."""
+    fields = json.loads(archive.metadata["signature"])
+    fields["level"] = 3 if fields.pop("optimize") else 0
+    return archive._replace(metadata=archive.metadata | {"signature": json.dumps(fields)})
+
+
 # The function at position n turns an archive of version n + 1 into one of version n + 2. To change
 # the format, append one, and keep a file of the old version under tests/data.
-UPGRADES: list[Callable[[Archive], Archive]] = []
+UPGRADES: list[Callable[[Archive], Archive]] = [_add_level]
 
 
 def latest_version() -> int:
     return len(UPGRADES) + 1
 
 
-def pack(traced: Trace, optimize: bool) -> Archive:
+def pack(traced: Trace, level: int) -> Archive:
     for op in traced.module.main.body.flattened():
         if isinstance(op, CustomCall):
             raise FileError(
@@ -78,7 +85,7 @@ def pack(traced: Trace, optimize: bool) -> Archive:
     keys = {weight: key for key, weight in resources.items()}
     parameters = traced.signature.parameters.items()
     signature = {
-        "optimize": optimize,
+        "level": int(level),
         "parameters": [[name, _encode(tree, _encode_info)] for name, tree in parameters],
         "results": _encode(traced.results, bool),
         "types": {key: weight.type.dtype.name for key, weight in resources.items()},
@@ -98,7 +105,7 @@ def pack(traced: Trace, optimize: bool) -> Archive:
     return Archive(metadata | {"sha256": checksum(Archive(metadata, arrays))}, arrays)
 
 
-def unpack(archive: Archive, name: str) -> tuple[Trace, bool]:
+def unpack(archive: Archive, name: str) -> tuple[Trace, int]:
     metadata = archive.metadata
     if metadata.get("format") != FORMAT:
         raise FileError(f"{name} is a safetensors file, but not a saved executable.")
@@ -125,8 +132,10 @@ def unpack(archive: Archive, name: str) -> tuple[Trace, bool]:
         raise FileError(f"{name} has a malformed signature or program: {error!r}.") from None
 
 
-def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
+def _restore(archive: Archive, name: str) -> tuple[Trace, int]:
     fields = json.loads(archive.metadata["signature"])
+    if type(level := fields["level"]) is not int or not 0 <= level <= 5:
+        raise ValueError("its level is not from 0 to 5")
     resources = {}
     for key, array in archive.arrays.items():
         dtype = _TYPES[fields["types"][key]]
@@ -151,7 +160,7 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, bool]:
     except VerifyError as error:
         cause = str(error).partition("\n")[0]
         raise FileError(f"{name} holds a program that is not valid: {cause}") from None
-    return traced, bool(fields["optimize"])
+    return traced, level
 
 
 def _check_stage(module: Module, name: str) -> None:

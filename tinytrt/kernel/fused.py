@@ -140,6 +140,8 @@ class Matmul(Op[None], name="fused.matmul"):
     rhs: Block
     epilogue: Block
     factors: DType | None = None  # the type of the tensors that are multiplied, if they share one
+    tiling: tuple[int, ...] = ()  # the target's tile sizes, if they are not its default ones
+    method: str = ""  # the library or the schedule to use, if it is not the target's default
 
     pure = False
 
@@ -163,6 +165,8 @@ class Attention(Op[None], name="fused.attention"):
     epilogue: Block
     factors: DType | None = None  # the type of the tensors that are multiplied, if they share one
     zeroes_nan: bool = False  # a row whose softmax is NaN gives zeros
+    tiling: tuple[int, ...] = ()  # the target's tile sizes, if they are not its default ones
+    method: str = ""  # the library or the schedule to use, if it is not the target's default
 
     pure = False
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import ClassVar, Protocol
 
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
+from tinytrt.ir.function import Function
 from tinytrt.kernel.fused import Attention
 from tinytrt.kernel.loops import Kernel
+from tinytrt.passes.fusion.candidates import Choice
 from tinytrt.program.bufferized import LibraryCall, Run
+from tinytrt.program.fused import Fused
 
 
 class Target(Protocol):
@@ -31,6 +35,9 @@ class Target(Protocol):
 
     def key_parts(self, op: Attention) -> int:
         """How many parts the keys should be split into, so that there is work for every core."""
+
+    def choose(self, function: Function) -> Mapping[Fused, Choice]:
+        """Picks a candidate for each fused kernel that has some."""
 
     def schedule(self, body: Block) -> Kernel:
         """Maps a fused kernel's axes to lanes, threads and loops."""

@@ -68,6 +68,7 @@ class Run(Step, name="bufferization.launch"):
 
     buffers: tuple[BufferOp, ...]
     body: Block
+    choice: str = ""
 
     def infer(self) -> None:
         pointers = [pointer.type for pointer in self.body.args]
@@ -84,6 +85,7 @@ class Launch(Step, name="kernel.launch"):
 
     buffers: tuple[BufferOp, ...]
     kernel: str
+    choice: str = ""
 
 
 class LibraryCall(Launch):

@@ -17,6 +17,7 @@ class Fused(TensorOp, name="fused.kernel"):
     body: Block
     in_place: bool = False
     refusal: str = ""  # why this is not part of the kernels that read it
+    choice: str = ""  # which of its candidates this is, and why
 
     def infer(self) -> TensorType:
         *read, result = (pointer.of for pointer in self.body.args)

@@ -26,8 +26,13 @@ def directory() -> Path:
 
 
 def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
-    folder = directory()
-    path = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.kernels"
+    if (code := load(key)) is None:
+        store(key, code := build())
+    return code
+
+
+def load(key: tuple[str, ...]) -> bytes | None:
+    path = _path(key)
     with contextlib.suppress(OSError), path.open("rb") as file:
         digest, code = file.read(_DIGEST), file.read()
         # This code will run, so it must be undamaged and written by this user.
@@ -35,15 +40,22 @@ def cached(key: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
             with contextlib.suppress(OSError):
                 path.touch()
             return code
-    code = build()
+    return None
+
+
+def store(key: tuple[str, ...], code: bytes) -> None:
+    path = _path(key)
     with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Listing the folder costs more than a small compile, so only one write in 16 cleans it.
         clean = path.name.startswith("0")
         write_atomically(path, _digest(path, code) + code, mode=0o600, sync=False, sweep=clean)
         if clean:
-            _evict(folder)
-    return code
+            _evict(path.parent)
+
+
+def _path(key: tuple[str, ...]) -> Path:
+    return directory() / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.kernels"
 
 
 def _digest(path: Path, code: bytes) -> bytes:

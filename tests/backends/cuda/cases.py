@@ -58,6 +58,7 @@ EXPECTED = {
     "flat tiles": ("matmul", CORES),
     "middle tiles": ("matmul", CORES + " .trans"),
     "small tiles": ("matmul", CORES),
+    "split depth": ("matmul rows", CORES),
     "odd sizes": ("matmul", "mma.sync"),
     "float32 tiles": ("matmul", "cp.async"),
     "float64 tiles": ("matmul", ""),

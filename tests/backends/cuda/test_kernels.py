@@ -10,9 +10,16 @@ from tests.backends.cuda.cases import CASES, F16, Dim, attention, attention_case
 from tests.simulator import ORDERS
 from tinytrt.backends.cuda import machine, target
 from tinytrt.backends.cuda.codegen import cpp, nvrtc
+from tinytrt.backends.cuda.schedules import gemm
 from tinytrt.passes.buffers import shared_memory
 
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+@pytest.fixture(autouse=True)
+def own_kernels(monkeypatch):
+    """Otherwise cuBLASLt would take the large products."""
+    monkeypatch.setattr(gemm, "describe", lambda *_: None)
 
 
 def lowered(case, architecture="sm_90"):

@@ -53,6 +53,14 @@ def test_replayed_results_own_their_memory(compiled_chain, cuda):
         assert (cuda.calls["graph"], cuda.calls["graph launch"]) == (2, 6)
 
 
+def test_graphs_can_be_turned_off(simulation, cuda, monkeypatch):
+    monkeypatch.setenv("TINYTRT_GRAPHS", "0")
+    compiled = tp.compile(chain, args=[tp.InputInfo(((0, 12, 99), 10), F32)])
+    for _ in range(3):
+        assert_chained(compiled(normal(12, 10)), normal(12, 10))
+    assert not simulation.calls["graph"]
+
+
 def test_one_graph_serves_a_decoding_loop_and_its_cache_stays_put(cuda):
     def step(token, cache, position):
         cache = tp.update_slice(cache, token, (position, 0))
@@ -284,7 +292,7 @@ def flipped(x):
     return x.transpose(1, 0)
 
 
-M = Dim("m", 4096, 38)
+M, TWO_STEPS = Dim("m", 4096, 38), "cublaslt pointwise"
 PRODUCTS = {
     "plain": product(lambda x, y: x @ y, (F32, M, 72), (F32, 72, 90)),
     "bias": product(lambda x, y, b: x @ flipped(y) + b, (F16, M, 72), (F16, 90, 72), (F16, 90)),
@@ -296,24 +304,30 @@ PRODUCTS = {
         lambda x, y: x @ y, (F32, 90, Dim("k", 4096, 0)), (F32, Dim("k", 4096, 0), 90)
     ),
     "row bias": product(
-        lambda x, y, b: x @ y + b, (F32, M, 72), (F32, 72, 90), (F32, M, 1), kernel="matmul"
+        lambda x, y, b: x @ y + b, (F32, M, 72), (F32, 72, 90), (F32, M, 1), kernel=TWO_STEPS
     ),
     "subtracted": product(
-        lambda x, y, b: x @ y - b, (F32, M, 72), (F32, 72, 90), (F32, 90), kernel="matmul"
+        lambda x, y, b: x @ y - b, (F16, M, 72), (F16, 72, 90), (F16, 90), kernel=TWO_STEPS
     ),
-    "offset": product(lambda x, y: x[:, 1:65] @ y, (F32, M, 72), (F32, 64, 90), kernel="matmul"),
+    "offset": product(lambda x, y: x[:, 1:65] @ y, (F32, M, 72), (F32, 64, 90)),
+    "scaled and added": product(
+        lambda x, y, z, b: z[:, :, 2:] + x @ y * 0.3 + b,
+        *[(F16, 3, M, 72), (F16, 3, 72, 90), (F16, 3, M, 92), (F16, 90)],
+    ),
+    "float64": product(lambda x, y: x @ y, (tp.float64, M, 72), (tp.float64, 72, 90)),
+    "computed operand": product(lambda x, y: -x @ y, (F32, M, 72), (F32, 72, 90), kernel="matmul"),
 }
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_large_plain_products_go_to_the_library(name, cuda):
     case = PRODUCTS[name]
-    compiled = tp.compile(case.function, args=case.infos())
-    assert [kernel.name for kernel in compiled.lowered.kernels] == [f"{case.kernels}_0"]
+    compiled, kinds = tp.compile(case.function, args=case.infos()), case.kernels.split()
+    assert [kernel.name.rpartition("_")[0] for kernel in compiled.lowered.kernels] == kinds
     case.check(compiled(*case.arrays()), case.arrays())
     if cuda:
-        served = case.kernels == "cublaslt" and name not in ("odd", "empty")
-        assert (cuda.calls["library product"], cuda.launches) == (served, 1)
+        served = "cublaslt" in kinds and name not in ("odd", "empty")
+        assert (cuda.calls["library product"], cuda.launches) == (served, len(kinds))
 
 
 @pytest.fixture

@@ -15,10 +15,13 @@ from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import DeviceError
+from tinytrt.ir.function import Function
 from tinytrt.kernel import fused
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.loops import Kernel
+from tinytrt.passes.fusion.candidates import Choice
 from tinytrt.program.bufferized import Run
+from tinytrt.program.fused import Fused
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class CpuTarget:
             case fused.Sort():
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder, self.machine)
+
+    def choose(self, function: Function) -> dict[Fused, Choice]:
+        return {}
 
     def library_call(self, op: Run) -> None:
         return None

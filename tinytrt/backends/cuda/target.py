@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from tinytrt.backends.cuda import candidates
 from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, pairs, sort
@@ -13,16 +15,21 @@ from tinytrt.backends.scalar_loops import run_steps
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
 from tinytrt.ir.dtypes import DType
+from tinytrt.ir.function import Function
 from tinytrt.kernel import fused
 from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.point import Schedule
 from tinytrt.passes.buffers.shared_memory import merged_bytes
+from tinytrt.passes.fusion.candidates import Candidate, Choice
 from tinytrt.program.bufferized import Run
+from tinytrt.program.fused import Fused
 
 
 @dataclass(frozen=True)
 class CudaTarget:
     architecture: str  # such as sm_90
+    libraries: bool = True  # whether NVIDIA's libraries are among the candidates
+    tuner: Callable[[Function, CudaTarget], Mapping[Fused, Choice]] | None = None
     single_query_attention: ClassVar[bool] = True
     channels_last: ClassVar[bool] = False
 
@@ -44,15 +51,26 @@ class CudaTarget:
     def key_parts(self, op: fused.Attention) -> int:
         return attention.key_parts(op)
 
+    def candidates(self, op: Fused) -> Iterator[Candidate]:
+        return candidates.of(op.body.ops[0], self.architecture, self.libraries)
+
+    def choose(self, function: Function) -> Mapping[Fused, Choice]:
+        choices = dict(self.tuner(function, self)) if self.tuner else {}
+        for op in function.body.flattened():
+            is_open = isinstance(op, Fused) and not op.choice and op not in choices
+            if is_open and (first := next(self.candidates(op), None)):
+                choices[op] = Choice(first, "not measured")
+        return choices
+
     def schedule(self, body: Block) -> Kernel:
         builder = ThreadBuilder(body.args)
         match op := body.ops[0]:
-            case fused.Matmul() if matmul.has_few_rows(op):
+            case fused.Matmul() if matmul.has_few_rows(op) and not op.tiling:
                 return matmul.few_rows(op, builder)
             case fused.Matmul():
-                return self._largest_that_fits(matmul, body)
+                return self._tiled(matmul, body)
             case fused.Attention():
-                return self._largest_that_fits(attention, body)
+                return self._tiled(attention, body)
             case fused.Steps():
                 run_steps(op, Schedule(builder))
                 return builder.finish("loop", (sizes.axis("block", 1), sizes.axis("thread", 1)))
@@ -66,12 +84,17 @@ class CudaTarget:
 
     def library_call(self, op: Run) -> gemm.GemmCall | None:
         root = op.body.ops[0]
-        tiled = isinstance(root, fused.Matmul) and not matmul.has_few_rows(root)
-        found = gemm.describe(op.body) if tiled else None
-        return gemm.GemmCall(op.buffers, "", found) if found else None
+        chosen = isinstance(root, fused.Matmul) and root.method == candidates.LIBRARY
+        found = gemm.describe(root, op.body.args) if chosen else None
+        return gemm.GemmCall(op.buffers, "", gemm=found) if found else None
 
-    def _largest_that_fits(self, family: Any, body: Block) -> Kernel:
+    def _tiled(self, family: Any, body: Block) -> Kernel:
+        """With the op's own tiling, or else the family's first that fits in shared memory."""
         op, machine = body.ops[0], Machine.of(self.architecture)
+        if op.method == candidates.PLAIN:
+            machine = replace(machine, has_ampere_instructions=False)
+        if op.tiling:
+            return family.tiled(op, ThreadBuilder(body.args), machine, family.Tiling(*op.tiling))
         kernels = (
             family.tiled(op, ThreadBuilder(body.args), machine, tiling)
             for tiling in family.tilings(op, machine)

@@ -73,7 +73,8 @@ class _Block:
                 return self.emit(StatusWord(op.type, op.rebuilt(())))
             case Fused():
                 result = self._writable(op.inputs[0]) if op.in_place else self.emit(Alloc(op.type))
-                self.emit(Run((*(given[1:] if op.in_place else given), result), op.body))
+                buffers = (*(given[1:] if op.in_place else given), result)
+                self.emit(Run(buffers, op.body, op.choice))
                 return result
             case CustomCall():
                 results = [self.emit(Alloc(member)) for member in op.type.members]

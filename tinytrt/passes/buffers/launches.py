@@ -88,7 +88,8 @@ def _is_product_of(op: Op, vectors: Op) -> bool:
     if isinstance(op, fused.Matmul):
         left = fused.sole_load(op.lhs)
         few = _points([op.row]) <= _FEW_ROWS and op.batch.extent == 1
-        if not few or not left or left.buffer is not vectors:
+        # A tiling or a library that the tuner chose has no room for a prologue.
+        if not few or op.tiling or op.method or not left or left.buffer is not vectors:
             return False
         columns, depth, loads = [op.column], op.depth, op.rhs.ops
     elif isinstance(op, fused.Nest) and len(op.loops) == 1 and len(op.loops[0].axes) == 1:
@@ -137,4 +138,4 @@ def _merged(kind: type[fused.Pair], first: Run, second: Run, private: list[Any])
         roots.append(root.rebuilt((), root.map_regions(partial(Block.clone, twins=twins))))
     pair = kind(Block([pointers.pop(each) for each in private], roots))
     order = sorted(pointers, key=lambda each: each in written)
-    return Run(tuple(order), Block([pointers[each] for each in order], [pair]))
+    return Run(tuple(order), Block([pointers[each] for each in order], [pair]), second.choice)

@@ -29,7 +29,7 @@ def schedule(module: Module, target: Target) -> None:
             launches[key] = step
             module.body.append(kernel)
         new = launches[key].rebuilt(op.operands)
-        new.location = op.location
+        new.location, new.choice = op.location, op.choice if isinstance(op, Run) else ""
         return new
 
     def visit(block: Block) -> None:

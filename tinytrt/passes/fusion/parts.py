@@ -32,3 +32,14 @@ def ops_of(root: Op, outside: Sequence[Op] = ()) -> list[Op]:
         [root],
         lambda op: [x for x in op.operands if not isinstance(x, Pointer) and x not in known],
     )
+
+
+def with_epilogue(
+    op: fused.Matmul | fused.Attention, dotted: ScalarOp, before: Sequence[Op] = ()
+) -> fused.Nest:
+    """A kernel that runs the ops `before`, computes `dotted`, and runs the epilogue on that."""
+    epilogue = op.epilogue.clone()
+    for each in (inner for top in epilogue.ops for inner in top.walk()):
+        each.operands = tuple(dotted if x in epilogue.args else x for x in each.operands)
+    ops = [*before, *ops_of(dotted, before), *epilogue.ops]
+    return fused.Nest((op.batch, op.row, op.column), Block((), ops))

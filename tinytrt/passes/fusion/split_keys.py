@@ -16,7 +16,7 @@ from tinytrt.ir.types import TensorType
 from tinytrt.kernel import fused
 from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.kernel.scalar import ScalarOp, apply, index_value, select
-from tinytrt.passes.fusion.parts import fold, kernel, ops_of
+from tinytrt.passes.fusion.parts import fold, kernel, ops_of, with_epilogue
 from tinytrt.passes.target import Target
 from tinytrt.program.fused import Fused
 
@@ -74,11 +74,7 @@ class _Parts:
         # With no keys the result is 0, not 0/0.
         defined = total > 0 if op.zeroes_nan else index_value(op.key.extent) > 0
         result = select(defined, dotted / total, 0)
-        epilogue = op.epilogue.clone()
-        for each in epilogue.ops:
-            each.operands = tuple(result if x in epilogue.args else x for x in each.operands)
-        ops = [*before, *ops_of(result, before), *epilogue.ops]
-        return fused.Nest((op.batch, op.row, op.column), Block((), ops))
+        return with_epilogue(op, result, before)
 
     def _load(self, place: Size) -> ScalarOp:
         return Load(self.read, self._offset(place))

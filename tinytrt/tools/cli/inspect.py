@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         note = "give --shape or --axis to see the outputs and the kernels"
         report.show({"inputs": facts.of_inputs(model.inputs), "note": note}, arguments)
         return
-    lowered = Lowered(traced.module, target, model.optimize)
+    lowered = Lowered(traced.module, target, model.level > 0)
     if arguments.stage or arguments.source:
         print((lowered.source if arguments.source else lowered.ir(arguments.stage)).rstrip("\n"))
         return

@@ -65,7 +65,7 @@ class Model:
         path: Path = arguments.model
         self.saved: Trace | None = None
         self.bounds: dict[str, Range] = {}
-        self.optimize = True
+        self.level = 3
         if not path.exists():
             raise ArgumentError(f"There is no file {path}.")
         with progress.task("Reading"):
@@ -74,10 +74,10 @@ class Model:
             elif path.suffix.lower() in (".mlir", ".stablehlo"):
                 self._function, self.inputs = _stablehlo(path)
             else:
-                self.saved, self.optimize = _saved(path)
+                self.saved, self.level = _saved(path)
                 self.inputs, self.bounds = signature_of(self.saved)
         if arguments.level is not None:
-            self.optimize = arguments.level > 0
+            self.level = arguments.level
 
     def infos(
         self, arguments: argparse.Namespace, arrays: Mapping[str, np.ndarray]
@@ -96,7 +96,7 @@ class Model:
 
     def compile(self, traced: Trace, device: Device) -> Executable:
         with progress.task("Compiling"):
-            return Executable(traced, self.optimize, device)
+            return Executable(traced, self.level, device)
 
 
 def signature_of(traced: Trace) -> tuple[dict[str, Declared], dict[str, Range]]:
@@ -113,7 +113,7 @@ def signature_of(traced: Trace) -> tuple[dict[str, Declared], dict[str, Range]]:
     }
 
 
-def _saved(path: Path) -> tuple[Trace, bool]:
+def _saved(path: Path) -> tuple[Trace, int]:
     try:
         return saving.unpack(saving.read(path), str(path))
     except saving.FileError as error:

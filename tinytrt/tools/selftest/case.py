@@ -36,6 +36,8 @@ class Case:
     reference: Callable[..., Any]  # takes float64 arrays
     operands: Sequence[Sequence[Any]]  # each is a type followed by dimensions
     tf32: bool = field(default=False, kw_only=True)
+    libraries: bool = field(default=False, kw_only=True)  # whether a GPU may use NVIDIA's
+    level: int = field(default=2, kw_only=True)  # From 3 on, a GPU chooses its own kernels.
     exchange: bool = field(default=False, kw_only=True)  # whether CuPy or NumPy owns the operands
 
     def infos(self) -> list[InputInfo]:

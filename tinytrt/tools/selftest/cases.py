@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,7 @@ def type_case(of: DType) -> Case:
     return Case(lambda x, y: x * y + tp.min(x, 1, keepdim=True), reference, [(of, 5, 72)] * 2)
 
 
-def same(function: Any, *operands: tuple[Any, ...], **options: bool) -> Case:
+def same(function: Any, *operands: tuple[Any, ...], **options: Any) -> Case:
     """The case of a function that works on Tensors and on NumPy arrays alike."""
     return Case(function, function, operands, **options)
 
@@ -191,6 +192,7 @@ SCHEDULES = {
     "flat tiles": matmul_case(F16, 40, 72, Dim("n", 16384, 139), "NT"),
     "middle tiles": matmul_case(BF16, Dim("m", 8192, 67), 264, 56, "NN"),
     "small tiles": matmul_case(F16, 40, 24, 40, "TT"),
+    "split depth": matmul_case(F16, 35, 2048, 41, "NT"),
     "odd sizes": matmul_case(F16, 35, 333, 41, "NT"),
     "float32 tiles": matmul_case(F32, MANY, 52, 132, "NN"),
     "float64 tiles": matmul_case(tp.float64, MANY, 19, 70, "TT"),
@@ -260,9 +262,19 @@ LIBRARIES = {
         lambda x, y: x.transpose(1, 0) @ y, (F16, 71, Dim("m", 4096, 37)), (F16, 71, 89)
     ),
     "large product, TF32": same(lambda x, y: x @ y, (F32, ROWS, 72), (F32, 72, 88), tf32=True),
+    "large product, scaled and added": same(
+        lambda x, y, z, b: x @ y * 0.5 + b + z,
+        *[(F16, ROWS, 72), (F16, 72, 88), (F16, ROWS, 88), (F16, 88)],
+    ),
+    "large product, then an epilogue": same(
+        lambda x, y: abs(x[:, 4:68] @ y), (F16, ROWS, 72), (F16, 64, 88)
+    ),
+    "large product, tuned": same(lambda x, y: x @ y, (F16, 130, 520), (F16, 520, 136), level=3),
     "graph": same(lambda x, y: x @ y @ y @ y, (F32, 3, 24), (F32, 24, 24)),
     "graph of large products": same(lambda x, y: x @ y @ y @ y, (F32, ROWS, 72), (F32, 72, 72)),
     "exchange by DLPack": same(lambda x, y: x * y, (F32, 99), (F32, 99), exchange=True),
 }
+
+LIBRARIES = {name: replace(case, libraries=True) for name, case in LIBRARIES.items()}
 
 CASES = SCHEDULES | TYPES | LIBRARIES

@@ -12,14 +12,17 @@ import signal
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 import numpy as np
 
-from tinytrt.executable.compiling import compile
+from tinytrt.backends import select
+from tinytrt.backends.cuda.target import CudaTarget
+from tinytrt.executable.executable import Executable
 from tinytrt.frontend.tensor import Tensor
+from tinytrt.frontend.tracing import trace
 from tinytrt.runtime import gpu
 from tinytrt.runtime.devices import CPU, Device, default_device
 from tinytrt.tools.messages import without_source_line
@@ -109,7 +112,10 @@ def _work(cases: Mapping[str, Case], device_name: str, writer: Connection) -> No
 
 def _check(case: Case, device: Device, outcome: Outcome, writer: Connection) -> None:
     os.environ["TINYTRT_TF32"] = str(int(case.tf32))
-    compiled = compile(case.function, args=case.infos(), device=device)
+    target = select.target_for(device)
+    if isinstance(target, CudaTarget):
+        target = replace(target, libraries=case.libraries)
+    compiled = Executable(trace(case.function, case.infos(), None), case.level, device, target)
     outcome.kernels = " ".join(kernel.name for kernel in compiled.lowered.kernels)
     writer.send(outcome)
 

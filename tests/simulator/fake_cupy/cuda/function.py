@@ -91,7 +91,7 @@ class Function:
             memory = {f"the allocation behind `{it.name}`": found[it] for it in found}
 
             def run() -> None:
-                simulation.count(launches=1)
+                simulation.count(launches=1, blocks=math.prod(grid))
                 now = simulation.current()
                 kernel.launch(grid, block, values, memory, shared_bytes, now.order, now.launches)
 

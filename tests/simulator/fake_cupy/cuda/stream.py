@@ -3,7 +3,6 @@
 import itertools
 import operator
 import threading
-import time
 import weakref
 
 from ... import ordering, simulation
@@ -57,7 +56,7 @@ class Event:
         self._clock = queue.now()
 
     def _stamp(self):
-        self._time = time.perf_counter()
+        self._time = simulation.current().clock()
 
     def synchronize(self):
         simulation.count("wait")

@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import warnings
 import weakref
 from collections.abc import Sequence
 from ctypes import addressof, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from tinytrt.backends.cuda.schedules.gemm import Gemm
+from tinytrt.backends.cuda.schedules.gemm import TYPES, Gemm
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import DeviceError
 from tinytrt.passes.buffers.shared_memory import ALIGNMENT
 from tinytrt.runtime import gpu
 
-CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF = 0, 2, 14
+CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_16BF, CUDA_R_8F_E4M3 = 0, 1, 2, 14, 28
+CUDA_R_8I, CUDA_R_32I = 3, 10
 CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32 = 68, 77
+CUBLAS_COMPUTE_64F, CUBLAS_COMPUTE_32I = 70, 72
 CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB = 3, 4
 CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_MATMUL_DESC_BIAS_POINTER = 7, 8
 CUBLASLT_EPILOGUE_BIAS = 4
@@ -27,7 +30,21 @@ CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_
 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5  # Those of B, C and D follow.
 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2
 
-_TYPES = {dtypes.float32: CUDA_R_32F, dtypes.float16: CUDA_R_16F, dtypes.bfloat16: CUDA_R_16BF}
+_TYPES = {
+    dtypes.float64: CUDA_R_64F,
+    dtypes.float32: CUDA_R_32F,
+    dtypes.float16: CUDA_R_16F,
+    dtypes.bfloat16: CUDA_R_16BF,
+    dtypes.float8: CUDA_R_8F_E4M3,
+    dtypes.int8: CUDA_R_8I,
+    dtypes.int32: CUDA_R_32I,
+}
+# For each type of sums: the compute type, and the C type of alpha and beta.
+_COMPUTE: dict[dtypes.DType, tuple[int, Any]] = {
+    dtypes.float64: (CUBLAS_COMPUTE_64F, ctypes.c_double),
+    dtypes.float32: (CUBLAS_COMPUTE_32F, ctypes.c_float),
+    dtypes.int32: (CUBLAS_COMPUTE_32I, lambda value: c_int(int(value))),
+}
 _SET = (c_void_p, c_int, c_void_p, c_size_t)
 SIGNATURES: dict[str, tuple[type, ...]] = {
     "Create": (c_void_p,),
@@ -47,7 +64,6 @@ HEURISTIC_RESULT_BYTES = 96  # It starts with the algorithm.
 _WORKSPACE_BYTES = 32 << 20
 _MOST_PLANS = 1024
 _MOST_IN_A_BATCH = 2**31 - 1  # The count is an int.
-_ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
 
 
 class Library:
@@ -59,7 +75,8 @@ class Library:
             name: gpu.bind(library, f"cublasLt{name}", *parameters)
             for name, parameters in SIGNATURES.items()
         }
-        self.handle = c_void_p()
+        library.cublasLtGetVersion.restype = c_size_t
+        self.version, self.handle = library.cublasLtGetVersion(), c_void_p()
         with device.current():
             self.functions["Create"](addressof(self.handle))
         self.workspace = device.allocate(_WORKSPACE_BYTES)
@@ -72,15 +89,20 @@ class Library:
         if not all(numbers[:4]) or numbers[0] > _MOST_IN_A_BATCH:
             return False
         bias = None if gemm.bias is None else addresses[gemm.bias]
-        plan = self._plan(gemm, tf32, tuple(numbers), bias)
+        count, offsets = len(gemm.matrices), []
+        for start, dtype in zip(numbers[-count:], _types(gemm), strict=False):
+            offsets.append(start * dtype.numpy.itemsize)
+        alignments = tuple(math.gcd(offset, ALIGNMENT) for offset in offsets)
+        plan = self._plan(gemm, tf32, tuple(numbers[:-count]), bias, alignments)
         if not plan.found:
             return False
-        a, b, d = (addresses[each.argument] for each in gemm.matrices)
-        of_a, of_b, of_d = plan.layouts
+        places = zip(gemm.matrices, offsets, plan.layouts, strict=True)
+        matrices = [(addresses[each.argument] + offset, layout) for each, offset, layout in places]
+        a, b, d, c = *matrices[:3], matrices[-1]
         try:
             self.functions["Matmul"](
                 *(self.handle.value, plan.operation),
-                *(addressof(_ONE), a, of_a, b, of_b, addressof(_ZERO), d, of_d, d, of_d),
+                *(addressof(plan.alpha), *a, *b, addressof(plan.beta), *c, *d),
                 *(addressof(plan.algorithm), self.workspace.ptr, _WORKSPACE_BYTES, stream),
             )
         except DeviceError:  # If the GPU itself has failed, launching our kernel will say so.
@@ -92,7 +114,13 @@ class Plan:
     """The descriptors of a product at some sizes, and the algorithm that the library picks."""
 
     def __init__(
-        self, library: Library, gemm: Gemm, tf32: bool, numbers: tuple[int, ...], bias: int | None
+        self,
+        library: Library,
+        gemm: Gemm,
+        tf32: bool,
+        numbers: tuple[int, ...],
+        bias: int | None,
+        alignments: tuple[int, ...] = (ALIGNMENT,) * 3,
     ) -> None:
         self._functions = library.functions
         batch, m, n, k, *strides = numbers
@@ -105,33 +133,38 @@ class Plan:
             settings[CUBLASLT_MATMUL_DESC_EPILOGUE] = c_int(CUBLASLT_EPILOGUE_BIAS)
             # The choice of algorithm, and so the bits of the result, must not vary with addresses.
             settings[CUBLASLT_MATMUL_DESC_BIAS_POINTER] = c_void_p(bias | ALIGNMENT)
-        compute = CUBLAS_COMPUTE_32F_FAST_TF32 if fast else CUBLAS_COMPUTE_32F
-        self.operation = self._descriptor("MatmulDesc", (compute, CUDA_R_32F), settings)
+        sums = TYPES[gemm.dtype][0]
+        compute, scalar = _COMPUTE[sums]
+        compute = CUBLAS_COMPUTE_32F_FAST_TF32 if fast else compute
+        self.alpha, self.beta = scalar(gemm.alpha), scalar(len(gemm.matrices) > 3)
+        self.operation = self._descriptor("MatmulDesc", (compute, _TYPES[sums]), settings)
 
         self.layouts = []
-        for i, shape in enumerate([(m, k), (k, n), (m, n)]):
+        for i, shape in enumerate([(m, k), (k, n), (m, n), (m, n)][: len(gemm.matrices)]):
             stored = shape[::-1] if gemm.matrices[i].transposed else shape
             settings = {
                 CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: c_int(batch),
                 CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: c_int64(strides[2 * i + 1]),
             }
-            arguments = (_TYPES[gemm.dtype], *stored, strides[2 * i])
+            arguments = (_TYPES[_types(gemm)[i]], *stored, strides[2 * i])
             self.layouts.append(self._descriptor("MatrixLayout", arguments, settings))
 
         settings = {
             CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: c_uint64(_WORKSPACE_BYTES),
-            # Partial sums stay float32, and are added in a fixed order.
+            # Partial sums keep their type, and are added in a fixed order.
             CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK: c_int(
                 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
             ),
-            **{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i: c_int(ALIGNMENT) for i in range(4)},
         }
+        order = (0, 1, -1, 2)  # A, B, C and D. Without a C, the library is given D in its place.
+        for key, i in enumerate(order, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES):
+            settings[key] = c_int(alignments[i])
         preference = self._descriptor("MatmulPreference", (), settings)
         self.algorithm, self.found = (c_uint64 * (HEURISTIC_RESULT_BYTES // 8))(), c_int()
         with contextlib.suppress(DeviceError):  # "Not supported" is a failing status, too.
             self._functions["MatmulAlgoGetHeuristic"](
-                *(library.handle.value, self.operation, *self.layouts, self.layouts[2], preference),
-                *(1, addressof(self.algorithm), addressof(self.found)),
+                *(library.handle.value, self.operation, *(self.layouts[i] for i in order)),
+                *(preference, 1, addressof(self.algorithm), addressof(self.found)),
             )
         if bias is not None:
             self._set(
@@ -149,6 +182,10 @@ class Plan:
     def _set(self, kind: str, descriptor: Any, key: int, value: Any) -> None:
         setter = self._functions[f"{kind}SetAttribute"]
         setter(descriptor, key, addressof(value), ctypes.sizeof(value))
+
+
+def _types(gemm: Gemm) -> tuple[dtypes.DType, ...]:
+    return gemm.dtype, gemm.dtype, gemm.result, gemm.result
 
 
 @functools.cache

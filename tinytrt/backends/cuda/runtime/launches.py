@@ -44,12 +44,14 @@ class LoadedLibraryCall:
         assert isinstance(step.op, GemmCall)
         self._gemm, self._sizes, self._library, self._tf32 = step.op.gemm, step.sizes, library, tf32
         self._fallback = fallback
+        self.refused = False  # whether the fallback has ever had to run
         self.entries = fallback.entries.union(*step.sizes)
 
     def queue(self, frame: list[int], stream: Any) -> None:
         numbers = [size.value(frame) for size in self._sizes]
         addresses = self._fallback.values(frame)
         if not self._library.multiply(self._gemm, self._tf32, numbers, addresses, stream.ptr):
+            self.refused = True
             self._fallback.queue(frame, stream)
 
 

@@ -36,27 +36,37 @@ _SHARED_WITHOUT_ASKING = 48 << 10
 
 
 class CudaProgram(Program):
-    def __init__(self, module: Module, target: CudaTarget, device: Device) -> None:
+    def __init__(
+        self, module: Module, target: CudaTarget, device: Device, cubin: bytes = b""
+    ) -> None:
+        """`cubin` is the code of the module's kernels, if the caller has compiled them."""
         pin_temporaries(module.main)
         super().__init__(module, device)
-        self._gpu, self._architecture = device._gpu, target.architecture
-        with marked("print CUDA C++"):
-            source = target.source(list(self.kernels.values()))
-        functions = self._load(source, list(self.kernels), "the generated kernels")
+        self._gpu = device._gpu
+        if self.kernels and not cubin:
+            with marked("print CUDA C++"):
+                source = target.source(list(self.kernels.values()))
+            cubin = compile_cubin(source, target.architecture)
+        functions = self._load(cubin, list(self.kernels), "the generated kernels")
         self._code = Code({}, {}, {})
         for step in leaves(self.body):
             if not isinstance(step, CustomCall):
                 self._code.launches[step] = self._prepare(step, functions[step.op.kernel])
             elif (callback := step.op.callback).cuda_source and callback not in self._code.custom:
                 what = f"the custom op {callback.name!r}"
-                loaded = self._load(callback.cuda_source, [callback.name], what)
-                self._code.custom[callback] = loaded[callback.name]
-        if not any(isinstance(step, CustomCall) for step in leaves(self.body)):
+                code = compile_cubin(callback.cuda_source, target.architecture, what)
+                self._code.custom[callback] = self._load(code, [callback.name], what)[callback.name]
+        calls_out = any(isinstance(step, CustomCall) for step in leaves(self.body))
+        if not calls_out and os.environ.get("TINYTRT_GRAPHS") != "0":
             for run in walk(self.body):
                 if isinstance(run, StraightRun) and len(run.steps) >= _FEWEST_IN_A_GRAPH:
                     launches = [self._code.launches[step] for step in run.steps]
                     self._code.graphs[run] = Graphs(self._gpu, launches)
         self._workspace: Buffer | None = None
+
+    @property
+    def launches(self) -> list[Loaded]:
+        return list(self._code.launches.values())
 
     def _prepare(self, step: KernelLaunch | LibraryCall, function: Any) -> Loaded:
         if (nbytes := self.kernels[step.op.kernel].shared_bytes) > _SHARED_WITHOUT_ASKING:
@@ -70,10 +80,10 @@ class CudaProgram(Program):
         tf32 = os.environ.get("TINYTRT_TF32") == "1"
         return LoadedLibraryCall(step, fallback, library, tf32) if library else fallback
 
-    def _load(self, source: str, names: list[str], what: str) -> dict[str, Any]:
+    def _load(self, cubin: bytes, names: list[str], what: str) -> dict[str, Any]:
         if not names:
             return {}
-        cubin, cuda = compile_cubin(source, self._architecture, what), self._gpu.cuda
+        cuda = self._gpu.cuda
         with self._gpu.current():
             module = cuda.Module()
             module.load(cubin)

@@ -45,23 +45,27 @@ _TILINGS = [
 ]
 
 
-def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
-    """Candidates in order of preference: first the largest that still fills the GPU."""
-    batch, rows, columns, depth = (
-        sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column, op.depth)
-    )
+def all_tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
+    """From the largest to the smallest."""
     # Accumulators of 64 bits take twice the registers, so they get only the smaller tiles.
     for tiling in _TILINGS[2:] if op.dtype.bits > 32 else _TILINGS:
-        blocks = batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
-        suits = blocks >= PROCESSORS and 2 * rows > tiling.height and 2 * columns > tiling.width
-        if not suits and tiling is not _TILINGS[-1]:
-            continue
         if on_tensor_cores(op, machine):
             # A small tile does little work in a step, so it needs more steps in flight.
-            stages = 3 if tiling.width > 64 else 4
-            yield tiling._replace(depth=64 if depth > 32 else 32, stages=stages)
+            depth = 64 if sizes.typical(op.depth.extent) > 32 else 32
+            yield tiling._replace(depth=depth, stages=3 if tiling.width > 64 else 4)
         else:
             yield tiling
+
+
+def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
+    """In order of preference: first the largest that still fills the GPU."""
+    batch, rows, columns = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column))
+    *larger, smallest = all_tilings(op, machine)
+    for tiling in larger:
+        blocks = batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
+        if blocks >= PROCESSORS and 2 * rows > tiling.height and 2 * columns > tiling.width:
+            yield tiling
+    yield smallest
 
 
 def tiled(op: Matmul, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:

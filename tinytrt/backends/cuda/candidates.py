@@ -1,0 +1,125 @@
+"""The ways to run a product or attention on a GPU. Unless they are measured, the first is used."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from tinytrt.backends.cuda.machine import Machine, capability
+from tinytrt.backends.cuda.schedules import attention, gemm, matmul
+from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.core import Block, Op, map_sizes
+from tinytrt.ir.sizes import Size
+from tinytrt.ir.types import TensorType
+from tinytrt.kernel.fused import Attention, Dotted, Matmul
+from tinytrt.kernel.memory import Load, Pointer, Store
+from tinytrt.passes.fusion.candidates import Candidate, changed, pointers
+from tinytrt.passes.fusion.parts import fold, with_epilogue
+
+PLAIN, LIBRARY = "plain", "cublaslt"  # the values of a root's `method`
+_LARGE = 1 << 24  # multiply-adds
+_SHORTEST_PART = 256  # of a split depth
+_DEEP = 2048
+
+
+def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
+    machine = Machine.of(architecture)
+    if isinstance(op, Matmul):
+        is_large = multiply_adds(op) >= _LARGE and not matmul.has_few_rows(op)
+        own, library = _own_products(op, machine), _library(op, architecture) if libraries else ()
+        yield from library if is_large else itertools.islice(own, 1)
+        yield from () if is_large else library
+        yield from own
+    # The parts of split attention depend on the tiling, so their results cannot be compared.
+    elif type(op) is Attention:
+        yield Candidate("default tiles", (op,))
+        for tiling in itertools.islice(attention.tilings(op, machine), 1, 4):
+            label = f"{tiling.queries}x{tiling.keys} tiles in {tiling.down}x{tiling.across} warps"
+            yield Candidate(label, (changed(op, tiling=tuple(tiling)),))
+
+
+def plain(op: Op) -> Candidate:
+    """The reference: a schedule with no tensor cores and no asynchronous copies."""
+    return Candidate("the plain schedule", (changed(op, method=PLAIN),))
+
+
+def multiply_adds(op: Matmul | Attention) -> int:
+    if isinstance(op, Matmul):
+        inner: Size = op.column.extent * op.depth.extent
+    else:
+        inner = op.key.extent * (op.column.extent + op.depth.extent)
+    return sizes.typical(op.batch.extent * op.row.extent * inner)
+
+
+def _library(op: Matmul, architecture: str) -> Iterator[Candidate]:
+    def takes(root: Matmul) -> bool:
+        found = gemm.describe(root, pointers(root))
+        return bool(found and (found.dtype is not dtypes.float8 or capability(architecture) >= 89))
+
+    if takes(op):
+        yield Candidate("cuBLASLt", (changed(op, method=LIBRARY),))
+        return
+    shape = (op.batch.extent, op.row.extent, op.column.extent)
+    sums = Pointer(TensorType(shape, op.dtype), written=True)
+    place = sizes.linearize((op.batch, op.row, op.column), shape)
+    if takes(bare := changed(op, epilogue=_storing(sums, place), method=LIBRARY)):
+        yield Candidate("cuBLASLt and an epilogue", (bare, with_epilogue(op, Load(sums, place))))
+
+
+def _own_products(op: Matmul, machine: Machine) -> Iterator[Candidate]:
+    batch, rows, columns = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column))
+    every = list(matmul.all_tilings(op, machine))
+    tilings = [each for each in every[:-1] if 2 * rows > each.height and 2 * columns > each.width]
+    tilings.append(every[-1])
+
+    def parts(tiling: matmul.Tiling) -> int:
+        blocks = batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
+        return _parts(op, blocks, machine.processors)
+
+    few_rows = matmul.has_few_rows(op)
+    whole = Candidate("few rows" if few_rows else "default tiles", (op,))
+    splits = (_split(op, each, parts(each)) for each in tilings[:-3:-1] if parts(each) > 1)
+    if not few_rows and parts(every[-1]) >= 4 and sizes.lower(op.depth.extent) >= _DEEP:
+        yield next(splits)
+    yield whole
+    default = None if few_rows else next(matmul.tilings(op, machine))
+    for tiling in tilings:
+        if tiling != default:
+            yield Candidate(_name(tiling), (changed(op, tiling=tuple(tiling)),))
+    yield from splits
+
+
+def _name(tiling: matmul.Tiling) -> str:
+    return f"{tiling.height}x{tiling.width} tiles"
+
+
+def _parts(op: Matmul, blocks: int, processors: int) -> int:
+    """Into how many equal parts to split the depth, so that there is a block for each SM."""
+    depth = op.depth.extent
+    if not isinstance(depth, int) or op.dtype is dtypes.bool_ or not 0 < 2 * blocks <= processors:
+        return 1
+    most = min(math.ceil(2 * processors / blocks), depth // _SHORTEST_PART)
+    return max((n for n in range(1, most + 1) if depth % (16 * n) == 0), default=1)
+
+
+def _split(op: Matmul, tiling: matmul.Tiling, count: int) -> Candidate:
+    """Each part of the depth is a batch of one product. A second kernel adds them in order."""
+    length = op.depth.extent // count
+    batch, depth = sizes.axis("batch", op.batch.extent * count), sizes.axis("depth", length)
+    places = {op.batch: batch // count, op.depth: batch % count * length + depth}
+    shape = (batch.extent, op.row.extent, op.column.extent)
+    sums = Pointer(TensorType(shape, op.dtype), written=True)
+    epilogue = _storing(sums, sizes.linearize((batch, op.row, op.column), shape))
+    first = changed(op, batch=batch, depth=depth, epilogue=epilogue, tiling=tuple(tiling))
+    for inner in (each for top in (*first.lhs.ops, *first.rhs.ops) for each in top.walk()):
+        inner.attrs = map_sizes(inner.attrs, lambda size: sizes.substitute(size, places))
+    part = sizes.axis("part", count)
+    term = Load(sums, sizes.linearize((op.batch * count + part, op.row, op.column), shape))
+    second = with_epilogue(op, fold("add", part, term))
+    return Candidate(f"{_name(tiling)}, depth split in {count}", (first, second))
+
+
+def _storing(pointer: Pointer, place: Size) -> Block:
+    dotted = Dotted(pointer.dtype)
+    return Block([dotted], [Store(pointer, dotted, place)])
