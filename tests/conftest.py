@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _without_most_of_each_sweep(items, seed):
-    """A test marked `sweep(cases, simulated=...)` keeps a seeded sample of its cases on each device."""
+    """A test marked `sweep(cases, simulated=...)` keeps a seeded sample for each device."""
     sweeps = collections.defaultdict(list)
     for item in items:
         if mark := item.get_closest_marker("sweep"):

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 
 import tinytrt as tp
 from tinytrt.frontend.tensor import wrap

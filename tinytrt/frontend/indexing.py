@@ -14,7 +14,6 @@ from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.errors import ArgumentError, BoundsError, TraceError
 from tinytrt.ir.function import Condition
 from tinytrt.ir.location import caller
-from tinytrt.lowering import scopes
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import scopes, selection, shapes
 from tinytrt.lowering.checks import Needs, check_rank, operand_notes
