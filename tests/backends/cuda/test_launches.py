@@ -7,6 +7,7 @@ import tinytrt as tp
 from examples import smollm2
 from examples.generation import Matrix
 from tests.backends.cuda.cases import F32, Dim
+from tinytrt.backends.cuda.schedules import gemm
 from tinytrt.display.work import traffic
 from tinytrt.ir import sizes
 from tinytrt.tools.selftest.case import Case
@@ -59,7 +60,7 @@ def test_a_decoding_layer_takes_at_most_seven_launches(storage):
     assert launches_of_a_layer(lower) <= 7
 
 
-def test_an_encoder_layer_takes_seven_launches():
+def test_an_encoder_layer_takes_seven_launches_and_one_more_for_the_librarys_gelu(monkeypatch):
     minilm = pytest.importorskip("examples.minilm")
 
     def lower(layers):
@@ -72,6 +73,8 @@ def test_an_encoder_layer_takes_seven_launches():
         model.load_state_dict({name: tp.Tensor(np.empty(n, "f4")) for name, n in shapes.items()})
         return tp.lower(model, args=minilm.token_inputs(), target=H100)
 
+    assert launches_of_a_layer(lower) == 8
+    monkeypatch.setattr(gemm, "describe", lambda *_: None)
     assert launches_of_a_layer(lower) == 7
 
 

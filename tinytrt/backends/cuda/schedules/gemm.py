@@ -143,7 +143,7 @@ def _matrix(
     if len(strides) < 3:
         return None
     per_batch, per_row, per_column = strides
-    start = op.offset - (per_batch * batch + per_row * down + per_column * across)
+    start = sizes.substitute(op.offset, dict.fromkeys((batch, down, across), 0))
     if any(isinstance(each, Axis) for n in (*strides, start) for each in sizes.symbols(n)):
         return None
     argument = arguments.index(op.buffer)
