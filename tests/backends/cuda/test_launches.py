@@ -136,6 +136,20 @@ def test_products_that_are_results_stay_apart():
     assert len(tp.lower(lambda x: [x @ w for w in weights], args=args, target=H100).kernels) == 2
 
 
+def test_each_node_of_a_graph_is_marked_with_its_kernel_and_line(simulation, cuda):
+    def chain(x):
+        x = x @ x
+        x = x @ x
+        return x @ x
+
+    compiled = tp.compile(chain, args=[tp.InputInfo((24, 24), F32)])
+    for _ in range(2):
+        compiled(np.eye(24, dtype="f4"))
+    lines = (chain.__code__.co_firstlineno + n for n in (1, 2, 3))
+    wanted = {f"tinytrt call/matmul_0 test_launches.py:{line}" for line in lines}
+    assert wanted <= set(simulation.ranges)
+
+
 # Large kernels
 
 LARGE = {

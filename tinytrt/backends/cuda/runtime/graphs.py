@@ -121,17 +121,22 @@ class _Graph:
         self._last_node = c_void_p()
         self._graph = self._create("cuGraphCreate", "cuGraphDestroy", 0)
         for launch in launches:
-            if isinstance(launch, LoadedLibraryCall):
-                captured = _capture(device, launch, frame)
-                self._append("cuGraphAddChildGraphNode", captured.graph)
-            elif launch.grid(frame):
-                node = _Node(launch)
-                node.handle = self._append("cuGraphAddKernelNode_v2", node.parameters_for(frame))
-                for entry in launch.entries:
-                    self._dependents[entry].append(node)
+            # A replay has no ranges of its own. A profiler takes the one that the node was made in.
+            with gpu.marked(_label(launch)):
+                self._add(device, launch, frame)
         self._executable = self._create(
             "cuGraphInstantiateWithFlags", "cuGraphExecDestroy", self._graph, 0
         )
+
+    def _add(self, device: gpu.Gpu, launch: Loaded, frame: list[int]) -> None:
+        if isinstance(launch, LoadedLibraryCall):
+            captured = _capture(device, launch, frame)
+            self._append("cuGraphAddChildGraphNode", captured.graph)
+        elif launch.grid(frame):
+            node = _Node(launch)
+            node.handle = self._append("cuGraphAddKernelNode_v2", node.parameters_for(frame))
+            for entry in launch.entries:
+                self._dependents[entry].append(node)
 
     def update(self, frame: list[int]) -> None:
         """Launches that are already queued keep their arguments."""
@@ -157,6 +162,13 @@ class _Graph:
         self._driver[add](addressof(node), self._graph, *dependencies, contents)
         self._last_node = node
         return node.value
+
+
+def _label(launch: Loaded) -> str:
+    """The kernel's name and the user's line, such as `matmul_3 model.py:18`."""
+    op = launch.step.op
+    label = f"{op.kernel} {op.location}" if op.location else op.kernel
+    return label.encode(errors="replace").decode()  # A file's name need not be valid UTF-8.
 
 
 def _capture(device: gpu.Gpu, call: LoadedLibraryCall, frame: list[int]) -> Any:

@@ -43,7 +43,7 @@ class LoadedLibraryCall:
     ) -> None:
         assert isinstance(step.op, GemmCall)
         self._gemm, self._sizes, self._library, self._tf32 = step.op.gemm, step.sizes, library, tf32
-        self._fallback = fallback
+        self.step, self._fallback = step, fallback
         self.refused = False  # whether the fallback has ever had to run
         self.entries = fallback.entries.union(*step.sizes)
 
