@@ -24,6 +24,7 @@ class Kernel(Statement, name="kernel.func"):
     body: Block
     task_cost: Size = 1  # roughly, in vector instructions
     shared_bytes: int = 0
+    resident_blocks: int = 0  # if not 0, how many must fit in one multiprocessor's registers
 
 
 class For(Statement, name="kernel.for"):

@@ -6,7 +6,7 @@ import pytest
 import tinytrt as tp
 from examples import smollm2
 from examples.generation import Matrix
-from tests.backends.cuda.cases import F32, Dim
+from tests.backends.cuda.cases import F32, Dim, attention
 from tinytrt.backends.cuda.schedules import gemm
 from tinytrt.display.work import traffic
 from tinytrt.ir import sizes
@@ -148,6 +148,22 @@ def test_each_node_of_a_graph_is_marked_with_its_kernel_and_line(simulation, cud
     lines = (chain.__code__.co_firstlineno + n for n in (1, 2, 3))
     wanted = {f"tinytrt call/matmul_0 test_launches.py:{line}" for line in lines}
     assert wanted <= set(simulation.ranges)
+
+
+def test_a_prologue_combines_the_parts_of_attention_for_several_rows(cuda):
+    def project(x, w):
+        return x.transpose(1, 2).reshape((3, 80)) @ w.transpose(1, 0)
+
+    case = Case(
+        lambda q, k, v, w: project(tp.scaled_dot_product_attention(q, k, v), w),
+        lambda q, k, v, w: attention(q, k, v).swapaxes(1, 2).reshape(3, 80) @ w.T,
+        [(F32, 1, 2, 3, 40), *[(F32, 1, 2, Dim("n", 600, 131), 40)] * 2, (F32, 67, 80)],
+    )
+    arrays, compiled = case.arrays(), tp.compile(case.function, args=case.infos())
+    assert [kernel.name for kernel in compiled.lowered.kernels] == ["attention_0", "matmul_1"]
+    assert case.error(compiled(*arrays).numpy(), arrays) < 2e-5
+    assert [each.name for each in compiled.profile(*arrays).kernels] == ["attention_0", "matmul_1"]
+    assert "matmul_1" in compiled.lowered._repr_html_()
 
 
 # Large kernels

@@ -105,7 +105,8 @@ class _Function:
         self.ops(kernel.body)
         # Unless told that one block is enough, the assembler spills to make room for more.
         has_accumulators = any(isinstance(op, loops.Scratch) for op in kernel.body.ops)
-        bounds = f"{thread.extent}, 1" if has_accumulators else thread.extent
+        resident = kernel.resident_blocks or int(has_accumulators)
+        bounds = f"{thread.extent}, {resident}" if resident else thread.extent
         head = f'extern "C" __global__ void __launch_bounds__({bounds}) {kernel.symbol}'
         self.text = "\n".join([f"{head}({', '.join(parameters)}) {{", *self.lines, "}\n"])
 

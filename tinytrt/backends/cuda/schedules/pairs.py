@@ -45,9 +45,11 @@ def prologued(op: Prologued, builder: Builder, machine: Machine) -> Kernel:
             matmul.reduce_column(product, group, point, range(sizes.upper(product.row.extent)))
         else:
             point.run(product.body.ops)
-    return builder.finish(
-        "matmul" if isinstance(product, Matmul) else "rows", (block, group.thread)
-    )
+    kind = "matmul" if isinstance(product, Matmul) else "rows"
+    kernel = builder.finish(kind, (block, group.thread))
+    if isinstance(product, Matmul) and product.row.extent != 1:
+        kernel.resident_blocks = 1  # The sums of several rows would otherwise spill.
+    return kernel
 
 
 def _run_in_one_block(nest: Nest, builder: Builder) -> None:
