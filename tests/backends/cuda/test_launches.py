@@ -78,6 +78,22 @@ def test_an_encoder_layer_takes_seven_launches_and_one_more_for_the_librarys_gel
     assert launches_of_a_layer(lower) == 7
 
 
+def test_a_resnet_block_takes_five_launches():
+    def convolution(inputs, outputs, size):
+        layer = tp.Conv(inputs, outputs, (size, size), padding=[(size // 2,) * 2] * 2, bias=False)
+        layer.weight = tp.Tensor(np.ones(layer.weight.shape, "f4"))
+        return layer
+
+    narrow, middle, widen = convolution(256, 64, 1), convolution(64, 64, 3), convolution(64, 256, 1)
+    found = tp.lower(
+        lambda x: tp.relu(widen(tp.relu(middle(tp.relu(narrow(x))))) + x),
+        args=[tp.InputInfo((32, 256, 56, 56), F32)],
+        target=H100,
+    )
+    kinds = [kernel.name.rpartition("_")[0] for kernel in found.kernels]
+    assert kinds == ["cublaslt", "pointwise", "matmul", "cublaslt", "pointwise"]
+
+
 @pytest.mark.parametrize("storage", [F32, tp.int4], ids=str)
 def test_merged_decoding_gives_the_values_of_separate_kernels_on_the_cpu(storage, cuda):
     model = smollm2.SmolLM2(Checkpoint(1, width=96, hidden=160, heads=3), storage)
@@ -176,6 +192,10 @@ LARGE = {
     "top-k": (lambda x: tp.topk(x, 50, 0), (1 << 21,)),
     "softmax down a few columns": (lambda x: tp.softmax(x, 0), (1 << 17, 9)),
     "softmax down some columns": (lambda x: tp.softmax(x, 0), (1 << 14, 64)),
+    "deep product": (
+        lambda x: x.cast(tp.float64) @ x.cast(tp.float64).transpose(0, 1),
+        (64, 1 << 16),
+    ),
     "softmax of a few rows": (lambda x: tp.softmax(x, 1), (32, 50000)),
 }
 
