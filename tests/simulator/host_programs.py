@@ -39,6 +39,14 @@ def scans(x, weight, library=tp):
     return small(library.cumsum(library.cumsum(library.cumsum(x * weight, 0), 1), 0), library)
 
 
+def looping(x):
+    """The host reads a size and a predicate, and allocates for the size."""
+    start = 0.0, x + tp.sum(x[x > 3])
+    return small(
+        tp.while_loop(lambda s: s[0] <= x[0, 0] % 2, lambda s: (s[0] + 1, s[1] + 1), start)[1]
+    )
+
+
 class Scans(tp.Module):
     def __init__(self):
         super().__init__()
@@ -53,6 +61,7 @@ REFERENCES = {
     "product": lambda x: small(x.cumsum(0) @ x.cumsum(1), np),
     "indices": lambda x: x[x[0].astype(np.int32)],
     "custom": lambda x: small((x + 1)[::-1] * 3, np),
+    "loop": lambda x: small(x + x[x > 3].sum() + x[0, 0] % 2 + 1, np),
     "donating": lambda x: np.vstack([small(x[1:2] + 1, np), x[1:]]),
 }
 
@@ -69,6 +78,7 @@ def executables(index):
         ),
         "indices": (lambda x: x[x[0].cast(tp.int32)], static),
         "custom": (lambda x: small(flip(x + 1) * 3), static),
+        "loop": (looping, static),
         "donating": (
             lambda x: tp.update_slice(x, small(x[1:2] + 1), (0, 0)),
             tp.InputInfo(SHAPE, tp.float32, donate=True),
@@ -167,7 +177,7 @@ class Program:
 
     def executable(self, index, name=None):
         """And what it computes."""
-        name = name or self.random.choice(["weights", "product", "indices", "custom"])
+        name = name or self.random.choice(["weights", "product", "indices", "custom", "loop"])
         compiled, device = executables(index)[name], f"gpu:{index}"
         compiled.stream = self.random.choice([tp.Stream, tp.default_stream])(device)
         weighted = functools.partial(scans, weight=self.weights.get(index), library=np)

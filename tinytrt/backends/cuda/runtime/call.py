@@ -62,16 +62,15 @@ class CudaCall(Call):
                     self.call_numpy(step.op)
 
     def read(self, buffer: Op) -> int:
-        self._gpu.order(self._queue.ptr, self._gpu.stream.ptr)
-        value = self.scalar(buffer)
+        with self._on_own_stream():
+            value = self.scalar(buffer)
         if self._check:  # A bad index may have made a loop endless, or a size absurd.
             self._check.raise_so_far()
         return value
 
     def allocate(self, nbytes: int) -> Buffer:
-        buffer = super().allocate(nbytes)
-        self._gpu.order(self._gpu.stream.ptr, self._queue.ptr)
-        return buffer
+        with self._on_own_stream():
+            return super().allocate(nbytes)
 
     def report(self, timings: Timings) -> None:
         for step, start, end in self._marks:
@@ -80,7 +79,7 @@ class CudaCall(Call):
 
     @contextlib.contextmanager
     def _on_own_stream(self) -> Iterator[None]:
-        """Copies run in the order of the GPU's own stream."""
+        """Copies and allocations are in the order of the GPU's own stream."""
         self._gpu.order(self._queue.ptr, self._gpu.stream.ptr)
         yield
         self._gpu.order(self._gpu.stream.ptr, self._queue.ptr)
