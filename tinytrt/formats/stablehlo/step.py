@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from tinytrt.compiler import eager
 from tinytrt.formats.stablehlo.attributes import Dense, Type
 from tinytrt.formats.stablehlo.reader import Node, Region, Value
 from tinytrt.frontend import data
@@ -16,7 +17,7 @@ from tinytrt.ir.dtypes import DType, Number
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.text.scanner import MOST_DIMENSIONS, error_at
 from tinytrt.ir.types import Shape, TensorType
-from tinytrt.lowering import evaluation
+from tinytrt.lowering import evaluation, late_sizes, scopes
 from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.lowering.control import Ops
 from tinytrt.ops import algebra as a
@@ -160,8 +161,12 @@ class Step:
         return evaluation.values(x, self.run.known)
 
     def sizes(self, x: TensorOp, count: int | None = None) -> Shape:
-        values = self.values(x) if x.dtype.is_integer else None
-        self.check(values is not None, "needs sizes that follow from constants and shapes alone")
-        assert values is not None
-        self.check(count in (None, values.size), f"needs {count} sizes, but got {values.size}")
+        """Those that shape evaluation cannot find are read back as the program runs."""
+        self.check(x.dtype.is_integer and x.type.is_static, "needs a fixed number of integer sizes")
+        self.check(count in (None, x.type.size), f"needs {count} sizes, but got {x.type.size}")
+        if (values := self.values(x)) is None:
+            self.check(evaluation.is_small(x), f"has too many sizes: {x.type.size}")
+            if scopes.is_tracing():
+                return tuple(map(late_sizes.read, late_sizes.elements(x, self.run.known)))
+            values = eager.evaluate(x).array(x.type)
         return tuple(values.ravel().tolist())
