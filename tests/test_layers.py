@@ -12,7 +12,15 @@ ORDER += ["random", "frontend"]
 ORDER += ["compiler", "backends", "passes", "program", "lowering", "weights", "ops", "kernel"]
 ORDER += ["runtime", "ir", "renamed", "version"]
 # Within a back end.
-BACKEND_ORDER = ["runtime", "target", "candidates", "schedules", "codegen", "machine"]
+BACKEND_ORDER = [
+    "runtime",
+    "target",
+    "candidates",
+    "library_attention",
+    "schedules",
+    "codegen",
+    "machine",
+]
 
 
 def own_imports(node):

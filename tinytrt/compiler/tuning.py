@@ -39,6 +39,8 @@ from tinytrt.program.frame import check_condition
 from tinytrt.program.fused import Fused
 from tinytrt.runtime import buffers, cache, progress
 from tinytrt.runtime.devices import Device
+from tinytrt.runtime.system import cpu_count
+from tinytrt.version import __version__
 
 SECONDS = {3: 2.0, 4: 10.0, 5: 60.0}  # for each level
 HOT = 1 << 22  # multiply-adds. A smaller kernel takes about as long as its launch.
@@ -73,7 +75,7 @@ class Tuner:
         self._outcomes: dict[str, Outcome] | None = None
 
     def __call__(self, function: Function, target: CudaTarget) -> dict[Fused, Choice]:
-        kernels = {_key(each): each for each in self._hot(function, target)}
+        kernels = {self._key(each): each for each in self._hot(function, target)}
         if self._outcomes is None:
             self._outcomes = self._choose(kernels, target) if kernels else {}
         choices = {}
@@ -93,7 +95,7 @@ class Tuner:
             if isinstance(op, Fused) and next(target.candidates(op), None):
                 alike.setdefault((op.in_place, op.body.fingerprint()), []).append(op)
         hot = [
-            _Hot(group, list(target.candidates(op)))
+            _Hot(group, [each for each in target.candidates(op) if self._version(each)])
             for op, group in ((group[0], group) for group in alike.values())
             if candidates.multiply_adds(op.body.ops[0]) >= HOT
             and free_symbols(op) <= usable
@@ -102,9 +104,22 @@ class Tuner:
         ]
         return sorted(hot, key=lambda each: -each.cost)
 
+    def _version(self, candidate: Candidate) -> object:
+        """That of the candidate's library, which is None if the library is not there."""
+        library = candidates.library_of(candidate)
+        return trials.library_version(self._device, library) if library else "ours"
+
+    def _key(self, kernel: _Hot) -> str:
+        op = kernel.ops[0]
+        module = _alone(op, Candidate("", (op.body.ops[0],)))
+        module.main.returned[0].refusal = ""
+        offered = [(each.label, self._version(each)) for each in kernel.candidates]
+        return repr(
+            (__version__, to_text(module), [each.opt for each in module.main.sizes], offered)
+        )
+
     def _choose(self, kernels: dict[str, _Hot], target: CudaTarget) -> dict[str, Outcome]:
-        offered = (each for kernel in kernels.values() for each in kernel.candidates)
-        environment = trials.environment(self._device, any(map(_calls_library, offered)))
+        environment = trials.environment(self._device)
         # The program's record holds what time ran out for, so that a second compile is the same.
         whole = ("choices", environment, repr(self._seconds), *kernels)
         if (record := cache.load(whole)) is not None:
@@ -170,14 +185,14 @@ class _Contest:
         costs = dict(self._seconds)
         for each in self._candidates[1:]:
             if each.label in costs:
-                costs[each.label] *= _LIBRARY_MARGIN if _calls_library(each) else _MARGIN
+                costs[each.label] *= _LIBRARY_MARGIN if candidates.library_of(each) else _MARGIN
         best = min(costs, key=costs.__getitem__)
         times = {label: f"{1e6 * seconds:,.1f} µs" for label, seconds in self._seconds.items()}
         others = [f"{label} took {took}" for label, took in times.items() if label != best]
         return best, "; ".join([f"measured at {times[best]}", *others, *notes])
 
     def _measure(self, candidate: Candidate, trial: trials.Trial, wanted: Any) -> None:
-        if _calls_library(candidate) and not trial.used_library:
+        if candidates.library_of(candidate) and not trial.used_library:
             self._dropped.append(f"{candidate.label}, as the library did not take it")
             return
         got = trial.outputs[-1].array(self._static(self._op.type))
@@ -197,7 +212,7 @@ class _Contest:
         """NVRTC runs on other threads. A candidate that needs too much shared memory gets b""."""
         target, builds = self._target, list[tuple[Module, Future[bytes]]]()
         limit = Machine.of(target.architecture).shared_bytes
-        pool = ThreadPoolExecutor(os.cpu_count())
+        pool = ThreadPoolExecutor(cpu_count())
         try:
             for candidate in offered:
                 if len(builds) > 2 and self._is_late():
@@ -258,18 +273,6 @@ def _alone(op: Fused, candidate: Candidate) -> Module:
     symbols = tuple(sorted(free_symbols(op), key=lambda each: each.name))
     body = Block(arguments, [*kernels, Return(tuple(kernels))])
     return Module(Block((), [Function(symbols, (), tuple(each.type for each in kernels), body)]))
-
-
-def _key(kernel: _Hot) -> str:
-    op = kernel.ops[0]
-    module = _alone(op, Candidate("", (op.body.ops[0],)))
-    module.main.returned[0].refusal = ""
-    labels = [each.label for each in kernel.candidates]
-    return repr((to_text(module), [each.opt for each in module.main.sizes], labels))
-
-
-def _calls_library(candidate: Candidate) -> bool:
-    return any(getattr(each, "method", "") == candidates.LIBRARY for each in candidate.roots)
 
 
 def _cause(error: TinyTRTError) -> str:

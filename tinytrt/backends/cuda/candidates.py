@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from tinytrt.backends.cuda import library_attention
 from tinytrt.backends.cuda.machine import Machine, capability
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul
 from tinytrt.ir import dtypes, sizes
@@ -17,7 +18,7 @@ from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.passes.fusion.candidates import Candidate, changed, pointers
 from tinytrt.passes.fusion.parts import fold, with_epilogue
 
-PLAIN, LIBRARY = "plain", "cublaslt"  # the values of a root's `method`
+PLAIN, CUBLASLT, CUDNN = "plain", "cublaslt", "cudnn"  # the values of a root's `method`
 _LARGE = 1 << 24  # multiply-adds
 _SHORTEST_PART = 256  # of a split depth
 _DEEP = 2048
@@ -34,9 +35,21 @@ def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
     # The parts of split attention depend on the tiling, so their results cannot be compared.
     elif type(op) is Attention:
         yield Candidate("default tiles", (op,))
+        # cuDNN is optional, and so it is used only once it has been checked and timed.
+        if (
+            libraries
+            and machine.has_ampere_instructions
+            and library_attention.describe(op, pointers(op))
+        ):
+            yield Candidate("cuDNN", (changed(op, method=CUDNN),))
         for tiling in itertools.islice(attention.tilings(op, machine), 1, 4):
             label = f"{tiling.queries}x{tiling.keys} tiles in {tiling.down}x{tiling.across} warps"
             yield Candidate(label, (changed(op, tiling=tuple(tiling)),))
+
+
+def library_of(candidate: Candidate) -> str:
+    method = getattr(candidate.roots[0], "method", "")
+    return method if method in (CUBLASLT, CUDNN) else ""
 
 
 def plain(op: Op) -> Candidate:
@@ -58,12 +71,12 @@ def _library(op: Matmul, architecture: str) -> Iterator[Candidate]:
         return bool(found and (found.dtype is not dtypes.float8 or capability(architecture) >= 89))
 
     if takes(op):
-        yield Candidate("cuBLASLt", (changed(op, method=LIBRARY),))
+        yield Candidate("cuBLASLt", (changed(op, method=CUBLASLT),))
         return
     shape = (op.batch.extent, op.row.extent, op.column.extent)
     sums = Pointer(TensorType(shape, op.dtype), written=True)
     place = sizes.linearize((op.batch, op.row, op.column), shape)
-    if takes(bare := changed(op, epilogue=_storing(sums, place), method=LIBRARY)):
+    if takes(bare := changed(op, epilogue=_storing(sums, place), method=CUBLASLT)):
         yield Candidate("cuBLASLt and an epilogue", (bare, with_epilogue(op, Load(sums, place))))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from tinytrt.backends.cuda import candidates
+from tinytrt.backends.cuda import candidates, library_attention
 from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, pairs, sort
@@ -21,7 +21,7 @@ from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.point import Schedule
 from tinytrt.passes.buffers.shared_memory import merged_bytes
 from tinytrt.passes.fusion.candidates import Candidate, Choice
-from tinytrt.program.bufferized import Run
+from tinytrt.program.bufferized import LibraryCall, Run
 from tinytrt.program.fused import Fused
 
 
@@ -82,11 +82,13 @@ class CudaTarget:
                 return sort.schedule(op, builder)
         return nests.schedule(op, builder)
 
-    def library_call(self, op: Run) -> gemm.GemmCall | None:
-        root = op.body.ops[0]
-        chosen = isinstance(root, fused.Matmul) and root.method == candidates.LIBRARY
-        found = gemm.describe(root, op.body.args) if chosen else None
-        return gemm.GemmCall(op.buffers, "", gemm=found) if found else None
+    def library_call(self, op: Run) -> LibraryCall | None:
+        root, method = op.body.ops[0], getattr(op.body.ops[0], "method", "")
+        if method == candidates.CUBLASLT and (product := gemm.describe(root, op.body.args)):
+            return gemm.GemmCall(op.buffers, "", gemm=product)
+        if method == candidates.CUDNN and (sdpa := library_attention.describe(root, op.body.args)):
+            return library_attention.SdpaCall(op.buffers, "", sdpa=sdpa)
+        return None
 
     def _tiled(self, family: Any, body: Block) -> Kernel:
         """With the op's own tiling, or else the family's first that fits in shared memory."""

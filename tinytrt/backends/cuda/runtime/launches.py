@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinytrt.backends.cuda.runtime import cublaslt
-from tinytrt.backends.cuda.schedules.gemm import GemmCall
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import DeviceError
 from tinytrt.program.steps import KernelLaunch, LibraryCall
 
 _MOST_BLOCKS = 2**31 - 1
+
+# Takes the call's sizes, its kernel's arguments and a stream. Says whether it queued the work.
+Routine = Callable[[Sequence[int], Sequence[int], int], bool]
 
 
 class LoadedKernel:
@@ -38,19 +40,15 @@ class LoadedKernel:
 
 
 class LoadedLibraryCall:
-    def __init__(
-        self, step: LibraryCall, fallback: LoadedKernel, library: cublaslt.Library, tf32: bool
-    ) -> None:
-        assert isinstance(step.op, GemmCall)
-        self._gemm, self._sizes, self._library, self._tf32 = step.op.gemm, step.sizes, library, tf32
-        self.step, self._fallback = step, fallback
+    def __init__(self, step: LibraryCall, fallback: LoadedKernel, routine: Routine) -> None:
+        self.step, self._sizes, self._fallback, self._routine = step, step.sizes, fallback, routine
         self.refused = False  # whether the fallback has ever had to run
         self.entries = fallback.entries.union(*step.sizes)
 
     def queue(self, frame: list[int], stream: Any) -> None:
         numbers = [size.value(frame) for size in self._sizes]
         addresses = self._fallback.values(frame)
-        if not self._library.multiply(self._gemm, self._tf32, numbers, addresses, stream.ptr):
+        if not self._routine(numbers, addresses, stream.ptr):
             self.refused = True
             self._fallback.queue(frame, stream)
 

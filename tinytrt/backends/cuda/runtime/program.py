@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
-from tinytrt.backends.cuda.runtime import cublaslt, faults
+from tinytrt.backends.cuda.library_attention import SdpaCall
+from tinytrt.backends.cuda.runtime import cublaslt, cudnn, faults
 from tinytrt.backends.cuda.runtime.call import Code, CudaCall
 from tinytrt.backends.cuda.runtime.graphs import Graphs, pin_temporaries
 from tinytrt.backends.cuda.runtime.launches import Loaded, LoadedKernel, LoadedLibraryCall
+from tinytrt.backends.cuda.schedules.gemm import GemmCall
 from tinytrt.backends.cuda.target import CudaTarget
 from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
@@ -76,9 +79,13 @@ class CudaProgram(Program):
                 driver.funcSetAttribute(function.ptr, limit, nbytes)
         if isinstance(step, KernelLaunch):
             return LoadedKernel(step, function)
-        fallback, library = LoadedKernel(step.fallback, function), cublaslt.library(self._gpu)
-        tf32 = os.environ.get("TINYTRT_TF32") == "1"
-        return LoadedLibraryCall(step, fallback, library, tf32) if library else fallback
+        fallback, op = LoadedKernel(step.fallback, function), step.op
+        if isinstance(op, GemmCall) and (blas := cublaslt.library(self._gpu)):
+            tf32 = os.environ.get("TINYTRT_TF32") == "1"
+            return LoadedLibraryCall(step, fallback, partial(blas.multiply, op.gemm, tf32))
+        if isinstance(op, SdpaCall) and (dnn := cudnn.library(self._gpu)):
+            return LoadedLibraryCall(step, fallback, partial(dnn.attend, op.sdpa))
+        return fallback
 
     def _load(self, cubin: bytes, names: list[str], what: str) -> dict[str, Any]:
         if not names:

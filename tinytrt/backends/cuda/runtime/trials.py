@@ -6,28 +6,33 @@ import os
 import statistics
 from array import array
 
-from tinytrt.backends.cuda.runtime import cublaslt
+from tinytrt.backends.cuda import candidates
+from tinytrt.backends.cuda.runtime import cublaslt, cudnn
 from tinytrt.backends.cuda.runtime.launches import LoadedLibraryCall
 from tinytrt.backends.cuda.runtime.program import CudaProgram
 from tinytrt.program.frame import Sized
 from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device
 from tinytrt.runtime.requirements import nvrtc_version
-from tinytrt.version import __version__
 
 FLUSH_BYTES = 128 << 20  # more than any L2 cache
 _JUNK = 0x55
 _MOST_RUNS, _MOST_SECONDS = 9, 0.01
 
 
-def environment(device: Device, with_library: bool) -> str:
-    """What a measurement depends on, other than the kernel."""
+def library_version(device: Device, name: str) -> object:
+    """None if that library cannot be used."""
+    library = (cudnn.library if name == candidates.CUDNN else cublaslt.library)(device._gpu)
+    return library and library.version
+
+
+def environment(device: Device) -> str:
+    """What a measurement depends on, other than the kernel and its libraries."""
     gpu = device._gpu
     name = gpu.cuda.runtime.getDeviceProperties(gpu.index)["name"]
-    library = cublaslt.library(gpu) if with_library else None
-    versions = gpu.cuda.runtime.driverGetVersion(), nvrtc_version(), library and library.version
+    versions = gpu.cuda.runtime.driverGetVersion(), nvrtc_version()
     tf32 = os.environ.get("TINYTRT_TF32") == "1"
-    return repr((__version__, name, gpu.architecture, versions, tf32))
+    return repr((name, gpu.architecture, versions, tf32))
 
 
 class Trial:
