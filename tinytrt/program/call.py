@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from abc import ABC, abstractmethod
 from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.errors import DTypeError, ShapeError
-from tinytrt.ir.sizes import Symbol
+from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import TensorType
 from tinytrt.program import steps
 from tinytrt.program.bufferized import CallOut
+from tinytrt.program.evaluator import evaluator
 from tinytrt.program.frame import Layout, Sized, check_condition, too_large
 from tinytrt.runtime import buffers
 from tinytrt.runtime.buffers import Buffer
@@ -135,8 +137,8 @@ class Call(ABC):
             raise ShapeError(message, location=op.location)
         for condition in op.conditions:
             check_condition(condition, self.values)
-        for entry, size in step.allocations:
-            nbytes, before = sizes.evaluate(size, self.values), self.memory[entry]
+        for entry, nbytes in self._evaluated(step.allocations):
+            before = self.memory[entry]
             if not before.address or before.nbytes < nbytes:  # In a loop, the last step's may do.
                 self.memory[entry] = self.allocate(nbytes)
                 self.frame[entry] = self.memory[entry].address
@@ -145,7 +147,11 @@ class Call(ABC):
     def _bind(self, symbol: Symbol, value: int) -> None:
         self.values[symbol] = value
         try:
-            for entry, size in self.layout.dependents(symbol):
-                self.frame[entry] = sizes.evaluate(size, self.values)
+            for entry, number in self._evaluated(self.layout.dependents(symbol)):
+                self.frame[entry] = number
         except OverflowError:
             raise too_large() from None
+
+    def _evaluated(self, entries: Sequence[tuple[int, Size]]) -> Iterable[tuple[int, int]]:
+        numbers = evaluator(*[size for _, size in entries])(self.values)
+        return zip([entry for entry, _ in entries], numbers, strict=True)
