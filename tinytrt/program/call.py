@@ -105,10 +105,6 @@ class Call(ABC):
             whole.device, place.value(self.frame), sizes.upper(of.nbytes), whole.owner
         ), of
 
-    def scalar(self, buffer: Op) -> int:
-        memory, of = self.view(buffer)
-        return int(memory.array(of))
-
     def call_numpy(self, step: CallOut) -> None:
         """Runs the NumPy function of a custom op, on whichever device its buffers are."""
         views = list(map(self.view, step.buffers))

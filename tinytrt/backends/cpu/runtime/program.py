@@ -7,6 +7,7 @@ import struct
 import time
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
 from tinytrt.backends.cpu.codegen.jit import Library
 from tinytrt.backends.cpu.runtime import pool
@@ -29,6 +30,7 @@ from tinytrt.runtime.buffers import Buffer, allocate, allocate_together
 from tinytrt.runtime.devices import CPU, Stream
 
 _STREAMED = 64 << 10  # bytes: the least weight that idle threads prefetch
+_INTEGERS: dict[int, Any] = {1: ctypes.c_int8, 4: ctypes.c_int32, 8: ctypes.c_int64}
 _word = struct.Struct("q").pack
 
 
@@ -184,7 +186,8 @@ class _Call(Call):
 
     def read(self, buffer: Op) -> int:
         self._raise_faults()
-        return self.scalar(buffer)
+        address = self.layout.addresses[buffer].value(self.frame)
+        return _INTEGERS[buffer.type.tensor.dtype.numpy.itemsize].from_address(address).value
 
     def _raise_faults(self) -> None:
         if self._statuses:

@@ -62,8 +62,9 @@ class CudaCall(Call):
                     self.call_numpy(step.op)
 
     def read(self, buffer: Op) -> int:
+        memory, of = self.view(buffer)
         with self._on_own_stream():
-            value = self.scalar(buffer)
+            value = int(memory.array(of))
         if self._check:  # A bad index may have made a loop endless, or a size absurd.
             self._check.raise_so_far()
         return value
