@@ -166,7 +166,7 @@ NOT_SWEPT = {
     "optionalhaselement", "shape", "size", "transpose", "trilu", "eyelike", "matmul", "gemm",
     "conv", "convtranspose", "attention", "causalconvwithstate", "range", "batchnormalization",
     "instancenormalization", "globalaveragepool", "globallppool", "globalmaxpool",
-    "dynamicquantizelinear", "rotaryembedding",
+    "dynamicquantizelinear", "rotaryembedding", "nonzero",
 }  # fmt: skip
 
 

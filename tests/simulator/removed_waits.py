@@ -12,11 +12,16 @@ import importlib
 import inspect
 import sys
 from pathlib import Path
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import NamedTuple
 
+import pytest
+
 import tinytrt
+from tests import simulator
 from tests.simulator import Misuse, Race, host_programs
+from tinytrt.backends.cuda.runtime import trials
+from tinytrt.compiler import tuning
 
 ROOT = Path(tinytrt.__file__).parent
 # CuPy's names for waiting and recording, and then ours for what is built on them.
@@ -79,18 +84,30 @@ def removed(site):
         function.__code__ = original
 
 
+def tune(seed):
+    """A compile that times its candidates. Those of the random programs are too small to."""
+    with simulator.installed(), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TINYTRT_DEVICE", "gpu")
+        patch.delenv("TINYTRT_TUNE", raising=False)
+        patch.setattr(tuning, "HOT", 1)
+        patch.setattr(tuning, "cache", SimpleNamespace(load=lambda _: None, store=lambda *_: None))
+        patch.setattr(trials, "FLUSH_BYTES", 64)
+        tinytrt.compile(lambda x: x @ x, args=[tinytrt.InputInfo((8 + seed,) * 2, tinytrt.float32)])
+
+
 def first_failure(site, seeds):
     """A seed and its error, or None. Other errors are raised: they would not show a race."""
+    run = tune if site.path == Path(trials.__file__) else host_programs.run_seed
     for seed in seeds:
         try:
             with removed(site):
-                host_programs.run_seed(seed)
+                run(seed)
         except (Race, Misuse, AssertionError) as error:
             found = seed, f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
             break
     else:
         return None
-    host_programs.run_seed(seed)  # It is the removal that fails, and not the program.
+    run(seed)  # It is the removal that fails, and not the program.
     return found
 
 

@@ -4,11 +4,13 @@ import ctypes
 import gc
 import itertools
 import mmap
+import multiprocessing
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -38,7 +40,7 @@ def test_a_result_that_was_donated_on_is_not_recycled():
     assert set(np.unique(kept)) == {4}
 
 
-def test_a_steady_call_faults_no_page():
+def steady_calls_fault_no_page():
     exe = tp.compile(lambda x: tp.softmax(x @ x[:64].transpose(0, 1), 0), args=[f32(150_000, 4)])
     x, faults = tp.Tensor(normal(150_000, 4)), []
     for _ in range(12):
@@ -46,6 +48,12 @@ def test_a_steady_call_faults_no_page():
         faults.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
     assert np.median(np.diff(faults[3:])) == 0
     np.testing.assert_allclose(y.numpy().sum(0, np.float64), 1, 1e-4)
+
+
+def test_a_steady_call_faults_no_page():
+    # In a process that other tests have used, the interpreter's own heap faults now and then.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        fresh.submit(steady_calls_fault_no_page).result()
 
 
 def test_overlapping_buffers_are_found_in_any_order():

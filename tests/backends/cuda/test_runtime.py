@@ -108,7 +108,8 @@ def test_the_cache_of_graphs_is_bounded(cuda, monkeypatch):
             x = normal(rows, 256, seed=seed)
             wanted = softmax(x.cumsum(0) @ w.cumsum(0), 0)
             np.testing.assert_allclose(compiled(x, w).numpy(), wanted, 1e-4)
-    assert len(compiled._program._graphs._known) == graphs.MOST_GRAPHS
+    (cached,) = compiled._program._code.graphs.values()
+    assert len(cached._known) == graphs.MOST_GRAPHS
     if cuda:
         assert cuda.calls["library product"] == 2 * cuda.calls["graph launch"] == 20
 

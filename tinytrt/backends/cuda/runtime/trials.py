@@ -47,7 +47,6 @@ class Trial:
             for each in self.outputs:
                 gpu.cuda.runtime.memsetAsync(each.address, _JUNK, each.nbytes, gpu.stream.ptr)
         program.run(sized, inputs, self.outputs, (), None)
-        gpu.synchronize()
 
     @property
     def used_library(self) -> bool:
