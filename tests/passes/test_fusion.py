@@ -68,6 +68,19 @@ def test_a_matmul_takes_its_epilogue(target):
     ) == ["matmul"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "wanted"),
+    [(4, 256, ["matmul"]), (9, 48, ["matmul"]), (9, 256, ["pointwise", "matmul"])],
+)
+def test_only_a_large_product_has_its_concatenated_input_stored(rows, columns, wanted, device):
+    def function(x, y, w):
+        return tp.concatenate([x, y], 1) @ w
+
+    x, y, w = normal(rows, 5), normal(rows, 19, seed=1), normal(24, columns, seed=2)
+    assert kernels(function, f32(*x.shape), f32(*y.shape), f32(*w.shape)) == wanted
+    assert_close(run(function, x, y, w), np.hstack([x, y]).astype(np.float64) @ w)
+
+
 def test_attention_is_one_kernel_on_the_cpu():
     x = f32(2, 3, ROWS, 16)
     assert kernels(attention, x, x, x, f32(ROWS, ROWS)) == ["attention"]

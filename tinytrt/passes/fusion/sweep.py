@@ -36,6 +36,7 @@ MOST_RECOMPUTED = 16  # the cost that a kernel may pay again for each element of
 MOST_READS = 4  # of different elements of one value, in one kernel
 LARGEST_KERNEL = 128  # ops
 LONGEST_INDEX = 200  # atoms
+MANY_ROWS, MANY_COLUMNS = 8, 256  # from here, a product saves more than a copy of its input costs
 
 
 def fuse(module: Module, merge: bool = True) -> None:
@@ -134,6 +135,8 @@ class _Sweep:
             return "it ends the kernel of a matrix product"
         if any(_index_length(site) > LONGEST_INDEX for site in sites):
             return "its index has grown too long"
+        if isinstance(op, Concatenate) and any(map(_is_left_of_large_product, sites)):
+            return "a matrix product would choose among its pieces again for each tile"
         if op.cost == 0 or self.work[op] <= CHEAP:
             return None
         if any(site.draft.size >= LARGEST_KERNEL for site in sites):
@@ -220,6 +223,13 @@ class _Sweep:
 
 def _count(axes: frozenset[Axis]) -> int:
     return math.prod(sizes.typical(axis.extent) for axis in axes)
+
+
+def _is_left_of_large_product(site: Site) -> bool:
+    if site.region is not site.draft.regions.get("lhs"):
+        return False
+    rows, columns = (_count(frozenset(site.draft.groups[role])) for role in ("row", "column"))
+    return rows >= MANY_ROWS and columns >= MANY_COLUMNS
 
 
 def _index_length(site: Site) -> int:
