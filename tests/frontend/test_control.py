@@ -125,6 +125,11 @@ CASES = {
         lambda x, n: x[: n - 1] * 2,
         (V, N),
     ),
+    "a size that several branches read": (
+        lambda x, n: tp.switch(n, [lambda: x, *[lambda: x + tp.sum(tp.cumsum(x[:n], 0), 0)] * 2]),
+        lambda x, n: x + np.cumsum(x[:n]).sum(),
+        (V, N),
+    ),
     "a size that each step reads": (shrinking, lambda x, n: np.cumsum(x[:n]).sum(), (V, N)),
     "a bad index in the other branch": (
         lambda x, n: tp.cond(n > 5, lambda: x[n * 100] + x[tp.DimensionSize(n) + 4], lambda: x[n]),
@@ -156,6 +161,16 @@ def test_values(name, device):
         got = flat(way(*arrays))
         for each, value in zip(got, [wanted] if len(got) == 1 else wanted, strict=True):
             assert_close(each, value)
+
+
+@pytest.mark.parametrize("select", [lambda x, n, mask: x[:n], lambda x, n, mask: x[mask]])
+def test_a_size_that_only_branches_read_is_not_read_before_them(select):
+    def function(x, n, mask):
+        return tp.switch(n, [lambda: x[0], *[lambda: tp.sum(select(x, n, mask), 0)] * 2])
+
+    infos = [f32(5), tp.InputInfo((), tp.int32), tp.InputInfo((5,), tp.bool)]
+    before, inside = tp.lower(function, args=infos).ir("stablehlo").split("stablehlo.case", 1)
+    assert "read_size" not in before and inside.count("read_size") == 2
 
 
 def test_a_body_is_traced_once_and_the_steps_change_no_code():

@@ -149,7 +149,8 @@ class _Body:
     def __init__(self, function: Callable[[Ops], Ops], like: Ops) -> None:
         self.args: list[TensorOp] = [Argument(x.type) for x in like]
         known, start = set(scopes.current().definitions), next_serial()
-        self.results = list(function(list(self.args)))
+        with scopes.current().nested():
+            self.results = list(function(list(self.args)))
         self.serials = range(start, next_serial())  # of the ops that it made
         self.defined = scopes.current().definitions.keys() - known  # the sizes that it read
 

@@ -40,6 +40,16 @@ class Scope:
         self._names.add(name := next(each for each in numbered if each not in self._names))
         return name
 
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[None]:
+        """For a body. Sharing its sizes with later code would move their reads out of it."""
+        outer = self.read, self.shared
+        self.read, self.shared = dict(self.read), dict(self.shared)
+        try:
+            yield
+        finally:
+            self.read, self.shared = outer
+
 
 _current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
 

@@ -106,6 +106,7 @@ class _Lives:
     def _visit(self, block: Block) -> dict[Alloc, None]:
         """Gives the temporaries from outside the block that it uses."""
         used: dict[Alloc, None] = {}
+        outer_reads = len(self._reads)
         for op in block.ops:
             if isinstance(op, Alloc) and op not in self._results:
                 self._homes[op] = self._home_of(op)
@@ -123,6 +124,7 @@ class _Lives:
                 used |= touched
                 if isinstance(op, BindSize):
                     self._reads.append(op)
+        del self._reads[outer_reads:]  # The block may not run, so what follows cannot rely on it.
         return {buffer: None for buffer in used if buffer.parent is not block}
 
     def _home_of(self, buffer: Alloc) -> tuple[BindSize | None, Size]:
