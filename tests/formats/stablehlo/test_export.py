@@ -111,6 +111,7 @@ LATE_SHAPES = {
     "nested, with counters as sizes",
     "branches of two sizes",
     "a size that a branch reads",
+    "a size that several branches read",
     "a size that each step reads",
 }
 
