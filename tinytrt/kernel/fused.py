@@ -142,6 +142,7 @@ class Matmul(Op[None], name="fused.matmul"):
     factors: DType | None = None  # the type of the tensors that are multiplied, if they share one
     tiling: tuple[int, ...] = ()  # the target's tile sizes, if they are not its default ones
     method: str = ""  # the library or the schedule to use, if it is not the target's default
+    cached: bool = False  # whether a loop keeps the right operand in the cache
 
     pure = False
 

@@ -8,11 +8,13 @@ from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.types import TensorType
-from tinytrt.kernel.fused import Nest
+from tinytrt.kernel.fused import Matmul, Nest
 from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.kernel.storage import stored
 from tinytrt.passes.target import Target
-from tinytrt.program.bufferized import Copy, Launch, Run
+from tinytrt.program.bufferized import Copy, ForLoop, Launch, Run, WhileLoop
+
+_CACHE_BYTES = 4 << 20  # that a loop can read in each step and find in the cache at the next
 
 
 def schedule(module: Module, target: Target) -> None:
@@ -34,11 +36,21 @@ def schedule(module: Module, target: Target) -> None:
 
     def visit(block: Block) -> None:
         for op in block.ops:
+            if isinstance(op, ForLoop | WhileLoop):
+                _mark_cached_products(op)
             for region in op.regions if op.is_control else ():
                 visit(region)
         block.set_ops([launch(op) if isinstance(op, Run | Copy) else op for op in block.ops])
 
     visit(module.main.body)
+
+
+def _mark_cached_products(loop: Op) -> None:
+    products = [op for op in loop.walk() if isinstance(op, Matmul)]
+    read = {load.buffer for op in products for load in op.rhs.ops if isinstance(load, Load)}
+    if sum(sizes.typical(buffer.type.tensor.nbytes) for buffer in read) <= _CACHE_BYTES:
+        for op in products:
+            op.cached = True
 
 
 def _copy_kernel(of: TensorType) -> Block:

@@ -102,7 +102,7 @@ class _Task:
         for depth in tiles.blocks(builder, op.depth, 1024, op.depth.extent):
             left, stream = self._left(depth), self._stream(depth)
             for k in builder.range(depth.length, "k"):
-                if stream:
+                if stream and not op.cached:  # Prefetching what is cached costs a quarter more.
                     _prefetch(builder, stream, k)
                 at = self.point.at([(op.depth, depth.start + k)])
                 weights = {
