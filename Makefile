@@ -1,5 +1,9 @@
 PYTHON ?= python3
 
+# Packages are installed without bytecode. Where none may be written, each of the processes that the
+# tests start would compile NumPy or PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-core lint reference site
 
 demo: .venv-demo/installed
