@@ -31,8 +31,8 @@ class Embedder:
     def __init__(self, executable, tokenizer, column, device):
         self.embed, self.column = tp.Executable.load(executable, device), column
         tokenizer = Tokenizer.from_str(tokenizer)  # It cuts a long text to the model's length.
-        tokenizer.padding = None
-        self.encode = tokenizer.compile().encode
+        tokenizer.no_padding()
+        self.encode = tokenizer.encode
 
     def __call__(self, table):
         rows = [self.encode(text or "").ids for text in table[self.column].to_pylist()]

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 import tinytrt as tp
 from examples.checkpoint import Checkpoint, frozen
@@ -159,7 +160,7 @@ def main(model_class, repository, prompt, template="{}"):
         parser.error("needs --temperature ≥ 0, --top-k ≥ 1, --top-p in (0, 1] and a 32-bit --seed")
     try:
         checkpoint = Checkpoint(args.model)
-        tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json")).compile()
+        tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json"))
     except (DownloadError, tp.TinyTRTError) as error:
         sys.exit(str(error))
     model = model_class(checkpoint, STORAGE[args.weights])
@@ -172,9 +173,9 @@ def main(model_class, repository, prompt, template="{}"):
         tokens = generate(tp.Tensor(ids, tp.int32), tp.random.key(args.seed)).tolist()
     else:
         tokens = Generator(model, capacity)(ids)
-    stream = tokenizer.decode_stream()
+    stream = DecodeStream(skip_special_tokens=True)
     for token in tokens:
         if token == end:
             break
-        print(stream.step(token) or "", end="", flush=True)
+        print(stream.step(tokenizer, token) or "", end="", flush=True)
     print()

@@ -96,9 +96,8 @@ def load_encoder():
 def tokenize(sentences):
     """Ids and a mask, padded to the longest sentence."""
     tokenizer = Tokenizer.from_file(download(REPOSITORY, "tokenizer.json"))
-    tokenizer.padding = None
-    encode = tokenizer.compile().encode
-    rows = [encode(sentence).ids for sentence in sentences]
+    tokenizer.no_padding()
+    rows = [tokenizer.encode(sentence).ids for sentence in sentences]
     ids, mask = np.zeros((2, len(rows), max(map(len, rows))), np.int64)
     for number, row in enumerate(rows):
         ids[number, : len(row)], mask[number, : len(row)] = row, 1
