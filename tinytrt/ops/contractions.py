@@ -147,6 +147,30 @@ class Convolution(Contraction, name="stablehlo.convolution"):
         yield Convolution(new(1, 3, new.n + 1), new(2, 3, 3), (Window(3, 1, 2, 1),), (2,), 1)
 
 
+class PixelConvolution(Convolution, name="tinytrt.pixel_convolution"):
+    """The same result, from a product that has a row for each pixel and a column for each output.
+
+    That suits operands and a result whose channels are last in memory.
+    """
+
+    def loops(self) -> Loops:
+        (images, groups), outputs, pixels, depth = super().loops()
+        return Loops((groups,), (images, *pixels), outputs, depth)
+
+    @staticmethod
+    def _transposed(at: Loops) -> Loops:
+        return Loops((at.rows[0], *at.batch), at.columns, at.rows[1:], at.depth)
+
+    def place(self, at: Loops) -> Index:
+        return super().place(self._transposed(at))
+
+    def left(self, site: Site, at: Loops) -> ScalarOp:
+        return super().right(site, self._transposed(at))
+
+    def right(self, site: Site, at: Loops) -> ScalarOp:
+        return super().left(site, self._transposed(at))
+
+
 class ScoreDot(Dot, name="tinytrt.score_dot"):
     """Attention's scores for a single query. Other products with one row become reductions."""
 

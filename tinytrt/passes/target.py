@@ -17,7 +17,6 @@ from tinytrt.program.fused import Fused
 
 class Target(Protocol):
     single_query_attention: ClassVar[bool]  # whether its attention kernel suits a single query
-    channels_last: ClassVar[bool]  # whether convolutions should use that layout
 
     @property
     def name(self) -> str:

@@ -78,7 +78,7 @@ EXPECTED = {
     "activation in a product": ("matmul", "vectors"),
     "two updates": ("pointwise pointwise pointwise pointwise", ""),
     "constant weights, one row": ("matmul", ""),
-    "convolution": ("matmul", CORES),
+    "convolution": ("pointwise pointwise matmul transpose", CORES),
     "strided convolution": ("matmul", ""),
     "attention": ("attention", CORES),
     "long attention": ("attention", CORES),

@@ -78,7 +78,7 @@ def test_turing_gets_smaller_tiles_and_no_ampere_instructions(name, cuda, monkey
     found = lowered(CASES[name], "sm_75")
     assert "Used" in resource_report(found.source, "sm_75")
     assert not re.search(r"mma\.sync|cp\.async|ldmatrix", found.source)
-    assert found.kernels[0].shared_memory_bytes <= 64 << 10
+    assert max(kernel.shared_memory_bytes for kernel in found.kernels) <= 64 << 10
     turing = machine.Machine.of("sm_75")
     monkeypatch.setattr(target.Machine, "of", lambda _: turing)
     run(CASES[name], cuda, ["shuffled"])

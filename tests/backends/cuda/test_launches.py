@@ -85,13 +85,16 @@ def test_a_resnet_block_takes_five_launches():
         return layer
 
     narrow, middle, widen = convolution(256, 64, 1), convolution(64, 64, 3), convolution(64, 256, 1)
-    found = tp.lower(
-        lambda x: tp.relu(widen(tp.relu(middle(tp.relu(narrow(x))))) + x),
-        args=[tp.InputInfo((32, 256, 56, 56), F32)],
-        target=H100,
-    )
-    kinds = [kernel.name.rpartition("_")[0] for kernel in found.kernels]
-    assert kinds == ["cublaslt", "pointwise", "matmul", "cublaslt", "pointwise"]
+
+    def lower(blocks):
+        def network(x):
+            for _ in range(blocks + 1):  # The first block also moves the channels last.
+                x = tp.relu(widen(tp.relu(middle(tp.relu(narrow(x))))) + x)
+            return x
+
+        return tp.lower(network, args=[tp.InputInfo((32, 256, 56, 56), F32)], target=H100)
+
+    assert launches_of_a_layer(lower) == 5
 
 
 @pytest.mark.parametrize("storage", [F32, tp.int4], ids=str)

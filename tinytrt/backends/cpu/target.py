@@ -28,7 +28,6 @@ from tinytrt.program.fused import Fused
 class CpuTarget:
     machine: Machine
     single_query_attention: ClassVar[bool] = False  # The kernel spreads queries across lanes.
-    channels_last: ClassVar[bool] = True
     multiprocessors: ClassVar[int] = 0
 
     @property

@@ -31,7 +31,6 @@ class CudaTarget:
     libraries: bool = True  # whether NVIDIA's libraries are among the candidates
     tuner: Callable[[Function, CudaTarget], Mapping[Fused, Choice]] | None = None
     single_query_attention: ClassVar[bool] = True
-    channels_last: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

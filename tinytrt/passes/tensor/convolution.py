@@ -17,8 +17,8 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ir.types import TensorType
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import Pointwise, TensorOp, static
-from tinytrt.ops.contractions import Convolution, Dot
+from tinytrt.ops.base import Pointwise, TensorOp, replaced, static
+from tinytrt.ops.contractions import Convolution, Dot, PixelConvolution
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.reductions import Reduce, ReduceWindow, Window, Windows
 from tinytrt.ops.views import Assume, Broadcast, Concatenate, Pad, Slice, Stored, Transpose
@@ -29,6 +29,9 @@ from tinytrt.weights import store
 _KEEP_LAYOUT = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Assume)
 _FEWEST_OUTPUTS = 8  # Fewer output channels would not fill a vector.
 _SHORTEST_RUN = 12  # contiguous elements of a patch
+_LARGE = 1 << 22  # multiply-adds, which on a GPU repay the launches that copy the operands
+_COPIED_BYTES = 16  # what a GPU's thread copies at once
+_MOST_PADDING = 3  # times the channels
 _WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 128  # the fewest for which Winograd is faster
 # Winograd's F(4, 3) gets four outputs from six products, where the plain sum takes twelve. It
 # evaluates polynomials at infinity and at these points, which lose less to rounding than integers.
@@ -37,17 +40,20 @@ _POINTS = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)
 
 def lay_out_convolutions(module: Module, target: Target) -> None:
     moved: set[Op] = set()  # the transposes that put channels back in second place
+    on_gpu = bool(target.multiprocessors)
 
     def channels_last(x: TensorOp) -> TensorOp:
-        if x in moved:
-            return x.operands[0]
+        if isinstance(x, Transpose) and x.dims == (0, x.rank - 1, *range(1, x.rank - 1)):
+            return x.x
         view = a.move_dim(x, 1, x.rank - 1)
         return folded(view) if isinstance(x, Constant) else view
 
     def move(op: Op) -> Op | None:
         new = None
-        if isinstance(op, Convolution):
-            if _can_move(op) and (op.image in moved or _is_worth_moving(op)):
+        if type(op) is Convolution:
+            if on_gpu and _suits_gpu(op) and (op.image in moved or not _is_plain(op)):
+                new = _implicit_product(op, *map(channels_last, op.operands), op.image in moved)
+            elif _can_move(op) and (op.image in moved or _is_worth_moving(op)):
                 new = _convolve(op, channels_last(op.image))
             elif op.image in moved:  # One copy costs less than a gather for each tap.
                 return op.rebuilt([Stored(op.image), op.kernel])
@@ -58,9 +64,8 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
         moved.add(back := a.move_dim(new, new.rank - 1, 1))
         return back
 
-    if target.channels_last:
-        rewrite(module.main.body, move)
-        remove_dead_ops(module.main.body)
+    rewrite(module.main.body, move)
+    remove_dead_ops(module.main.body)
 
 
 def _with_channels_last(op: Any, operands: list[TensorOp]) -> TensorOp:
@@ -82,6 +87,39 @@ def _with_channels_last(op: Any, operands: list[TensorOp]) -> TensorOp:
     return op.rebuilt(operands, op.attrs)
 
 
+def _is_plain(op: Convolution) -> bool:
+    """Whether it is a plain product in either layout, as a 1x1 convolution is."""
+    return all(window == Window(1) for window in op.windows)
+
+
+def _suits_gpu(op: Convolution) -> bool:
+    if not (op.dtype.is_float and op.windows and op.kernel.type.is_static):
+        return False
+    outputs, *rest = static(op.kernel.shape)
+    if outputs < _FEWEST_OUTPUTS * op.groups or 0 in (*rest, *op.shape, *op.image.shape):
+        return False
+    work = sizes.typical(op.type.size) * math.prod(rest)
+    return isinstance(op.kernel, Constant) or work >= _LARGE
+
+
+def _implicit_product(
+    op: Convolution, image: TensorOp, kernel: TensorOp, is_moved: bool
+) -> TensorOp:
+    """A GPU pads the image as it loads each tile, 16 bytes of one pixel at a time.
+
+    So if the image must be copied anyway, it gets channels of zeros, up to a multiple of that.
+    """
+    last, channels = op.rank - 1, sizes.upper(kernel.shape[-1])
+    spare = -channels % (_COPIED_BYTES // op.dtype.numpy.itemsize)
+    if not is_moved and op.groups == 1 and channels < channels + spare <= _MOST_PADDING * channels:
+        none, zero = (0,) * op.rank, a.literal(0, op.dtype)
+        image, kernel = (Pad(x, zero, none, replaced(none, last, spare)) for x in (image, kernel))
+    kernel = folded(kernel) if isinstance(op.kernel, Constant) else Stored(kernel)
+    image, kernel = (a.move_dim(x, last, 1) for x in (Stored(image), kernel))
+    product = PixelConvolution(image, kernel, op.windows, op.spacing, op.groups, channels_last=True)
+    return a.move_dim(product, 1, last)
+
+
 def _can_move(op: Convolution) -> bool:
     if not (isinstance(op.kernel, Constant) and op.dtype.is_float and op.windows):
         return False
@@ -95,12 +133,10 @@ def _can_move(op: Convolution) -> bool:
 
 
 def _is_worth_moving(op: Convolution) -> bool:
-    """False for a 1x1 convolution, which is a plain product already, and where a patch's
-    contiguous runs would be too short, as with an RGB image."""
+    """False where a patch's contiguous runs would be too short, as with an RGB image."""
     along = op.windows[-1]
     run = op.kernel.shape[1] * (along.size if along.dilation == 1 else 1)
-    plain = all(window == Window(1) for window in op.windows)
-    return not plain and (op.groups > 1 or sizes.typical(run) >= _SHORTEST_RUN)
+    return not _is_plain(op) and (op.groups > 1 or sizes.typical(run) >= _SHORTEST_RUN)
 
 
 def _convolve(op: Convolution, image: TensorOp) -> TensorOp:
