@@ -12,6 +12,17 @@ from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable
 from tinytrt.executable.lowered import Lowered
 from tinytrt.executable.profile import Profile
+from tinytrt.frontend.functions.arranging import (
+    diagonal,
+    eye,
+    linspace,
+    meshgrid,
+    one_hot,
+    roll,
+    searchsorted,
+    take_along_axis,
+    tile,
+)
 from tinytrt.frontend.functions.control import cond, fori_loop, scan, switch, while_loop
 from tinytrt.frontend.functions.creation import (
     arange,
@@ -25,6 +36,27 @@ from tinytrt.frontend.functions.creation import (
     zeros_like,
 )
 from tinytrt.frontend.functions.custom import custom_op
+from tinytrt.frontend.functions.elementary import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cosh,
+    expm1,
+    isfinite,
+    isinf,
+    log1p,
+    log2,
+    log10,
+    pow,
+    sinh,
+    softplus,
+    square,
+    tan,
+)
 from tinytrt.frontend.functions.host import allclose, copy, equal
 from tinytrt.frontend.functions.images import avgpool, maxpool, resize
 from tinytrt.frontend.functions.indexed import gather, scatter, scatter_add, update_slice
@@ -74,6 +106,7 @@ from tinytrt.frontend.functions.reductions import (
     topk,
     var,
 )
+from tinytrt.frontend.functions.sampling import grid_sample
 from tinytrt.frontend.functions.selection import nms, nonzero, unique
 from tinytrt.frontend.functions.shapes import (
     concatenate,
@@ -92,6 +125,8 @@ from tinytrt.frontend.functions.shapes import (
     triu,
     unsqueeze,
 )
+from tinytrt.frontend.functions.signals import irfft, rfft, stft
+from tinytrt.frontend.functions.statistics import cumprod, logsumexp, norm, std
 from tinytrt.frontend.inputs import Bounds, DimensionInputInfo, InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module, Sequential
 from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
@@ -169,6 +204,10 @@ __all__ = [
     "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8", "unsqueeze",
     "update_slice", "var", "where", "zeros", "zeros_like",
     "cond", "fori_loop", "scan", "switch", "while_loop",
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "cumprod", "diagonal",
+    "expm1", "eye", "grid_sample", "irfft", "isfinite", "isinf", "linspace", "log10", "log1p",
+    "log2", "logsumexp", "meshgrid", "norm", "one_hot", "pow", "rfft", "roll", "searchsorted",
+    "sinh", "softplus", "square", "std", "stft", "take_along_axis", "tan", "tile",
     "random",
     "nms", "nonzero", "unique",
 ]  # fmt: skip

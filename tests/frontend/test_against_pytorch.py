@@ -165,3 +165,42 @@ def test_attention(queries, key_heads, mask, device):
     )
     tensors = map(torch.from_numpy, (q, k, v, *masks))
     assert_close(got, F.scaled_dot_product_attention(*tensors, **options, enable_gqa=True))
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    "kind", ["nearest 2", "bilinear 2", "bicubic 2", "nearest 3", "bilinear 3"]
+)
+@pytest.mark.sweep(5, simulated=1)
+def test_grid_sample(kind, padding, align_corners, device):
+    mode, rank = kind[:-2], int(kind[-1])
+    x, grid = normal(2, 3, *(1, 4, 5)[-rank:]), 1.5 * normal(2, *(2, 6, 19)[-rank:], rank)
+    grid[0] = np.round(grid[0] * 2) / 2  # on edges, and halfway between pixels
+    options = (mode, padding, align_corners)
+    dynamic = range(rank + 1) if align_corners else ()
+    got = run(lambda x, grid: tp.grid_sample(x, grid, *options), x, grid, dynamic=dynamic)
+    assert_close(got, F.grid_sample(torch.from_numpy(x), torch.from_numpy(grid), *options))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sweep(3, simulated=1)
+def test_stft(seed, device):
+    rng = random.Random(seed)
+    n_fft, x = rng.choice([16, 37, 64, 400]), normal(2, rng.randint(400, 700))
+    width = rng.choice([n_fft, n_fft - 3])
+    window, before = normal(width), (n_fft, rng.choice([None, 7, 160]), width)
+    center, normalized, onesided = (rng.random() < 0.7 for _ in range(3))
+    after = (
+        center,
+        rng.choice(["reflect", "constant", "replicate", "circular"]),
+        normalized,
+        onesided,
+    )
+
+    def theirs(x):
+        spectra = torch.stft(x, *before, torch.from_numpy(window), *after, return_complex=True)
+        return torch.view_as_real(spectra)
+
+    got = run(lambda x: tp.stft(x, *before, window, *after), x, dynamic=(0, 1) if seed % 3 else ())
+    assert_close(got, theirs(torch.from_numpy(x)), 1e-4)

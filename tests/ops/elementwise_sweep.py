@@ -2,7 +2,7 @@
 
     python -m tests.ops.elementwise_sweep [--device cpu|simulated|gpu] [WORD ...]
 
-The functions come from the frontend's module, and from the tables of the two importers.
+The functions come from the frontend's modules, and from the tables of the two importers.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tinytrt.formats.onnx.check import NEWEST_OPSET
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES
 from tinytrt.formats.onnx.ops import BY_BODY, NATIVE
 from tinytrt.formats.stablehlo.program import RULES
-from tinytrt.frontend.functions import pointwise
+from tinytrt.frontend.functions import elementary, pointwise
 
 # The greatest error, in ulps of the result's type. A correctly rounded result has 0.5.
 BOUNDS = {tp.float16: 0.501, tp.bfloat16: 0.501, tp.float32: 4}
@@ -81,7 +81,7 @@ _REFERENCES = {
     "floor": np.floor, "ceil": np.ceil, "round round_nearest_even": np.rint,
     "round_nearest_afz": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "exp exponential": np.exp, "expm1 exponential_minus_one": np.expm1,
-    "log": np.log, "log1p log_plus_one": np.log1p,
+    "log": np.log, "log2": np.log2, "log10": np.log10, "log1p log_plus_one": np.log1p,
     "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x), "cbrt": np.cbrt,
     "square": np.square, "reciprocal": np.reciprocal,
     "sin sine": np.sin, "cos cosine": np.cos, "tan": np.tan,
@@ -94,7 +94,7 @@ _REFERENCES = {
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     # As in XLA, every pole gives NaN.
     "digamma": lambda x: np.where(x == 0, np.nan, special.digamma(x)),
-    "isnan": np.isnan, "isinf is_inf": np.isinf, "is_finite": np.isfinite,
+    "isnan": np.isnan, "isinf is_inf": np.isinf, "isfinite is_finite": np.isfinite,
     "is_pos_inf": np.isposinf, "is_neg_inf": np.isneginf,
     "relu": lambda x: maximum(x, 0.0), "sigmoid logistic": special.expit,
     "silu swish": silu, "gelu": gelu,
@@ -184,7 +184,8 @@ class Case(NamedTuple):
 
 
 def frontend_cases():
-    found = {name: f for name, f in vars(pointwise).items() if getattr(tp, name, None) is f}
+    members = vars(pointwise) | vars(elementary)
+    found = {name: f for name, f in members.items() if getattr(tp, name, None) is f}
     found = {name: f for name, f in found.items() if inspect.isfunction(f)}
     found |= {name: getattr(operator, name) for name in OPERATORS}
     found |= {"gelu_tanh": lambda x: tp.gelu(x, "tanh"), "square": lambda x: x**2}

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tinytrt.ir.dtypes import DType, float64
+from tinytrt.ir.dtypes import UNSIGNED, DType, float64
 from tinytrt.lowering.bits import sign_bit, with_sign
 from tinytrt.ops import algebra as a
 from tinytrt.ops.algebra import abs_, add, compare, div, exp, log, mul, select, sqrt, sub
 from tinytrt.ops.base import TensorOp
+from tinytrt.ops.pointwise import Bitcast
 
 Function = Callable[..., TensorOp]
 
@@ -60,6 +61,34 @@ def is_infinite(x: TensorOp) -> TensorOp:
 
 
 log1p = rounding_once(a.log1p)
+
+
+def _exponent_and_rest(x: TensorOp) -> tuple[TensorOp, TensorOp]:
+    """A whole `e` and `log(m)`, where `x` is `m * 2**e` and `m` is within `sqrt(2)` times of 1."""
+    info, word = np.finfo(x.dtype.numpy), UNSIGNED[x.dtype.bits]
+    one, least = np.array([1, math.sqrt(0.5)], x.dtype.numpy).view(word.numpy).tolist()
+    subnormal = compare(x, "LT", float(info.tiny))
+    bits = add(Bitcast(select(subnormal, mul(x, 2.0**info.nmant), x), word), one - least)
+    exponent = sub(a.convert(a.shr(bits, info.nmant), x.dtype), one >> info.nmant)
+    mantissa = Bitcast(add(a.and_(bits, (1 << info.nmant) - 1), least), x.dtype)
+    ordinary = a.and_(compare(x, "GT", 0), is_finite(x))
+    exponent = select(subnormal, sub(exponent, info.nmant), exponent)
+    return exponent, log(select(ordinary, mantissa, x))
+
+
+@rounding_once
+def log2(x: TensorOp) -> TensorOp:
+    """Exact at each power of two."""
+    exponent, rest = _exponent_and_rest(x)
+    return add(mul(rest, math.log2(math.e)), exponent)
+
+
+@rounding_once
+def log10(x: TensorOp) -> TensorOp:
+    """`log10(2)` is split so that `head * exponent` is exact. Powers of ten give whole numbers."""
+    head, tail = 1233 / 4096, 4.605038981195214e-06
+    exponent, rest = _exponent_and_rest(x)
+    return add(mul(exponent, head), add(mul(rest, math.log10(math.e)), mul(exponent, tail)))
 
 
 @rounding_once

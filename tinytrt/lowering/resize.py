@@ -104,7 +104,7 @@ def interpolate(
     ends have no weight.
     """
     below = a.floor(at)
-    weights = _weights(a.sub(at, below), cubic, antialias)
+    weights = tap_weights(a.sub(at, below), cubic, antialias)
     first = _as_index(x, dim, below)
     taps = [a.add(first, offset) for offset in weights]
     shares = list(weights.values())
@@ -123,7 +123,7 @@ def interpolate(
     return functools.reduce(a.add, terms)
 
 
-def _weights(t: TensorOp, cubic: float | None, antialias: float) -> dict[int, TensorOp]:
+def tap_weights(t: TensorOp, cubic: float | None, antialias: float) -> dict[int, TensorOp]:
     """For each offset from the element below, its weight. `t` is the distance from that element."""
     pieces = [lambda d: a.sub(1, d)] if cubic is None else _cubic_pieces(cubic)
     reach, weights = math.ceil(len(pieces) / antialias), {}

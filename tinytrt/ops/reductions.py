@@ -1,4 +1,4 @@
-"""Ops that combine elements: reductions, windowed reductions and running sums."""
+"""Ops that combine elements: reductions, windowed reductions and running sums and products."""
 
 from __future__ import annotations
 
@@ -13,7 +13,17 @@ from tinytrt.ir.types import Index, Shape, TensorType
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.fused import Running
 from tinytrt.kernel.scalar import Round, ScalarOp, const
-from tinytrt.ops.base import Reduction, Samples, Site, TensorOp, Writer, scattered, static, without
+from tinytrt.ops.base import (
+    Reduction,
+    Samples,
+    Site,
+    TensorOp,
+    Writer,
+    replaced,
+    scattered,
+    static,
+    without,
+)
 from tinytrt.ops.pointwise import ordering_zeros
 from tinytrt.ops.views import View, read_or
 
@@ -194,3 +204,31 @@ class CumulativeSum(Writer, name="tinytrt.cumulative_sum"):
     @staticmethod
     def samples(new: Samples) -> Iterator[TensorOp]:
         yield from (CumulativeSum(new(3, new.n), dim) for dim in (0, 1))
+
+
+class CumulativeProduct(Writer, name="tinytrt.cumulative_product"):
+    """It multiplies in order. In a tree, a part that overflows would turn an earlier 0 into NaN."""
+
+    x: TensorOp
+    dim: int
+
+    types = tuple(dtype for dtype in dtypes.NUMBERS if dtype.computed is dtype)
+
+    def infer(self) -> TensorType:
+        self.check(0 <= self.dim < self.x.rank, "runs along a dimension that its operand lacks")
+        return self.x.type
+
+    def loops(self) -> tuple[Shape, int | None]:
+        steps = sizes.maximum(self.shape[self.dim] - 1, 0)
+        return replaced(self.shape, self.dim, steps), self.dim
+
+    def write(self, at: Site) -> tuple[Index, ScalarOp]:
+        following = replaced(at.index, self.dim, at.index[self.dim] + 1)
+        return following, at.current(at.index) * at.current(following)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.cumprod(x, self.dim, x.dtype)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield from (CumulativeProduct(new(3, new.n), dim) for dim in (0, 1))

@@ -29,7 +29,7 @@ from tinytrt.ops.base import Composite, TensorOp, replaced
 from tinytrt.ops.contractions import Convolution, Dot
 from tinytrt.ops.creation import Constant, Iota, Literal, SizeValue
 from tinytrt.ops.indexing import CheckIndex, Gather, Scatter, Status, UpdateSlice
-from tinytrt.ops.reductions import CumulativeSum, Reduce, ReduceWindow, Window
+from tinytrt.ops.reductions import CumulativeProduct, CumulativeSum, Reduce, ReduceWindow, Window
 from tinytrt.ops.sorting import SortWords
 from tinytrt.ops.threefry import Threefry
 from tinytrt.passes.tensor.simplify import splat
@@ -224,19 +224,23 @@ def _slide(op: Any, out: Writer, x: Value, function: str, windows: tuple[Window,
 _rule(ReduceWindow, lambda op, out, x: _slide(op, out, x, op.applies, op.windows))
 
 
-@_export.register
-def _cumulative_sum(op: CumulativeSum, out: Writer, x: Value) -> Value:
+def _running(op: Any, out: Writer, x: Value, function: str, neutral: float) -> Value:
     if isinstance(length := op.shape[op.dim], int):
         rest = (Window(1),) * (op.rank - op.dim - 1)
-        return _slide(op, out, x, "add", (Window(length, low=length - 1), *rest))
-    # No window has a dynamic size, so each round adds the sums from twice as far back.
+        return _slide(op, out, x, function, (Window(length, low=length - 1), *rest))
+    # No window has a dynamic size, so each round takes in the totals from twice as far back.
     total, none = out.convert(x, op.dtype.computed), (0,) * op.rank
-    zero = out.number(-0.0 if op.dtype.is_float else 0, total.dtype)
+    filler = out.number(neutral if op.dtype.is_float else int(neutral), total.dtype)
     for level in range((sizes.upper(length) - 1).bit_length()):
         distance = sizes.minimum(length, 1 << level)
-        moved = out.pad(total, zero, replaced(none, op.dim, distance), none)
-        total = out.apply("add", total, out.slice(moved, none, (1,) * op.rank, op.shape))
+        moved = out.pad(total, filler, replaced(none, op.dim, distance), none)
+        earlier = out.slice(moved, none, (1,) * op.rank, op.shape)
+        total = out.apply("add" if function == "add" else "multiply", total, earlier)
     return out.convert(total, op.dtype)
+
+
+_rule(CumulativeSum, lambda op, out, x: _running(op, out, x, "add", -0.0))
+_rule(CumulativeProduct, lambda op, out, x: _running(op, out, x, "mul", 1))
 
 
 @_export.register
