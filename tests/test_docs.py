@@ -51,7 +51,8 @@ def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
 
 
 def test_the_reference_is_up_to_date():
-    assert reference.PAGE.read_text() == reference.page(), "run `make reference`"
+    for path, text in reference.generated().items():
+        assert path.read_text() == text, "run `make reference`"
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(manual.steps(p))], ids=lambda p: p.name)

@@ -1,8 +1,10 @@
-"""A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is."""
+"""A tensor compiler for CUDA and the CPU. The names in `__all__` are public; no other is.
+
+Type checkers and editors read `__init__.pyi`, which `make reference` writes.
+"""
 
 import importlib
 import sys
-from typing import TYPE_CHECKING
 
 if sys.platform == "win32":
     raise ImportError("tinytrt does not support Windows. It does support Linux under WSL.")
@@ -12,6 +14,8 @@ from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable
 from tinytrt.executable.lowered import Lowered
 from tinytrt.executable.profile import Profile
+from tinytrt.frontend import suggestions
+from tinytrt.frontend.functions import members  # noqa: F401 (it adds to Tensors)
 from tinytrt.frontend.functions.arranging import (
     diagonal,
     eye,
@@ -26,12 +30,14 @@ from tinytrt.frontend.functions.arranging import (
 from tinytrt.frontend.functions.control import cond, fori_loop, scan, switch, while_loop
 from tinytrt.frontend.functions.creation import (
     arange,
+    asarray,
     full,
     full_like,
     iota,
     iota_like,
     ones,
     ones_like,
+    tensor,
     zeros,
     zeros_like,
 )
@@ -159,32 +165,31 @@ from tinytrt.tools.comparing import compare
 from tinytrt.version import __version__
 
 TripyException = TinyTRTError
+cat, clamp = concatenate, clip
 
 sys.meta_path.insert(0, renamed.Finder())
 
 # The importers load on first use, which keeps `import tinytrt` quick.
-if TYPE_CHECKING:
-    from tinytrt.formats.onnx.module import from_onnx
-    from tinytrt.formats.stablehlo.export import to_stablehlo
-    from tinytrt.formats.stablehlo.program import from_stablehlo
-else:
-    _IMPORTERS = {
-        "from_onnx": "tinytrt.formats.onnx.module",
-        "from_stablehlo": "tinytrt.formats.stablehlo.program",
-        "to_stablehlo": "tinytrt.formats.stablehlo.export",
-    }
+_IMPORTERS = {
+    "from_onnx": "tinytrt.formats.onnx.module",
+    "from_stablehlo": "tinytrt.formats.stablehlo.program",
+    "to_stablehlo": "tinytrt.formats.stablehlo.export",
+}
 
-    def __getattr__(name):
-        if name not in _IMPORTERS:
-            raise AttributeError(f"module 'tinytrt' has no attribute {name!r}")
-        return getattr(importlib.import_module(_IMPORTERS[name]), name)
 
-    def __dir__():
-        return __all__
+def __getattr__(name):
+    if name not in _IMPORTERS:
+        raise suggestions.missing_function(name, __all__)
+    return getattr(importlib.import_module(_IMPORTERS[name]), name)
 
-    ir.api.handles.readers.append(
-        lambda *text: importlib.import_module(_IMPORTERS["from_stablehlo"]).as_module(*text)
-    )
+
+def __dir__():
+    return __all__
+
+
+ir.api.handles.readers.append(
+    lambda *text: importlib.import_module(_IMPORTERS["from_stablehlo"]).as_module(*text)
+)
 
 __all__ = [
     "BatchNorm", "Bounds", "Conv", "ConvTranspose", "DimensionInputInfo", "DimensionSize",
@@ -203,6 +208,7 @@ __all__ = [
     "softmax", "sort", "split", "sqrt", "squeeze", "stack", "sum", "tanh", "to_stablehlo", "topk",
     "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8", "unsqueeze",
     "update_slice", "var", "where", "zeros", "zeros_like",
+    "asarray", "cat", "clamp", "tensor",
     "cond", "fori_loop", "scan", "switch", "while_loop",
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "cumprod", "diagonal",
     "expm1", "eye", "grid_sample", "irfft", "isfinite", "isinf", "linspace", "log10", "log1p",

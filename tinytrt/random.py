@@ -15,6 +15,7 @@ from typing import Any
 
 from tinytrt.compiler import eager
 from tinytrt.frontend import rules
+from tinytrt.frontend.rules import DTypeLike
 from tinytrt.frontend.tensor import (
     DimensionSize,
     ShapeLike,
@@ -74,7 +75,7 @@ def fold_in(key: Tensor, data: TensorLike) -> Tensor:
 def uniform(
     key: Tensor,
     shape: ShapeLike = (),
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     minval: TensorLike = 0.0,
     maxval: TensorLike = 1.0,
 ) -> Tensor:
@@ -92,7 +93,7 @@ def uniform(
 
 
 @entry_point
-def normal(key: Tensor, shape: ShapeLike = (), dtype: DType | None = None) -> Tensor:
+def normal(key: Tensor, shape: ShapeLike = (), dtype: DTypeLike | None = None) -> Tensor:
     """Floats with a mean of 0 and a variance of 1. They are JAX's up to rounding.
 
     >>> round(tp.random.normal(tp.random.key(0)).item(), 4)
@@ -109,7 +110,7 @@ def randint(
     shape: ShapeLike,
     minval: TensorLike,
     maxval: TensorLike,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Integers from `minval` up to `maxval`, which broadcast to `shape`. By default they are int32.
 

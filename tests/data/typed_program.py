@@ -1,6 +1,8 @@
 """What a user's type checker must see. In strict mode, an `ignore` that is not needed fails."""
 
-from typing import assert_type
+from typing import Any, assert_type
+
+import numpy as np
 
 import tinytrt as tp
 
@@ -11,6 +13,19 @@ class Block(tp.Module):
 
     def forward(self, x: tp.Tensor, scale: float = 1) -> tuple[tp.Tensor, tp.Tensor]:
         return tp.topk(assert_type(self.linear(x), tp.Tensor) * scale, 2, dim=-1)
+
+
+def spell(x: tp.Tensor) -> None:
+    assert_type(tp.sum(x, axis=1, keepdims=True) + x.mean(axis=(0, 1)).T.abs(), tp.Tensor)
+    assert_type(tp.cat([x.view(2, -1), x.reshape((2, -1)), tp.zeros(2, 3)], axis=1), tp.Tensor)
+    assert_type(x.astype(np.float16).to("cpu").clamp(min=0).mT.float(), tp.Tensor)
+    assert_type(x.size + x.numel(), Any)
+    assert_type(x.equal(tp.ones(x.size(0), dtype="int8")), bool)
+
+    x.sum(axis="rows")  # type: ignore[arg-type]
+    x.sum(keepdimms=True)  # type: ignore[call-arg]
+    x.reshape(2, "six")  # type: ignore[call-overload]
+    x.rehsape(2, 6)  # type: ignore[attr-defined]
 
 
 def use(shape: tp.types.ShapeLike) -> None:
@@ -27,5 +42,5 @@ def use(shape: tp.types.ShapeLike) -> None:
     assert_type(tp.from_onnx("model.onnx").input_infos(), list[tp.InputInfo])
 
     block(x, scale="large")  # type: ignore[arg-type]
-    tp.softmax(x, axis=1)  # type: ignore[call-arg]
+    tp.softmax(x, axes=1)  # type: ignore[call-arg]
     tp.sofmax(x)  # type: ignore[attr-defined]

@@ -46,7 +46,7 @@ MISTAKES = {
     "cannot be made of this list": lambda: tp.Tensor([[1], [2, 3]]),
     "holds something else": lambda: tp.Tensor("text"),
     "complex64 are not supported": lambda: tp.Tensor(np.ones(2, np.complex64)),
-    "Expected a type such as": lambda: tp.ones((2,), np.float32),
+    "Expected a type such as": lambda: tp.ones((2,), np.complex64),
     "Expected a Tensor": lambda: tp.exp(None),
     "exp does not take int32": lambda: tp.exp(INTS),
     "missing 1 required": lambda: tp.cumsum(X),

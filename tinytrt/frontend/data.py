@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tinytrt.compiler.graph import Data
+from tinytrt.frontend import rules
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, TinyTRTError
 from tinytrt.ir.types import TensorType
 from tinytrt.lowering import checks
-from tinytrt.ops.base import Argument
+from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.pointwise import Convert
 from tinytrt.runtime import buffers, dlpack
 from tinytrt.runtime.devices import CPU, Device, default_device
@@ -34,12 +35,22 @@ def from_array(array: Any, device: Device | None = None) -> Data:
     return Data(buffer.on(device or buffer.device), of, bool(device) or buffer.device is not CPU)
 
 
-def copy_of(array: Any) -> Data:
+def copy_of(array: Any, device: Device | None = None) -> Data:
     """The array's value as it is now. A lazy Tensor that shared it would see later writes."""
-    data = from_array(array)
+    data = from_array(array, device)
     if data.buffer.foreign:
         data.buffer = data.buffer.copy(data.buffer.device)
     return data
+
+
+def adapted(value: Any, op: Any, dtype: DType) -> TensorOp:
+    """A list or an array, whose leaf is `op`, in `dtype` if that holds its kind of number."""
+    if op.dtype is dtype or dtype is dtypes.bool_ or (op.dtype.is_float and not dtype.is_float):
+        return op
+    array = op.buffer.array(op.type) if is_array(value) else np.array(value)
+    for extreme in (array.min(), array.max()) if array.size else ():
+        rules.number(extreme.item(), dtype)
+    return from_numbers(array, dtype, None)
 
 
 def from_numbers(data: Any, dtype: DType | None, device: Device | None) -> Data:

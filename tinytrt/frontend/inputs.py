@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tinytrt.frontend import rules
+from tinytrt.frontend.rules import DTypeLike
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, ShapeError, entry_point
 from tinytrt.lowering import checks
@@ -79,7 +80,7 @@ class InputInfo:
     donate: bool
 
     @entry_point
-    def __init__(self, shape: Sequence[Any], dtype: DType, donate: bool = False) -> None:
+    def __init__(self, shape: Sequence[Any], dtype: DTypeLike, donate: bool = False) -> None:
         self.dtype, self.donate, self.dimension_names = rules.as_dtype(dtype), bool(donate), {}
         triples = []
         for dim, size in enumerate(rules.as_list(shape, "A shape")):

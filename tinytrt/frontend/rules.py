@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
 
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
@@ -20,6 +23,23 @@ from tinytrt.lowering.checks import (
 )
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
+
+
+class _TorchType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+DTypeLike = type | np.dtype[Any] | str | _TorchType
+
+# Set while `jit` traces. It chose which sizes are dynamic, so they must act as ints would.
+sizes_as_ints = contextvars.ContextVar("sizes_as_ints", default=False)
+
+
+def unlike_an_int(what: str) -> None:
+    """Called where a dynamic size would give another result than an int."""
+    if sizes_as_ints.get():
+        raise TraceError(f"{what} needs a static size.")
 
 
 def as_int(value: Any, what: str) -> int:
@@ -38,13 +58,15 @@ def as_float(value: Any, what: str) -> float:
 
 
 def as_size(value: Any, what: str, most: int | None = None) -> Size:
-    """An int, a DimensionSize or an integer Tensor, which is evaluated unless it is being traced.
+    """A whole number, a DimensionSize or an integer Tensor, which is evaluated unless traced.
 
     A size that is read from data raises at the call if it exceeds `most`.
     """
     size = getattr(value, "_size", value)
     if isinstance(size, Expr):
         return size
+    if isinstance(size, float | np.floating) and size.is_integer():  # as from `x.shape[0] / 2`
+        return int(size)
     try:
         return as_int(size, what)
     except TraceError:
@@ -77,18 +99,36 @@ def as_shape(value: Any, what: str = "A size") -> Shape:
 
 
 def as_dtype(value: Any) -> DType:
-    if not isinstance(value, DType) or value not in dtypes.ALL:
+    """One of our types, one of PyTorch's, or what NumPy takes for one."""
+    dtype = value if isinstance(value, DType) else _foreign_type(value)
+    if dtype is None or dtype not in dtypes.ALL:
         raise DTypeError(f"Expected a type such as tp.float32, but got {value!r}.")
-    return value
+    return dtype
+
+
+def _foreign_type(value: Any) -> DType | None:
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    if not isinstance(value, type | np.dtype | str):
+        return None
+    try:
+        return dtypes.FROM_NUMPY.get(np.dtype(value))
+    except (TypeError, ValueError, SyntaxError):
+        return dtypes.float8 if value == "float8" else None
+
+
+def as_position(value: Any, count: int, of: Sequence[TensorOp] = ()) -> int:
+    """One of `count` dimensions, counted from the front."""
+    dim = as_int(value, "A dimension number")
+    if not -count <= dim < count:
+        message = f"Dimension {dim} is out of range: it must be from {-count} to {count - 1}."
+        raise BoundsError(message, notes=operand_notes(of))
+    return dim % count
 
 
 def as_dim(value: Any, x: TensorOp, extra: int = 0) -> int:
     """A dimension number, counted from the front. A scalar accepts 0 and -1."""
-    dim, count = as_int(value, "A dimension number"), max(x.rank + extra, 1)
-    if not -count <= dim < count:
-        message = f"Dimension {dim} is out of range: it must be from {-count} to {count - 1}."
-        raise BoundsError(message, notes=operand_notes([x]))
-    return dim % count
+    return as_position(value, max(x.rank + extra, 1), [x])
 
 
 def as_dims(value: Any, x: TensorOp) -> tuple[int, ...]:
@@ -108,7 +148,10 @@ def number(value: bool | int | float, dtype: DType) -> TensorOp:
     else:
         fits = least <= value <= greatest and value == int(value)
     if not fits:
-        remedy = "use a smaller number, or inf" if dtype.is_float else "cast the Tensor first"
+        wider = dtypes.float32 if isinstance(value, float) else dtypes.int64
+        remedy = f"cast the Tensor first, as in x.to(tp.{wider})"
+        if dtype.is_float or dtype is wider:
+            remedy = "use a smaller number, or inf" if dtype.is_float else "use a smaller number"
         raise DTypeError(f"The number {value!r} does not fit the type {dtype}.", hint=remedy)
     return a.literal(float(value) if dtype.is_float else int(value), dtype)
 

@@ -1,4 +1,4 @@
-"""The operations that Tensors have as methods, on ops: reshaping, and the matrix product."""
+"""Reshaping and the matrix product, on ops."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tinytrt.ir.errors import ArgumentError
 from tinytrt.lowering.checks import Needs, check_dtype, check_rank, operand_notes, respelled
 from tinytrt.ops.base import TensorOp, replaced, without
 from tinytrt.ops.contractions import Dot
-from tinytrt.ops.views import Reshape, Transpose
+from tinytrt.ops.views import Reshape, Transpose, may_equal
 
 
 def reshape(x: TensorOp, shape: Any) -> TensorOp:
@@ -31,7 +31,7 @@ def reshape(x: TensorOp, shape: Any) -> TensorOp:
 
 
 def permute(x: TensorOp, perm: Any) -> TensorOp:
-    dims = tuple(as_dim(dim, x) for dim in rules.as_list(perm, "A permutation"))
+    dims = tuple(as_dim(dim, x) for dim in rules.one_or_more(perm))
     if sorted(dims) != list(range(x.rank)):
         message = f"permute needs each dimension exactly once, but got {perm!r}."
         raise ArgumentError(message, notes=operand_notes([x]))
@@ -53,6 +53,8 @@ def flatten(x: TensorOp, start_dim: Any, end_dim: Any) -> TensorOp:
 def squeeze(x: TensorOp, dims: Any) -> TensorOp:
     needs = Needs("squeeze", x)
     gone = [d for d, size in enumerate(x.shape) if size == 1] if dims is None else as_dims(dims, x)
+    if dims is None and any(may_equal(size, 1) and size != 1 for size in x.shape):
+        rules.unlike_an_int("squeeze")
     for dim in gone:
         needs.equal(x.shape[dim], 1, "removes only sizes equal to 1")
     ones = [1 if dim in gone else size for dim, size in enumerate(x.shape)]

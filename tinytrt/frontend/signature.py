@@ -10,7 +10,7 @@ from typing import Any
 from tinytrt.frontend import trees
 from tinytrt.frontend.inputs import DimensionInputInfo, Info, InputInfo
 from tinytrt.ir import sizes
-from tinytrt.ir.errors import ArgumentError, DTypeError, ShapeError
+from tinytrt.ir.errors import ArgumentError, DTypeError, ShapeError, did_you_mean
 from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import TensorType
 
@@ -84,7 +84,8 @@ class Signature:
             )
         if unexpected := [name for name in kwargs if name not in names[len(args) :]]:
             again = "twice" if unexpected[0] in names else "too"
-            raise ArgumentError(f"{takes}, but got {unexpected[0]} {again}.")
+            hint = None if unexpected[0] in names else did_you_mean(unexpected[0], names)
+            raise ArgumentError(f"{takes}, but got {unexpected[0]} {again}.", hint=hint)
         given = {**dict(zip(names, args, strict=False)), **kwargs}
         if missing := [name for name in names if name not in given]:
             raise ArgumentError(f"{takes}, but got no {', '.join(missing)}.")

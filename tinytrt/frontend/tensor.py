@@ -13,6 +13,8 @@ from tinytrt.compiler import eager
 from tinytrt.compiler.graph import Data, Unset, reachable
 from tinytrt.frontend import data as leaves
 from tinytrt.frontend import indexing, rules, shaping
+from tinytrt.frontend.methods import Methods
+from tinytrt.frontend.rules import DTypeLike
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import (
@@ -25,7 +27,7 @@ from tinytrt.ir.errors import (
 )
 from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size
-from tinytrt.lowering import checks, size_math
+from tinytrt.lowering import bits, checks, size_math
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise
 from tinytrt.ops.base import TensorOp
@@ -67,22 +69,30 @@ def _comparison(symbol: str, direction: str) -> Method:
     return lambda x, y: compare(x, y) if _is_operand(y) else NotImplemented
 
 
+def _shift_right(x: TensorOp, count: TensorOp) -> TensorOp:
+    shift = bits.shift_right_arithmetic if x.dtype.kind == "int" else bits.shift_right_logical
+    return shift(x, count)
+
+
 def _unary(symbol: str, kind: Kind) -> Callable[[Any], Tensor]:
     return entry_point(lambda x: wrap(kind((checks.check_dtype(symbol, x._op, kind.types),))))
 
 
-class Tensor:
+class Tensor(Methods):
     """An array that is computed only when its value is needed.
 
     `data` is a number, nested lists, a NumPy array or scalar, or any DLPack array. Numbers give
     float32, int32 or bool. A dense array is shared, not copied.
 
     Tensors have NumPy's operators and indexing. Two Tensors of different types do not mix, and a
-    Python number takes the Tensor's type. On integers, `/` truncates.
+    Python number, a list or an integer array takes the Tensor's type. On integers, `/` truncates.
+
+    Each function whose first parameter is a Tensor is a method too. `view`, `astype` and `clamp`
+    are other names for `reshape`, `cast` and `clip`.
 
     >>> x = tp.Tensor([[1.0, 2.0], [3.0, 4.0]])
-    >>> (x @ x + 1)[0].tolist()
-    [8.0, 11.0]
+    >>> (x @ x + 1)[0].tolist(), x.T.sum(axis=1).tolist()
+    ([8.0, 11.0], [4.0, 6.0])
     """
 
     _op: TensorOp
@@ -93,7 +103,7 @@ class Tensor:
     def __init__(
         self,
         data: Any,
-        dtype: DType | None = None,
+        dtype: DTypeLike | None = None,
         device: Device | str | None = None,
         name: str | None = None,
     ) -> None:
@@ -225,40 +235,6 @@ class Tensor:
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
-    # Methods: each is the function of the same name.
-
-    @entry_point
-    def cast(self, dtype: DType) -> Tensor:
-        return wrap(pointwise.Convert(self._op, rules.as_dtype(dtype)))
-
-    @entry_point
-    def copy(self, device: Device | str) -> Tensor:
-        return wrap(Data(eager.evaluate(self._op).copy(Device(device)), self._op.type))
-
-    @entry_point
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-        return wrap(shaping.flatten(self._op, start_dim, end_dim))
-
-    @entry_point
-    def permute(self, perm: Sequence[int]) -> Tensor:
-        return wrap(shaping.permute(self._op, perm))
-
-    @entry_point
-    def reshape(self, shape: Any) -> Tensor:
-        return wrap(shaping.reshape(self._op, shape))
-
-    @entry_point
-    def squeeze(self, dims: int | Sequence[int]) -> Tensor:
-        return wrap(shaping.squeeze(self._op, dims))
-
-    @entry_point
-    def transpose(self, dim0: int, dim1: int) -> Tensor:
-        return wrap(shaping.transpose(self._op, dim0, dim1))
-
-    @entry_point
-    def unsqueeze(self, dim: int) -> Tensor:
-        return wrap(shaping.unsqueeze(self._op, dim))
-
     # Operators
 
     __add__, __radd__ = _arithmetic("+", pointwise.Add, on_bools=pointwise.Or)
@@ -273,6 +249,8 @@ class Tensor:
     __and__, __rand__ = _arithmetic("&", pointwise.And)
     __or__, __ror__ = _arithmetic("|", pointwise.Or)
     __xor__, __rxor__ = _arithmetic("^", pointwise.Xor)
+    __lshift__, __rlshift__ = _binary("<<", bits.shift_left, dtypes.INTEGERS)
+    __rshift__, __rrshift__ = _binary(">>", _shift_right, dtypes.INTEGERS)
     __eq__, __ne__ = _comparison("==", "EQ"), _comparison("!=", "NE")  # type: ignore[assignment]
     __lt__, __le__ = _comparison("<", "LT"), _comparison("<=", "LE")
     __gt__, __ge__ = _comparison(">", "GT"), _comparison(">=", "GE")
@@ -280,6 +258,9 @@ class Tensor:
     __abs__ = _unary("abs", pointwise.Abs)
     __invert__ = _unary("~", pointwise.Not)
     __hash__ = object.__hash__
+
+    def __pos__(self) -> Tensor:
+        return self
 
     def __pow__(self, exponent: Any) -> Tensor:
         # Eager kernels take numbers as arguments, so no pass could turn these into products.
@@ -310,6 +291,9 @@ class Tensor:
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentError("A Tensor cannot be changed.", hint="use tp.update_slice or tp.where")
 
+    def __contains__(self, value: Any) -> bool:
+        return _is_operand(value) and bool((self == value).any())
+
     def __len__(self) -> int:
         if not self.rank:
             raise ArgumentError("A scalar Tensor has no length, and no elements to iterate over.")
@@ -330,11 +314,13 @@ def _on_sizes(
             result = compute(*(pair[::-1] if reflected else pair))
             if isinstance(result, bool):
                 return wrap(a.literal(result, dtypes.bool_))
+            inexact = compute in (size_math.truncate, size_math.raise_to) and result is None
+            if compute is size_math.truncate and not inexact:
+                inexact = pair[reflected] % pair[not reflected] != 0
+            if inexact:
+                rules.unlike_an_int("A fraction")
             if result is not None:
                 size = DimensionSize(result)
-                inexact = (
-                    compute is size_math.truncate and pair[reflected] % pair[not reflected] != 0
-                )
                 size._truncated = inexact or self._truncated or getattr(other, "_truncated", False)
                 return size
         if isinstance(other, float | np.floating):  # As with an int, the result is a float.
@@ -473,16 +459,26 @@ def operand(value: Any, dtype: DType | None = None) -> TensorOp:
 
 def operands(name: str, *values: Any) -> list[TensorOp]:
     """The ops of values that must be of one type."""
-    strong = [
+    own = [
         None if isinstance(x, DimensionSize | _Float) or _is_number(x) else operand(x)
         for x in values
     ]
-    dtype = next((op.type.dtype for op in strong if op), None)
-    if dtype is None:
-        dtype = max((operand(x).dtype for x in values), key=lambda t: (t.is_float, t.bits))
-    ops = [op or operand(value, dtype) for op, value in zip(strong, values, strict=True)]
+    pairs = list(zip(values, own, strict=True))
+    dtype = next((op.type.dtype for x, op in pairs if op and not _adapts(x, op)), None)
+    dtype = dtype or checks.widest([op for op in own if op] or map(operand, values))
+    ops = [
+        operand(x, dtype) if not op else leaves.adapted(x, op, dtype) if _adapts(x, op) else op
+        for x, op in pairs
+    ]
     checks.same_dtype(name, ops)
     return ops
+
+
+def _adapts(value: Any, op: TensorOp) -> bool:
+    """Whether it takes the type of a Tensor beside it: it is a list, or an array of integers."""
+    if isinstance(value, Tensor):
+        return False
+    return op.dtype.is_integer or isinstance(value, list | tuple)
 
 
 def _show(value: Any) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -83,9 +85,30 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             # Python refused the arguments before the function began.
-            raise ArgumentError(f"{error}.") from None
+            raise _unknown_keyword(function, kwargs) or ArgumentError(f"{error}.") from None
 
     return call
+
+
+def _unknown_keyword(function: Callable[..., Any], given: Iterable[str]) -> ArgumentError | None:
+    parameters = inspect.signature(function).parameters.values()
+    known = [each.name for each in parameters if each.kind is not each.VAR_POSITIONAL]
+    unknown = [name for name in given if name not in known]
+    if not unknown or any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return None
+    listed = ", ".join(name for name in known if name not in ("self", "cls"))
+    return ArgumentError(
+        f"{function.__qualname__}() got an unexpected keyword argument {unknown[0]!r}.",
+        notes=[f"it takes: {listed or 'nothing'}"],
+        hint=did_you_mean(unknown[0], known),
+    )
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    """A hint that gives the nearest known name, if one is near."""
+    by_lowercase = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
+    return f"did you mean {by_lowercase[nearest[0]]}?" if nearest else None
 
 
 def hide_own_frames(error: TinyTRTError) -> None:

@@ -6,7 +6,7 @@ A rule about sizes that their bounds cannot decide becomes a condition, which ea
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import DType
@@ -25,10 +25,13 @@ def describe(role: str, op: TensorOp) -> str:
     return f"{role}: {op.type.describe()}" + (f", made at {op.location}" if op.location else "")
 
 
+def _roles(count: int) -> list[str]:
+    roles = {1: ["input"], 2: ["left", "right"]}.get(count)
+    return roles or [f"operand {number}" for number in range(count)]
+
+
 def operand_notes(ops: Sequence[TensorOp]) -> list[str]:
-    roles = {1: ["input"], 2: ["left", "right"]}.get(len(ops))
-    roles = roles or [f"operand {number}" for number in range(min(len(ops), 8))]
-    return [describe(role, op) for role, op in zip(roles, ops, strict=False)]
+    return [describe(role, op) for role, op in zip(_roles(len(ops))[:8], ops, strict=False)]
 
 
 def check_rank(rank: int) -> None:
@@ -49,8 +52,19 @@ def same_dtype(name: str, ops: Sequence[TensorOp]) -> None:
     for op in ops:
         if op.type.dtype is not first:
             message = f"{name} needs operands of one type, but got {first} and {op.dtype}."
-            hint = f"cast one of them, as in tp.cast(x, tp.{first})"
-            raise DTypeError(message, notes=operand_notes(ops), hint=hint)
+            raise DTypeError(message, notes=operand_notes(ops), hint=_cast_to_write(ops))
+
+
+def widest(ops: Iterable[TensorOp]) -> DType:
+    """A float type before an integer one, and then the one with the most bits."""
+    return max((op.dtype for op in ops), key=lambda dtype: (dtype.is_float, dtype.bits))
+
+
+def _cast_to_write(ops: Sequence[TensorOp]) -> str:
+    dtype = widest(ops)
+    role = next(role for role, op in zip(_roles(len(ops)), ops, strict=True) if op.dtype != dtype)
+    which = role if len(ops) > 2 else f"the {role} one"
+    return f"cast one of them: for {which}, write tp.cast(x, tp.{dtype})"
 
 
 class Needs:

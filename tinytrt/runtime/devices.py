@@ -17,6 +17,7 @@ class Device:
 
     The default is the first GPU if there is one, else the CPU; `TINYTRT_DEVICE` overrides it.
     If that GPU cannot be used, a warning says why, and the default is the CPU. Naming it raises.
+    PyTorch's devices and its name `"cuda"` work too.
 
     >>> tp.device("cpu").kind
     'cpu'
@@ -29,10 +30,10 @@ class Device:
     def __new__(cls, device: str | Device) -> Device:
         if isinstance(device, Device):
             return device
-        match = isinstance(device, str) and re.fullmatch(r"cpu(?::0)?|gpu(?::([0-9]+))?", device)
+        match = re.fullmatch(r"cpu(?::0)?|(?:gpu|cuda)(?::([0-9]+))?", str(device))
         if not match:
             raise ArgumentError(f"A device is 'cpu', 'gpu' or 'gpu:N', but got {device!r}.")
-        return _device(device[:3], int(match[1] or 0))
+        return _device("cpu" if match[0].startswith("cpu") else "gpu", int(match[1] or 0))
 
     def __repr__(self) -> str:
         return "cpu" if self is CPU else f"gpu:{self.index}"

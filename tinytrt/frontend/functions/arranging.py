@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions.creation import scalar
-from tinytrt.frontend.rules import as_dim, as_dtype, as_size
+from tinytrt.frontend.rules import DTypeLike, as_dim, as_dtype, as_size
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.dtypes import DType, float32, int32
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.dtypes import float32, int32
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.lowering import arranging, reductions
 from tinytrt.lowering.checks import Needs, check_dtype, check_rank
 from tinytrt.lowering.indexing import take_along
@@ -23,7 +24,7 @@ def _flat(x: TensorOp) -> TensorOp:
     return a.reshape(x, (x.type.size,))
 
 
-@entry_point
+@tensor_function
 def take_along_axis(input: Tensor, indices: Tensor, dim: int | None = -1) -> Tensor:
     """Picks from each row along `dim` by its own row of `indices`, as `torch.gather` does.
 
@@ -43,7 +44,7 @@ def take_along_axis(input: Tensor, indices: Tensor, dim: int | None = -1) -> Ten
     return wrap(needs.on(take_along(needs.name, x, dim, picks)))
 
 
-@entry_point
+@tensor_function
 def roll(
     input: Tensor, shift: IntLike | ShapeLike, dim: int | Sequence[int] | None = None
 ) -> Tensor:
@@ -69,7 +70,7 @@ def roll(
     return wrap(a.reshape(rolled, x.shape))
 
 
-@entry_point
+@tensor_function
 def tile(input: Tensor, reps: IntLike | ShapeLike) -> Tensor:
     """Repeats the whole input, `reps` times along each of the last dimensions.
 
@@ -79,7 +80,7 @@ def tile(input: Tensor, reps: IntLike | ShapeLike) -> Tensor:
     return wrap(arranging.tile(operand(input), rules.as_shape(reps, "A count")))
 
 
-@entry_point
+@tensor_function
 def diagonal(input: Tensor, offset: IntLike = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, as a last dimension. A positive `offset` is above it.
 
@@ -92,8 +93,8 @@ def diagonal(input: Tensor, offset: IntLike = 0, dim1: int = 0, dim2: int = 1) -
     return wrap(arranging.diagonal(x, as_size(offset, "offset"), as_dim(dim1, x), as_dim(dim2, x)))
 
 
-@entry_point
-def one_hot(input: Tensor, num_classes: IntLike = -1, dtype: DType = int32) -> Tensor:
+@tensor_function
+def one_hot(input: Tensor, num_classes: IntLike = -1, dtype: DTypeLike = int32) -> Tensor:
     """Adds a last dimension that is 1 at each element's value, and 0 elsewhere.
 
     A value that is negative, or not below `num_classes`, raises. By default there are as many
@@ -110,8 +111,8 @@ def one_hot(input: Tensor, num_classes: IntLike = -1, dtype: DType = int32) -> T
     return wrap(arranging.one_hot(x, count, as_dtype(dtype)))
 
 
-@entry_point
-def eye(n: IntLike, m: IntLike | None = None, k: IntLike = 0, dtype: DType = float32) -> Tensor:
+@tensor_function
+def eye(n: IntLike, m: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike = float32) -> Tensor:
     """`n` rows and `m` columns, by default `n`, with ones on the diagonal `k` above the main one.
 
     >>> tp.eye(2).tolist()
@@ -122,13 +123,13 @@ def eye(n: IntLike, m: IntLike | None = None, k: IntLike = 0, dtype: DType = flo
     return wrap(needs.on(arranging.eye(rows, columns, as_size(k, "k"), as_dtype(dtype))))
 
 
-@entry_point
+@tensor_function
 def linspace(
     start: TensorLike,
     stop: TensorLike,
     num: IntLike = 50,
     endpoint: bool = True,
-    dtype: DType = float32,
+    dtype: DTypeLike = float32,
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`. An integer type rounds them down.
 
@@ -142,7 +143,7 @@ def linspace(
     return wrap(needs.on(a.convert(a.floor(values) if dtype.is_integer else values, dtype)))
 
 
-@entry_point
+@tensor_function
 def meshgrid(*tensors: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Spreads each vector along its own dimension of a grid.
 
@@ -161,7 +162,7 @@ def meshgrid(*tensors: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     return tuple(wrap(a.along(x, dim, shape)) for x, dim in zip(vectors, dims, strict=True))
 
 
-@entry_point
+@tensor_function
 def searchsorted(
     input: Tensor, values: TensorLike, side: str = "left", *, right: bool = False
 ) -> Tensor:

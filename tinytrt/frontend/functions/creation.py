@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from tinytrt.frontend import data as leaves
 from tinytrt.frontend import rules
-from tinytrt.frontend.rules import as_dtype
+from tinytrt.frontend.rules import DTypeLike, as_dtype
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import DimensionSize, ShapeLike, Tensor, TensorLike, operand, wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType, float32
-from tinytrt.ir.errors import ArgumentError, TraceError, entry_point
+from tinytrt.ir.errors import ArgumentError, TraceError
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
+from tinytrt.runtime.devices import Device
 
 
 def scalar(name: str, value: Any, dtype: DType) -> TensorOp:
@@ -28,8 +31,32 @@ def scalar(name: str, value: Any, dtype: DType) -> TensorOp:
     return a.convert(a.reshape(op, ()), dtype)
 
 
-@entry_point
-def full(shape: ShapeLike, value: TensorLike, dtype: DType = float32) -> Tensor:
+@tensor_function
+def tensor(data: Any, dtype: DTypeLike | None = None, device: Device | str | None = None) -> Tensor:
+    """As `Tensor(data)`, but an array is copied, so later changes to it do not show.
+
+    >>> tp.tensor([1, 2], np.float16).dtype
+    float16
+    """
+    device = None if device is None else Device(device)
+    is_foreign = leaves.is_array(data) and not isinstance(data, Tensor)
+    return Tensor(wrap(leaves.copy_of(data, device)) if is_foreign else data, dtype, device)
+
+
+@tensor_function
+def asarray(
+    data: Any, dtype: DTypeLike | None = None, device: Device | str | None = None
+) -> Tensor:
+    """The same as `Tensor(data)`: a dense array is shared.
+
+    >>> tp.asarray(np.arange(3)).tolist()
+    [0, 1, 2]
+    """
+    return Tensor(data, dtype, device)
+
+
+@tensor_function
+def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike = float32) -> Tensor:
     """A Tensor whose every element is `value`, which may be a scalar Tensor.
 
     >>> tp.full((2,), 7, tp.int32).tolist()
@@ -40,8 +67,8 @@ def full(shape: ShapeLike, value: TensorLike, dtype: DType = float32) -> Tensor:
     return wrap(needs.on(a.broadcast(scalar("full", value, as_dtype(dtype)), checked)))
 
 
-@entry_point
-def zeros(shape: ShapeLike, dtype: DType = float32) -> Tensor:
+@tensor_function
+def zeros(shape: ShapeLike, dtype: DTypeLike = float32) -> Tensor:
     """A Tensor of zeros.
 
     >>> tp.zeros((1, 2)).tolist()
@@ -50,8 +77,8 @@ def zeros(shape: ShapeLike, dtype: DType = float32) -> Tensor:
     return full(shape, 0, dtype)
 
 
-@entry_point
-def ones(shape: ShapeLike, dtype: DType = float32) -> Tensor:
+@tensor_function
+def ones(shape: ShapeLike, dtype: DTypeLike = float32) -> Tensor:
     """A Tensor of ones.
 
     >>> tp.ones((2,), tp.bool).tolist()
@@ -60,8 +87,8 @@ def ones(shape: ShapeLike, dtype: DType = float32) -> Tensor:
     return full(shape, 1, dtype)
 
 
-@entry_point
-def iota(shape: ShapeLike, dim: int = 0, dtype: DType = float32) -> Tensor:
+@tensor_function
+def iota(shape: ShapeLike, dim: int = 0, dtype: DTypeLike = float32) -> Tensor:
     """A Tensor whose elements are their own index along `dim`.
 
     >>> tp.iota((2, 3), dim=1, dtype=tp.int32).tolist()
@@ -70,11 +97,11 @@ def iota(shape: ShapeLike, dim: int = 0, dtype: DType = float32) -> Tensor:
     needs = Needs("iota")
     like = a.full(needs.sizes(rules.as_shape(shape)), 0, as_dtype(dtype))
     dim = rules.as_dim(dim, like)
-    return wrap(needs.on(a.iota(like.shape, dim, dtype) if like.rank else like))
+    return wrap(needs.on(a.iota(like.shape, dim, like.dtype) if like.rank else like))
 
 
-@entry_point
-def full_like(input: Tensor, value: TensorLike, dtype: DType | None = None) -> Tensor:
+@tensor_function
+def full_like(input: Tensor, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """As `full`, with the shape of `input`, and by default its type.
 
     >>> tp.full_like(tp.Tensor([1, 2]), 5).tolist()
@@ -84,8 +111,8 @@ def full_like(input: Tensor, value: TensorLike, dtype: DType | None = None) -> T
     return full(x.shape, value, x.dtype if dtype is None else dtype)  # type: ignore[arg-type]
 
 
-@entry_point
-def zeros_like(input: Tensor, dtype: DType | None = None) -> Tensor:
+@tensor_function
+def zeros_like(input: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """Zeros in the shape of `input`.
 
     >>> tp.zeros_like(tp.Tensor([1, 2])).tolist()
@@ -94,8 +121,8 @@ def zeros_like(input: Tensor, dtype: DType | None = None) -> Tensor:
     return full_like(input, 0, dtype)
 
 
-@entry_point
-def ones_like(input: Tensor, dtype: DType | None = None) -> Tensor:
+@tensor_function
+def ones_like(input: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """Ones in the shape of `input`.
 
     >>> tp.ones_like(tp.Tensor([5, 6]), tp.float32).tolist()
@@ -104,8 +131,8 @@ def ones_like(input: Tensor, dtype: DType | None = None) -> Tensor:
     return full_like(input, 1, dtype)
 
 
-@entry_point
-def iota_like(input: Tensor, dim: int = 0, dtype: DType | None = None) -> Tensor:
+@tensor_function
+def iota_like(input: Tensor, dim: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """As `iota`, with the shape of `input`, and by default its type.
 
     >>> tp.iota_like(tp.Tensor([5, 6])).tolist()
@@ -115,14 +142,16 @@ def iota_like(input: Tensor, dim: int = 0, dtype: DType | None = None) -> Tensor
     return iota(x.shape, dim, x.dtype if dtype is None else dtype)  # type: ignore[arg-type]
 
 
-@entry_point
-def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: DType = float32) -> Tensor:
+@tensor_function
+def arange(
+    start: Any = None, stop: Any = None, step: Any = 1, dtype: DTypeLike = float32
+) -> Tensor:
     """`arange(stop)` or `arange(start, stop, step)`: evenly spaced values, without `stop`.
 
     >>> tp.arange(3).tolist(), tp.arange(5, 0, -2, dtype=tp.int32).tolist()
     ([0.0, 1.0, 2.0], [5, 3, 1])
     """
-    if isinstance(stop, DType):
+    if isinstance(stop, type | np.dtype):
         stop, dtype = None, stop
     if stop is None:
         start, stop = 0, start

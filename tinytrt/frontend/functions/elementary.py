@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import entry_point
 from tinytrt.lowering import activations, elementary
 from tinytrt.lowering.checks import broadcast, check_dtype
 from tinytrt.ops import algebra as a
@@ -17,7 +17,7 @@ def _on_floats(name: str, function: elementary.Function, *inputs: Any) -> Tensor
     return wrap(function(*broadcast(name, ops)))
 
 
-@entry_point
+@tensor_function
 def tan(input: Tensor) -> Tensor:
     """The tangent, of radians.
 
@@ -27,7 +27,7 @@ def tan(input: Tensor) -> Tensor:
     return _on_floats("tan", elementary.tan, input)
 
 
-@entry_point
+@tensor_function
 def asin(input: Tensor) -> Tensor:
     """The inverse sine, in radians. Beyond -1 and 1 it is NaN.
 
@@ -37,7 +37,7 @@ def asin(input: Tensor) -> Tensor:
     return _on_floats("asin", elementary.asin, input)
 
 
-@entry_point
+@tensor_function
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine, in radians. Beyond -1 and 1 it is NaN.
 
@@ -47,7 +47,7 @@ def acos(input: Tensor) -> Tensor:
     return _on_floats("acos", elementary.acos, input)
 
 
-@entry_point
+@tensor_function
 def atan(input: Tensor) -> Tensor:
     """The inverse tangent, in radians.
 
@@ -57,7 +57,7 @@ def atan(input: Tensor) -> Tensor:
     return _on_floats("atan", elementary.atan, input)
 
 
-@entry_point
+@tensor_function
 def atan2(input: TensorLike, other: TensorLike) -> Tensor:
     """The angle of the point whose y is `input` and whose x is `other`, from -pi to pi.
 
@@ -67,7 +67,7 @@ def atan2(input: TensorLike, other: TensorLike) -> Tensor:
     return _on_floats("atan2", elementary.atan2, input, other)
 
 
-@entry_point
+@tensor_function
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine.
 
@@ -77,7 +77,7 @@ def sinh(input: Tensor) -> Tensor:
     return _on_floats("sinh", elementary.sinh, input)
 
 
-@entry_point
+@tensor_function
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine.
 
@@ -87,7 +87,7 @@ def cosh(input: Tensor) -> Tensor:
     return _on_floats("cosh", elementary.cosh, input)
 
 
-@entry_point
+@tensor_function
 def asinh(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine.
 
@@ -97,7 +97,7 @@ def asinh(input: Tensor) -> Tensor:
     return _on_floats("asinh", elementary.asinh, input)
 
 
-@entry_point
+@tensor_function
 def acosh(input: Tensor) -> Tensor:
     """The inverse hyperbolic cosine. Below 1 it is NaN.
 
@@ -107,7 +107,7 @@ def acosh(input: Tensor) -> Tensor:
     return _on_floats("acosh", elementary.acosh, input)
 
 
-@entry_point
+@tensor_function
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent. Beyond -1 and 1 it is NaN.
 
@@ -117,7 +117,7 @@ def atanh(input: Tensor) -> Tensor:
     return _on_floats("atanh", elementary.atanh, input)
 
 
-@entry_point
+@tensor_function
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, which keeps its digits near 0.
 
@@ -127,7 +127,7 @@ def log1p(input: Tensor) -> Tensor:
     return _on_floats("log1p", elementary.log1p, input)
 
 
-@entry_point
+@tensor_function
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, which keeps its digits near 0.
 
@@ -137,7 +137,7 @@ def expm1(input: Tensor) -> Tensor:
     return _on_floats("expm1", elementary.expm1, input)
 
 
-@entry_point
+@tensor_function
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2.
 
@@ -147,7 +147,7 @@ def log2(input: Tensor) -> Tensor:
     return _on_floats("log2", elementary.log2, input)
 
 
-@entry_point
+@tensor_function
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10.
 
@@ -157,7 +157,7 @@ def log10(input: Tensor) -> Tensor:
     return _on_floats("log10", elementary.log10, input)
 
 
-@entry_point
+@tensor_function
 def softplus(input: Tensor) -> Tensor:
     """`log(1 + exp(input))`, without its overflow.
 
@@ -167,7 +167,7 @@ def softplus(input: Tensor) -> Tensor:
     return _on_floats("softplus", activations.softplus, input)
 
 
-@entry_point
+@tensor_function
 def square(input: Tensor) -> Tensor:
     """`input * input`.
 
@@ -178,7 +178,7 @@ def square(input: Tensor) -> Tensor:
     return wrap(a.mul(x, x))
 
 
-@entry_point
+@tensor_function
 def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
     """`input ** exponent`.
 
@@ -189,7 +189,7 @@ def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
     return base**exponent
 
 
-@entry_point
+@tensor_function
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN.
 
@@ -200,7 +200,7 @@ def isfinite(input: Tensor) -> Tensor:
     return wrap(elementary.is_finite(x if x.dtype.is_float else a.convert(x, dtypes.float32)))
 
 
-@entry_point
+@tensor_function
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite, of either sign.
 

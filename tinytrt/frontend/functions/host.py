@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tinytrt.compiler import eager
+from tinytrt.compiler.graph import Data
 from tinytrt.frontend import rules
-from tinytrt.frontend.tensor import Tensor, operands
-from tinytrt.ir.errors import entry_point
+from tinytrt.frontend.spellings import tensor_function
+from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.lowering.checks import broadcast
 from tinytrt.runtime.devices import Device
 
@@ -21,7 +22,7 @@ def _arrays(name: str, *values: Any) -> list[np.ndarray]:
     ]
 
 
-@entry_point
+@tensor_function
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two Tensors have the same shape and the same elements.
 
@@ -32,7 +33,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return np.array_equal(x, y)
 
 
-@entry_point
+@tensor_function
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
     """Whether `abs(input - other) <= atol + rtol * abs(other)` holds everywhere.
 
@@ -44,11 +45,13 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
     return np.allclose(x, y, rules.as_float(rtol, "rtol"), rules.as_float(atol, "atol"))
 
 
-@entry_point
-def copy(input: Tensor, device: Device | str) -> Tensor:
-    """The same values in new memory on `device`.
+@tensor_function
+def copy(input: Tensor, device: Device | str | None = None) -> Tensor:
+    """The same values in new memory on `device`, or by default where they are.
 
     >>> tp.copy(tp.ones((2,)), tp.device("cpu")).device
     cpu
     """
-    return Tensor(input).copy(device)
+    x = operand(input)
+    buffer = eager.evaluate(x)
+    return wrap(Data(buffer.copy(buffer.device if device is None else Device(device)), x.type))

@@ -9,9 +9,10 @@ from typing import Any
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.rules import as_int, as_list
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import ShapeLike, Tensor, operand, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs, check_dtype
 from tinytrt.lowering.resize import interpolate, nearest, positions
@@ -48,7 +49,7 @@ def _windows(kernel_dims: Any, stride: Any, padding: Any) -> list[Window]:
     return [Window(n, step, *edge) for n, step, edge in zip(kernel, strides, edges, strict=True)]
 
 
-@entry_point
+@tensor_function
 def maxpool(
     input: Tensor,
     kernel_dims: Sequence[int],
@@ -65,7 +66,7 @@ def maxpool(
     return wrap(pool("maxpool", operand(input), "max", _windows(kernel_dims, stride, padding)))
 
 
-@entry_point
+@tensor_function
 def avgpool(
     input: Tensor,
     kernel_dims: Sequence[int],
@@ -82,7 +83,7 @@ def avgpool(
     return wrap(average_pool("avgpool", x, windows, windows if count_include_pad else None))
 
 
-@entry_point
+@tensor_function
 def resize(
     input: Tensor,
     output_shape: ShapeLike | None = None,
@@ -130,6 +131,7 @@ def _scaled(size: Size, factor: float) -> Size:
         raise ArgumentError(f"A scale must be positive and finite, but got {factor}.")
     if isinstance(size, int):
         return math.floor(size * factor)
+    rules.unlike_an_int("resize by scales")
     ratio = Fraction(factor).limit_denominator(1 << 16)
     return size * ratio.numerator // ratio.denominator
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.rules import as_dim
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import (
     DimensionSize,
     IntLike,
@@ -17,7 +18,6 @@ from tinytrt.frontend.tensor import (
     wrap,
 )
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import entry_point
 from tinytrt.ir.location import caller
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import indexing
@@ -27,7 +27,7 @@ from tinytrt.ops.base import TensorOp
 from tinytrt.ops.indexing import CheckIndex, Status, UpdateSlice
 
 
-@entry_point
+@tensor_function
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Picks entries along `dim`, as `np.take` does. Negative indices count from the end.
 
@@ -43,7 +43,7 @@ def _scatter(name: str, input: Any, dim: int, index: Any, src: Any, applies: str
     return wrap(indexing.scatter(name, x, as_dim(dim, x), indices, updates, applies))
 
 
-@entry_point
+@tensor_function
 def scatter(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tensor:
     """`input`, with each element of `src` put at its `index` along `dim`, as in PyTorch.
 
@@ -55,7 +55,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tensor:
     return _scatter("scatter", input, dim, index, src, None)
 
 
-@entry_point
+@tensor_function
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tensor:
     """As `scatter`, but adds, in the order of the indices.
 
@@ -65,7 +65,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: TensorLike) -> Tens
     return _scatter("scatter_add", input, dim, index, src, "add")
 
 
-@entry_point
+@tensor_function
 def update_slice(input: Tensor, update: Tensor, start: Sequence[IntLike | Tensor]) -> Tensor:
     """`input`, with `update` written at `start`: an int, a size or a scalar Tensor for each dim.
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions.creation import scalar
+from tinytrt.frontend.rules import DTypeLike
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.dtypes import DType
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.lowering.checks import broadcast, check_dtype
 from tinytrt.ops import algebra as a
 from tinytrt.ops import composites, pointwise
@@ -38,7 +39,7 @@ def _extreme(name: str, kind: type[pointwise.Arithmetic], lhs: Any, rhs: Any) ->
     return wrap(kind(broadcast(name, operands(name, lhs, rhs))))
 
 
-@entry_point
+@tensor_function
 def exp(input: Tensor) -> Tensor:
     """`e` to the power of each element.
 
@@ -48,7 +49,7 @@ def exp(input: Tensor) -> Tensor:
     return _unary("exp", pointwise.Exp, input)
 
 
-@entry_point
+@tensor_function
 def log(input: Tensor) -> Tensor:
     """The natural logarithm.
 
@@ -58,7 +59,7 @@ def log(input: Tensor) -> Tensor:
     return _unary("log", pointwise.Log, input)
 
 
-@entry_point
+@tensor_function
 def sin(input: Tensor) -> Tensor:
     """The sine, of radians.
 
@@ -68,7 +69,7 @@ def sin(input: Tensor) -> Tensor:
     return _unary("sin", pointwise.Sine, input)
 
 
-@entry_point
+@tensor_function
 def cos(input: Tensor) -> Tensor:
     """The cosine, of radians.
 
@@ -78,7 +79,7 @@ def cos(input: Tensor) -> Tensor:
     return _unary("cos", pointwise.Cosine, input)
 
 
-@entry_point
+@tensor_function
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent.
 
@@ -88,7 +89,7 @@ def tanh(input: Tensor) -> Tensor:
     return _unary("tanh", pointwise.Tanh, input)
 
 
-@entry_point
+@tensor_function
 def erf(input: Tensor) -> Tensor:
     """The error function.
 
@@ -98,7 +99,7 @@ def erf(input: Tensor) -> Tensor:
     return _unary("erf", pointwise.Erf, input)
 
 
-@entry_point
+@tensor_function
 def sqrt(input: Tensor) -> Tensor:
     """The square root.
 
@@ -108,7 +109,7 @@ def sqrt(input: Tensor) -> Tensor:
     return _unary("sqrt", pointwise.Sqrt, input)
 
 
-@entry_point
+@tensor_function
 def rsqrt(input: Tensor) -> Tensor:
     """One over the square root.
 
@@ -118,7 +119,7 @@ def rsqrt(input: Tensor) -> Tensor:
     return _unary("rsqrt", pointwise.Rsqrt, input)
 
 
-@entry_point
+@tensor_function
 def abs(input: Tensor) -> Tensor:
     """The absolute value.
 
@@ -128,7 +129,7 @@ def abs(input: Tensor) -> Tensor:
     return _unary("abs", pointwise.Abs, input)
 
 
-@entry_point
+@tensor_function
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. Zeros and NaN stay as they are.
 
@@ -138,7 +139,7 @@ def sign(input: Tensor) -> Tensor:
     return _unary("sign", pointwise.Sign, input)
 
 
-@entry_point
+@tensor_function
 def floor(input: Tensor) -> Tensor:
     """Rounds down.
 
@@ -148,7 +149,7 @@ def floor(input: Tensor) -> Tensor:
     return _rounding("floor", pointwise.Floor, input)
 
 
-@entry_point
+@tensor_function
 def ceil(input: Tensor) -> Tensor:
     """Rounds up.
 
@@ -158,7 +159,7 @@ def ceil(input: Tensor) -> Tensor:
     return _rounding("ceil", pointwise.Ceil, input)
 
 
-@entry_point
+@tensor_function
 def round(input: Tensor) -> Tensor:
     """Rounds to the nearest whole number, and a half to the even one.
 
@@ -168,7 +169,7 @@ def round(input: Tensor) -> Tensor:
     return _rounding("round", pointwise.RoundEven, input)
 
 
-@entry_point
+@tensor_function
 def relu(input: Tensor) -> Tensor:
     """`maximum(input, 0)`.
 
@@ -178,7 +179,7 @@ def relu(input: Tensor) -> Tensor:
     return wrap(composites.Relu(check_dtype("relu", operand(input), dtypes.NUMBERS)))
 
 
-@entry_point
+@tensor_function
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`.
 
@@ -188,7 +189,7 @@ def sigmoid(input: Tensor) -> Tensor:
     return wrap(composites.Sigmoid(_floats("sigmoid", input)))
 
 
-@entry_point
+@tensor_function
 def silu(input: Tensor) -> Tensor:
     """`input * sigmoid(input)`.
 
@@ -198,7 +199,7 @@ def silu(input: Tensor) -> Tensor:
     return wrap(composites.Silu(_floats("silu", input)))
 
 
-@entry_point
+@tensor_function
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """The Gaussian error linear unit: exact, or with `approximate="tanh"` as in GPT-2.
 
@@ -210,7 +211,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return wrap(composites.Gelu(_floats("gelu", input), approximate == "tanh"))
 
 
-@entry_point
+@tensor_function
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN.
 
@@ -221,7 +222,7 @@ def isnan(input: Tensor) -> Tensor:
     return wrap(a.compare(x, "NE", x))
 
 
-@entry_point
+@tensor_function
 def maximum(lhs: TensorLike, rhs: TensorLike) -> Tensor:
     """The greater of each pair, or NaN if either is. Of two sizes, it is a size.
 
@@ -231,7 +232,7 @@ def maximum(lhs: TensorLike, rhs: TensorLike) -> Tensor:
     return _extreme("maximum", pointwise.Maximum, lhs, rhs)
 
 
-@entry_point
+@tensor_function
 def minimum(lhs: TensorLike, rhs: TensorLike) -> Tensor:
     """The lesser of each pair, or NaN if either is. Of two sizes, it is a size.
 
@@ -241,7 +242,7 @@ def minimum(lhs: TensorLike, rhs: TensorLike) -> Tensor:
     return _extreme("minimum", pointwise.Minimum, lhs, rhs)
 
 
-@entry_point
+@tensor_function
 def clip(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
     """Limits each element to a range. Either end may be left open.
 
@@ -252,7 +253,7 @@ def clip(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = 
     return raised if max is None else minimum(raised, max)
 
 
-@entry_point
+@tensor_function
 def where(condition: Tensor, input: TensorLike, other: TensorLike) -> Tensor:
     """`input` where `condition` is true, and `other` elsewhere.
 
@@ -263,7 +264,7 @@ def where(condition: Tensor, input: TensorLike, other: TensorLike) -> Tensor:
     return wrap(pointwise.Select(*broadcast("where", [mask, *operands("where", input, other)])))
 
 
-@entry_point
+@tensor_function
 def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Tensor:
     """`input`, with `value` where `mask` is true.
 
@@ -276,8 +277,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Tensor:
     return wrap(a.select(chosen, scalar("masked_fill", value, x.dtype), x))
 
 
-@entry_point
-def cast(input: Tensor, dtype: DType) -> Tensor:
+@tensor_function
+def cast(input: Tensor, dtype: DTypeLike) -> Tensor:
     """Converts to another type. Float to integer truncates and saturates, and NaN gives 0.
 
     >>> tp.cast(tp.Tensor([-1.9, 300.0]), tp.int8).tolist()

@@ -8,9 +8,10 @@ import re
 from typing import Any
 
 from tinytrt.frontend import shaping
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs, check_dtype
 from tinytrt.lowering.shapes import repeat
@@ -22,7 +23,7 @@ from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.views import Slice, Transpose
 
 
-@entry_point
+@tensor_function
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """`input @ other`, with NumPy's rules for vectors and batches.
 
@@ -32,7 +33,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return wrap(shaping.matmul(*operands("matmul", input, other)))
 
 
-@entry_point
+@tensor_function
 def outer(vec1: Tensor, vec2: Tensor) -> Tensor:
     """The product of each element of one vector with each of another.
 
@@ -45,7 +46,7 @@ def outer(vec1: Tensor, vec2: Tensor) -> Tensor:
     return wrap(a.mul(shaping.unsqueeze(check_dtype("outer", x, dtypes.NUMBERS), 1), y))
 
 
-@entry_point
+@tensor_function
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -101,7 +102,7 @@ def _repeat_heads(needs: Needs, x: TensorOp, q: TensorOp) -> TensorOp:
 Labelled = tuple[TensorOp, list[str]]
 
 
-@entry_point
+@tensor_function
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """Einstein summation, as in NumPy. Operands are contracted from left to right.
 

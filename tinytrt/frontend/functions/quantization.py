@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.frontend import rules
+from tinytrt.frontend.rules import DTypeLike
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.errors import DTypeError, entry_point
+from tinytrt.ir.errors import DTypeError
 from tinytrt.lowering.checks import Needs, check_dtype
 from tinytrt.lowering.quantization import QUANTIZED, Dequantize, Quantize, per_element
 from tinytrt.ops.base import TensorOp
 
 
 def _one_of(name: str, dtype: Any, allowed: tuple[DType, ...]) -> DType:
-    if rules.as_dtype(dtype) not in allowed:
+    if (dtype := rules.as_dtype(dtype)) not in allowed:
         raise DTypeError(f"{name} gives one of {', '.join(map(repr, allowed))}, not {dtype}.")
     return dtype
 
@@ -45,8 +47,8 @@ def _scales(name: str, x: TensorOp, given: Any, dtype: DType, dim: int | None) -
     return needs.on(per_element(needs, scale, x, 0, rows // blocks))
 
 
-@entry_point
-def quantize(input: Tensor, scale: Any, dtype: DType, dim: int | None = None) -> Tensor:
+@tensor_function
+def quantize(input: Tensor, scale: Any, dtype: DTypeLike, dim: int | None = None) -> Tensor:
     """`input / scale`, rounded half to even and saturated to int8, int4 or float8.
 
     The scale is a scalar, one for each index of `dim`, or 2-D for blocks along the first axis.
@@ -59,8 +61,8 @@ def quantize(input: Tensor, scale: Any, dtype: DType, dim: int | None = None) ->
     return wrap(Quantize(x, scales, _one_of("quantize", dtype, QUANTIZED)))
 
 
-@entry_point
-def dequantize(input: Tensor, scale: Any, dtype: DType, dim: int | None = None) -> Tensor:
+@tensor_function
+def dequantize(input: Tensor, scale: Any, dtype: DTypeLike, dim: int | None = None) -> Tensor:
     """`input * scale` in a float type, with scales as for `quantize`.
 
     >>> tp.dequantize(tp.Tensor([2, -4], tp.int8), [0.5, 0.25], tp.float32, dim=0).tolist()

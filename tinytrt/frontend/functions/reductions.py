@@ -7,9 +7,9 @@ from typing import Any
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.rules import as_dim, as_dims
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, Tensor, operand, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import entry_point
 from tinytrt.lowering import reductions
 from tinytrt.lowering.checks import Needs, check_dtype
 from tinytrt.lowering.shapes import keep_dims
@@ -55,7 +55,7 @@ def _arg_extreme(function: str, input: Any, dim: int | None, keepdim: bool) -> T
     return _reduced(x, None if dim is None else as_dim(dim, x), keepdim, build)
 
 
-@entry_point
+@tensor_function
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The sum, in the input's type. Bools count as int32.
 
@@ -66,7 +66,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "add", dims))
 
 
-@entry_point
+@tensor_function
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The product.
 
@@ -77,7 +77,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "mul", dims))
 
 
-@entry_point
+@tensor_function
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The mean. That of integers truncates, as their `/` does.
 
@@ -88,7 +88,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Mean(x, dims))
 
 
-@entry_point
+@tensor_function
 def var(input: Tensor, dim: Dims = None, keepdim: bool = False, correction: int = 1) -> Tensor:
     """The variance: the sum of squared deviations, over the count less `correction`.
 
@@ -102,7 +102,7 @@ def var(input: Tensor, dim: Dims = None, keepdim: bool = False, correction: int 
     return _reduced(x, dim, keepdim, lambda dims: Variance(x, dims, less))
 
 
-@entry_point
+@tensor_function
 def max(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The greatest element, or NaN if there is one.
 
@@ -113,7 +113,7 @@ def max(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Reduce(_not_empty("max", x, dims), "max", dims))
 
 
-@entry_point
+@tensor_function
 def min(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The least element, or NaN if there is one.
 
@@ -124,7 +124,7 @@ def min(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Reduce(_not_empty("min", x, dims), "min", dims))
 
 
-@entry_point
+@tensor_function
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element is true.
 
@@ -135,7 +135,7 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "min", dims))
 
 
-@entry_point
+@tensor_function
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element is true.
 
@@ -146,7 +146,7 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "max", dims))
 
 
-@entry_point
+@tensor_function
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The int32 index of the first NaN, or else of the first maximum.
 
@@ -156,7 +156,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _arg_extreme("max", input, dim, keepdim)
 
 
-@entry_point
+@tensor_function
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The int32 index of the first NaN, or else of the first minimum.
 
@@ -166,7 +166,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _arg_extreme("min", input, dim, keepdim)
 
 
-@entry_point
+@tensor_function
 def softmax(input: Tensor, dim: int | None = None) -> Tensor:
     """Exponentials, scaled to sum to 1 along `dim`. A row of only `-inf` gives NaN.
 
@@ -177,7 +177,7 @@ def softmax(input: Tensor, dim: int | None = None) -> Tensor:
     return wrap(Softmax(x, as_dims(dim, x)))
 
 
-@entry_point
+@tensor_function
 def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow.
 
@@ -188,7 +188,7 @@ def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
     return wrap(Softmax(x, as_dims(dim, x), True))
 
 
-@entry_point
+@tensor_function
 def cumsum(input: Tensor, dim: int) -> Tensor:
     """The running sum along `dim`.
 
@@ -206,7 +206,7 @@ def _sorted(name: str, input: Any, dim: int, descending: bool, k: Any = None) ->
     return reductions.sort(name, x, as_dim(dim, x), bool(descending), k)
 
 
-@entry_point
+@tensor_function
 def topk(input: Tensor, k: IntLike, dim: int) -> tuple[Tensor, Tensor]:
     """The `k` greatest elements along `dim`, in falling order, and their int32 indices.
 
@@ -218,7 +218,7 @@ def topk(input: Tensor, k: IntLike, dim: int) -> tuple[Tensor, Tensor]:
     return wrap(values), wrap(indices)
 
 
-@entry_point
+@tensor_function
 def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
     """The elements in order along `dim`. NaN is the greatest.
 
@@ -228,7 +228,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
     return wrap(_sorted("sort", input, dim, descending)[0])
 
 
-@entry_point
+@tensor_function
 def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
     """The int32 indices that sort along `dim`. Equal elements keep their order.
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, operands, wrap
-from tinytrt.ir.errors import entry_point
 from tinytrt.lowering import sampling
 
 
-@entry_point
+@tensor_function
 def grid_sample(
     input: Tensor,
     grid: Tensor,

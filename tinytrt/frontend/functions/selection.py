@@ -5,15 +5,15 @@ from __future__ import annotations
 from tinytrt.compiler import eager
 from tinytrt.frontend.functions.creation import scalar
 from tinytrt.frontend.rules import as_dim
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, TensorLike, operand, wrap
 from tinytrt.ir.dtypes import float64
-from tinytrt.ir.errors import entry_point
 from tinytrt.lowering import selection
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 
 
-@entry_point
+@tensor_function
 def nonzero(input: Tensor) -> Tensor:
     """The indices of the elements that are not 0, in row-major order, as int32 `[count, rank]`.
 
@@ -24,7 +24,7 @@ def nonzero(input: Tensor) -> Tensor:
     return wrap(*eager.staged(lambda: [selection.nonzero(x)]))
 
 
-@entry_point
+@tensor_function
 def unique(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Tensor | tuple[Tensor, ...]:
@@ -51,7 +51,7 @@ def unique(
     return results if len(results) > 1 else results[0]
 
 
-@entry_point
+@tensor_function
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: TensorLike) -> Tensor:
     """Non-maximum suppression: the int32 indices of the boxes that are kept, best score first.
 

@@ -8,9 +8,10 @@ from typing import Any
 from tinytrt.frontend import rules, shaping
 from tinytrt.frontend.functions.creation import scalar
 from tinytrt.frontend.rules import as_dim, as_size
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.errors import ArgumentError, TraceError, entry_point
+from tinytrt.ir.errors import ArgumentError, TraceError
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import indexing, scopes, selection, shapes
 from tinytrt.lowering.checks import Needs, respelled
@@ -19,8 +20,8 @@ from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.views import Concatenate, Pad, Reverse
 
 
-@entry_point
-def reshape(input: Tensor, shape: ShapeLike) -> Tensor:
+@tensor_function
+def reshape(input: Tensor, shape: ShapeLike | Sequence[Size]) -> Tensor:
     """The same elements in another shape. One size may be -1, to be worked out.
 
     >>> tp.reshape(tp.arange(6), (2, -1)).shape
@@ -29,7 +30,7 @@ def reshape(input: Tensor, shape: ShapeLike) -> Tensor:
     return wrap(shaping.reshape(operand(input), shape))
 
 
-@entry_point
+@tensor_function
 def permute(input: Tensor, perm: Sequence[int]) -> Tensor:
     """Reorders the dimensions.
 
@@ -39,7 +40,7 @@ def permute(input: Tensor, perm: Sequence[int]) -> Tensor:
     return wrap(shaping.permute(operand(input), perm))
 
 
-@entry_point
+@tensor_function
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions.
 
@@ -49,7 +50,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return wrap(shaping.transpose(operand(input), dim0, dim1))
 
 
-@entry_point
+@tensor_function
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merges the dimensions from `start_dim` to `end_dim`, both included.
 
@@ -59,7 +60,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return wrap(shaping.flatten(operand(input), start_dim, end_dim))
 
 
-@entry_point
+@tensor_function
 def squeeze(input: Tensor, dims: int | Sequence[int]) -> Tensor:
     """Removes dimensions of size 1.
 
@@ -69,7 +70,7 @@ def squeeze(input: Tensor, dims: int | Sequence[int]) -> Tensor:
     return wrap(shaping.squeeze(operand(input), dims))
 
 
-@entry_point
+@tensor_function
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Inserts a dimension of size 1.
 
@@ -79,7 +80,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return wrap(shaping.unsqueeze(operand(input), dim))
 
 
-@entry_point
+@tensor_function
 def expand(input: Tensor, sizes: ShapeLike) -> Tensor:
     """Stretches dimensions of size 1, and adds dimensions in front. A size of -1 is kept.
 
@@ -92,7 +93,7 @@ def expand(input: Tensor, sizes: ShapeLike) -> Tensor:
     return wrap(needs.on(needs.stretch(x, needs.sizes(kept))))
 
 
-@entry_point
+@tensor_function
 def repeat(input: Tensor, repeats: IntLike | Sequence[int], dim: int) -> Tensor:
     """Repeats each element along `dim`, as `np.repeat` does.
 
@@ -121,7 +122,7 @@ def _count(value: Any) -> Size:
     return as_size(value, "A count")
 
 
-@entry_point
+@tensor_function
 def flip(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Reverses the order along some dimensions, by default all.
 
@@ -150,7 +151,7 @@ def _join(needs: Needs, pieces: Sequence[TensorOp], dim: int) -> Tensor:
     return wrap(needs.on(Concatenate(alike, dim)))
 
 
-@entry_point
+@tensor_function
 def concatenate(tensors: Sequence[Tensor], dim: int) -> Tensor:
     """Joins Tensors along one of their dimensions.
 
@@ -161,7 +162,7 @@ def concatenate(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return _join(Needs("concatenate", *pieces), pieces, as_dim(dim, pieces[0]))
 
 
-@entry_point
+@tensor_function
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins Tensors of one shape along a new dimension.
 
@@ -175,7 +176,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _join(needs, [shaping.unsqueeze(piece, dim) for piece in pieces], dim)
 
 
-@entry_point
+@tensor_function
 def split(input: Tensor, num_split_or_sizes: int | ShapeLike, dim: int = 0) -> tuple[Tensor, ...]:
     """Cuts into a number of chunks, their size rounded up; or into chunks of the given sizes.
 
@@ -202,7 +203,7 @@ def split(input: Tensor, num_split_or_sizes: int | ShapeLike, dim: int = 0) -> t
     return tuple(chunks)
 
 
-@entry_point
+@tensor_function
 def pad(
     input: Tensor, pad: Sequence[Sequence[IntLike]], mode: str = "constant", value: TensorLike = 0
 ) -> Tensor:
@@ -234,7 +235,7 @@ def _triangle(name: str, tensor: Any, diagonal: Any, upper: bool) -> Tensor:
     return wrap(shapes.triangle(name, x, a.size(offset, dtype), upper))
 
 
-@entry_point
+@tensor_function
 def tril(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
     """Zeroes what is above a diagonal of the last two dimensions.
 
@@ -244,7 +245,7 @@ def tril(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
     return _triangle("tril", tensor, diagonal, upper=False)
 
 
-@entry_point
+@tensor_function
 def triu(tensor: Tensor, diagonal: IntLike = 0) -> Tensor:
     """Zeroes what is below a diagonal of the last two dimensions.
 

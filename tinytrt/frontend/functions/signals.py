@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tinytrt.frontend.rules import as_dim, as_size
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, Tensor, operand, wrap
 from tinytrt.ir import sizes
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import fourier, shapes
 from tinytrt.lowering.checks import Needs, check_rank, respelled
@@ -22,7 +23,7 @@ def _scaling(norm: str | None) -> float:
     return _FORWARD_SCALING[norm]
 
 
-@entry_point
+@tensor_function
 def rfft(input: Tensor, n: IntLike | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The `n // 2 + 1` frequencies of a real signal along `dim`, as `np.fft.rfft` gives them.
 
@@ -40,7 +41,7 @@ def rfft(input: Tensor, n: IntLike | None = None, dim: int = -1, norm: str | Non
     return wrap(fourier.dft("rfft", real, dim, length, onesided=True, scaling=_scaling(norm)))
 
 
-@entry_point
+@tensor_function
 def irfft(
     input: Tensor, n: IntLike | None = None, dim: int = -1, norm: str | None = None
 ) -> Tensor:
@@ -61,7 +62,7 @@ def irfft(
     return wrap(needs.on(a.reshape(real, real.shape[:-1])))
 
 
-@entry_point
+@tensor_function
 def stft(
     input: Tensor,
     n_fft: IntLike,

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.rules import as_dim, as_dims
+from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, operand, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.lowering import reductions
 from tinytrt.lowering.checks import check_dtype
 from tinytrt.lowering.shapes import keep_dims
@@ -19,7 +20,7 @@ from tinytrt.ops.base import TensorOp
 Dims = int | Sequence[int] | None
 
 
-@entry_point
+@tensor_function
 def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without its overflow.
 
@@ -31,7 +32,7 @@ def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return wrap(keep_dims(result, dims, x) if keepdim else result)
 
 
-@entry_point
+@tensor_function
 def std(input: Tensor, dim: Dims = None, keepdim: bool = False, correction: int = 1) -> Tensor:
     """The standard deviation: the root of `var`. NumPy's default is `correction=0`.
 
@@ -44,7 +45,7 @@ def std(input: Tensor, dim: Dims = None, keepdim: bool = False, correction: int 
     return wrap(keep_dims(result, dims, x) if keepdim else result)
 
 
-@entry_point
+@tensor_function
 def norm(
     input: Tensor,
     ord: float | str | None = None,
@@ -87,7 +88,7 @@ def _matrix_norm(x: TensorOp, order: float, rows: int, columns: int) -> TensorOp
     return reductions.vector_norm(sums, order * math.inf, (other - (other > summed),))
 
 
-@entry_point
+@tensor_function
 def cumprod(input: Tensor, dim: int | None = None) -> Tensor:
     """The running product along `dim`, or of all the elements in a row. Bools count as int32.
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 from tinytrt.compiler.graph import Data, Unset, reachable
-from tinytrt.frontend import data, rules, trees
+from tinytrt.frontend import data, rules, suggestions, trees
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import sizes
-from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import (
     ArgumentError,
     BoundsError,
@@ -32,7 +31,7 @@ R = TypeVar("R", covariant=True)
 _SMALL = 1 << 16  # bytes. A constant fill up to this size counts as a weight.
 
 
-def parameter(shape: Any, dtype: DType) -> Tensor:
+def parameter(shape: Any, dtype: rules.DTypeLike) -> Tensor:
     """A parameter with no value yet."""
     checked = Needs("A parameter").sizes(rules.as_shape(shape))
     return wrap(Unset(TensorType(checked, rules.as_dtype(dtype))))
@@ -102,8 +101,19 @@ class Module:
         if isinstance(value, Tensor) and isinstance(value._op, Unset):
             self._declared[name] = value._op.type
         elif name in self._declared and value is not None:
-            value = fitting(name, value, self._declared[name])
+            value = self._fitting(name, value, self._declared[name])
         super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # A type checker would then accept any attribute.
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):  # A property has failed: its own error says more.
+                return object.__getattribute__(self, name)
+            raise suggestions.MissingName(type(self).__name__, name, dir(self), None)
+
+    def _fitting(self, name: str, value: Any, wanted: TensorType) -> Tensor:
+        """Checks a new value for one of this Module's parameters."""
+        return fitting(name, value, wanted)
 
     def _members(self) -> Iterator[tuple[str, trees.Path, Any]]:
         """This Module's own Tensors and Modules: each one's dotted name, its path, and itself."""
@@ -173,7 +183,7 @@ class Module:
         for name, owner, path, old in self._slots():
             if name in state_dict:
                 wanted = owner._declared[path[0]] if old is None else old._op.type
-                updates.append((owner, path, fitting(name, state_dict[name], wanted)))
+                updates.append((owner, path, owner._fitting(name, state_dict[name], wanted)))
         for owner, path, tensor in updates:
             owner._assign(path, tensor)
         return missing, unexpected
@@ -244,7 +254,10 @@ class Sequential(Module):
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("modules", ()):
             return self.modules[name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.__dict__.get("modules", ())]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("modules", ()):

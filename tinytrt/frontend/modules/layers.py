@@ -9,10 +9,11 @@ from tinytrt.frontend import rules, shaping
 from tinytrt.frontend.functions.images import Pairs, pairs, positives
 from tinytrt.frontend.functions.quantization import dequantize, quantize
 from tinytrt.frontend.modules.base import Module, fitting, parameter
-from tinytrt.frontend.rules import as_int
+from tinytrt.frontend.rules import DTypeLike, as_int
 from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
 from tinytrt.ir.dtypes import DType, float32
-from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
+from tinytrt.ir.errors import ArgumentError, DTypeError, ShapeError, entry_point
+from tinytrt.ir.types import TensorType
 from tinytrt.lowering import indexing
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.quantization import QUANTIZED
@@ -25,7 +26,9 @@ class Linear(Module):
     """`x @ weightᵀ + bias`, with `weight` of shape `(out_features, in_features)`.
 
     With `quant_dtype`, the weight is rounded to that type by `weight_scale`: a scalar, or one for
-    each index of `weight_quant_dim`. If `input_scale` is set, so is the input.
+    each index of `weight_quant_dim`. With no such dim, it may be a matrix, with one for each block
+    of the weight: `(out_features, in_features // 32)` for groups of 32 inputs. If `input_scale` is
+    set, the input is rounded too.
 
     >>> layer = tp.Linear(2, 1)
     >>> layer.weight, layer.bias = tp.Tensor([[1.0, 10.0]]), tp.Tensor([0.5])
@@ -39,17 +42,18 @@ class Linear(Module):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        dtype: DType = float32,
-        quant_dtype: DType | None = None,
+        dtype: DTypeLike = float32,
+        quant_dtype: DTypeLike | None = None,
         weight_quant_dim: int | None = None,
     ) -> None:
-        self.dtype, self.quant_dtype, self.weight_quant_dim = dtype, quant_dtype, weight_quant_dim
+        self.dtype, self.weight_quant_dim = rules.as_dtype(dtype), weight_quant_dim
+        self.quant_dtype = None if quant_dtype is None else rules.as_dtype(quant_dtype)
         self.weight = parameter((out_features, in_features), dtype)
         self.bias = parameter((out_features,), dtype) if bias else None
         self.weight_scale: Tensor | None = None
         self.input_scale: Tensor | None = None
         if quant_dtype is not None:
-            if quant_dtype not in QUANTIZED:
+            if self.quant_dtype not in QUANTIZED:
                 raise DTypeError(
                     f"quant_dtype must be one of {QUANTIZED}, but got {quant_dtype!r}."
                 )
@@ -58,6 +62,17 @@ class Linear(Module):
             )
             self.weight_scale = parameter([self.weight.shape[dim] for dim in dims], dtype)
             self._declared["input_scale"] = parameter((), dtype)._op.type
+
+    def _fitting(self, name: str, value: Any, wanted: TensorType) -> Tensor:
+        """With no `weight_quant_dim`, the scale that is given decides the blocks."""
+        if name.endswith("weight_scale") and self.weight_quant_dim is None:
+            shape = tuple(getattr(value, "shape", ()))
+            wanted = wanted._replace(shape=shape if len(shape) == 2 else ())
+            pairs = zip(self.weight.shape, wanted.shape, strict=False)
+            if any(not blocks or size % blocks for size, blocks in pairs):
+                message = f"{name} must divide the weight's shape {self.weight.shape} into blocks"
+                raise ShapeError(f"{message}, but has the shape {shape}.")
+        return fitting(name, value, wanted)
 
     def _rounded(self, x: Tensor, scale: Any, dtype: DType, dim: int | None) -> Tensor:
         return dequantize(quantize(x, scale, dtype, dim), scale, self.dtype, dim)
@@ -89,8 +104,8 @@ class Embedding(Module):
     """
 
     @entry_point
-    def __init__(self, num_embeddings: int, embedding_dim: int, dtype: DType = float32) -> None:
-        self.dtype = dtype
+    def __init__(self, num_embeddings: int, embedding_dim: int, dtype: DTypeLike = float32) -> None:
+        self.dtype = rules.as_dtype(dtype)
         self.weight = parameter((num_embeddings, embedding_dim), dtype)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -109,12 +124,12 @@ class _Convolution(Module):
         dilation: Sequence[int] | None = None,
         groups: int | None = None,
         bias: bool = True,
-        dtype: DType = float32,
+        dtype: DTypeLike = float32,
     ) -> None:
         kernel = positives(kernel_dims, "kernel_dims")
         if len(kernel) > 3:
             raise ArgumentError(f"A kernel has 1 to 3 dimensions, but got {kernel}.")
-        self.dtype, self.padding = dtype, pairs(padding, len(kernel))
+        self.dtype, self.padding = rules.as_dtype(dtype), pairs(padding, len(kernel))
         self.stride = positives(stride, "stride", len(kernel))
         self.dilation = positives(dilation, "dilation", len(kernel))
         self.groups = 1 if groups is None else as_int(groups, "groups")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.modules.base import Module, parameter
+from tinytrt.frontend.rules import DTypeLike
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.dtypes import DType, float32
+from tinytrt.ir.dtypes import float32
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.lowering import norms
 from tinytrt.lowering.checks import Needs, check_dtype, respelled
@@ -19,9 +20,9 @@ class _Norm(Module):
     bias: Tensor | None
 
     def __init__(
-        self, shape: int | Sequence[int], dtype: DType, eps: float, bias: bool = True
+        self, shape: int | Sequence[int], dtype: DTypeLike, eps: float, bias: bool = True
     ) -> None:
-        self.dtype, self.eps = dtype, rules.as_float(eps, "eps")
+        self.dtype, self.eps = rules.as_dtype(dtype), rules.as_float(eps, "eps")
         self.weight = parameter(shape, dtype)
         if bias:
             self.bias = parameter(shape, dtype)
@@ -49,7 +50,7 @@ class _Norm(Module):
 class _Trailing(_Norm):
     @entry_point
     def __init__(
-        self, normalized_shape: int | Sequence[int], dtype: DType = float32, eps: float = 1e-5
+        self, normalized_shape: int | Sequence[int], dtype: DTypeLike = float32, eps: float = 1e-5
     ) -> None:
         super().__init__(normalized_shape, dtype, eps, bias=isinstance(self, LayerNorm))
         self.normalized_shape = self.weight.shape
@@ -91,7 +92,7 @@ class GroupNorm(_Norm):
 
     @entry_point
     def __init__(
-        self, num_groups: int, num_channels: int, dtype: DType = float32, eps: float = 1e-5
+        self, num_groups: int, num_channels: int, dtype: DTypeLike = float32, eps: float = 1e-5
     ) -> None:
         self.num_groups = rules.as_int(num_groups, "num_groups")
         self.num_channels = rules.as_int(num_channels, "num_channels")
@@ -116,7 +117,7 @@ class InstanceNorm(GroupNorm):
     """
 
     @entry_point
-    def __init__(self, num_channels: int, dtype: DType = float32, eps: float = 1e-5) -> None:
+    def __init__(self, num_channels: int, dtype: DTypeLike = float32, eps: float = 1e-5) -> None:
         super().__init__(num_channels, num_channels, dtype, eps)
 
 
@@ -131,7 +132,7 @@ class BatchNorm(_Norm):
     """
 
     @entry_point
-    def __init__(self, num_features: int, dtype: DType = float32, eps: float = 1e-5) -> None:
+    def __init__(self, num_features: int, dtype: DTypeLike = float32, eps: float = 1e-5) -> None:
         self.num_features = rules.as_int(num_features, "num_features")
         super().__init__(num_features, dtype, eps)
         self.running_mean = parameter(num_features, dtype)

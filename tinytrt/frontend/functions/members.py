@@ -1,0 +1,119 @@
+"""The members of Tensors that NumPy and PyTorch have, and that are not public functions."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tinytrt.frontend import rules, shaping
+from tinytrt.frontend.functions import pointwise
+from tinytrt.frontend.rules import DTypeLike
+from tinytrt.frontend.spellings import add_member, method
+from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, wrap
+from tinytrt.ir import dtypes
+from tinytrt.ir.errors import ArgumentError, entry_point
+from tinytrt.lowering.checks import Needs
+from tinytrt.runtime.devices import Device
+
+
+class _Sizes:
+    _of: tuple[Any, ...]
+
+    @entry_point
+    def __call__(self, dim: int | None = None) -> Any:
+        return self._of if dim is None else self._of[rules.as_position(dim, len(self._of))]
+
+
+class Count(_Sizes, int):
+    """`x.size`, which is a number in NumPy and a method in PyTorch."""
+
+
+class _DynamicCount(_Sizes, DimensionSize):
+    pass
+
+
+def size(input: Tensor) -> Count:
+    """The number of elements. Called, as `x.size()` or `x.size(dim)`, it gives the shape or a size.
+
+    >>> x = tp.ones(2, 3)
+    >>> x.size, x.size(), x.size(-1), x.numel()
+    (6, (2, 3), 3, 6)
+    """
+    number = input._op.type.size
+    count: Any = Count(number) if isinstance(number, int) else _DynamicCount(number)
+    count._of = input.shape
+    return count
+
+
+def T(input: Tensor) -> Tensor:
+    """The dimensions in reverse order."""
+    return wrap(shaping.permute(input._op, range(input.rank)[::-1]))
+
+
+def mT(input: Tensor) -> Tensor:
+    """The last two dimensions swapped."""
+    if input.rank < 2:
+        raise Needs("mT", input._op).fail("needs at least two dimensions")
+    return wrap(shaping.transpose(input._op, -2, -1))
+
+
+@method
+def numel(input: Tensor) -> Any:
+    """The number of elements: an int, or a `DimensionSize` if it is dynamic."""
+    number = input._op.type.size
+    return number if isinstance(number, int) else DimensionSize(number)
+
+
+@method
+def to(
+    input: Tensor,
+    *targets: Any,
+    dtype: DTypeLike | None = None,
+    device: Device | str | None = None,
+) -> Tensor:
+    """Casts to a type, moves to a device, or both. A Tensor stands for its type and its device.
+
+    >>> tp.ones(2).to("cpu", tp.int8).tolist()
+    [1, 1]
+    """
+    for target in targets:
+        if isinstance(target, Tensor):
+            dtype, device = target.dtype, target.device
+        elif re.match("cpu|gpu|cuda", str(target)):
+            device = target
+        else:
+            dtype = target
+    return wrap(Tensor(input, dtype, device)._op)
+
+
+@method
+def float(input: Tensor) -> Tensor:
+    """Casts to float32."""
+    return pointwise.cast(input, dtypes.float32)
+
+
+@method
+def half(input: Tensor) -> Tensor:
+    """Casts to float16."""
+    return pointwise.cast(input, dtypes.float16)
+
+
+@method
+def contiguous(input: Tensor) -> Tensor:
+    """The Tensor itself: every Tensor is dense."""
+    return input
+
+
+@method
+def where(input: Tensor, first: TensorLike, other: TensorLike) -> Tensor:
+    """`mask.where(x, other)`, or as in PyTorch `x.where(mask, other)`: see the function `where`."""
+    if input.dtype is not dtypes.bool_:
+        return pointwise.where(first, input, other)  # type: ignore[arg-type]
+    if operand(first).dtype is dtypes.bool_:
+        message = "Either of two bool Tensors could be the condition of the method where."
+        raise ArgumentError(message, hint="write tp.where(condition, x, other)")
+    return pointwise.where(input, first, other)
+
+
+for getter in (size, T, mT):
+    add_member(getter.__name__, property(entry_point(getter)))
