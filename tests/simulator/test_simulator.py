@@ -10,8 +10,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tinytrt as tp
 from tests import simulator
 from tests.simulator import ORDERS, BuildError, KernelFault, Misuse, program
+from tinytrt.backends.cuda.codegen import prelude
 
 if reason := simulator.missing():
     pytest.skip(reason, allow_module_level=True)
@@ -239,6 +241,35 @@ def test_narrowing_to_float16_rounds_to_nearest_even(cupy, kernel):
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(via_f32.get(), np.float16(np.float32(x)).view(np.uint16))
         np.testing.assert_array_equal(direct.get(), np.float16(x).view(np.uint16))
+
+
+def fragments(matrix, shape, strides):
+    """Each lane's values, by a CuTe layout from (thread, value) to a column-major index."""
+    coordinates = np.unravel_index(np.arange(matrix.size), shape, order="F")
+    return matrix.ravel("F")[np.dot(strides, coordinates)].reshape(-1, 32).T.copy()
+
+
+# The simulator follows the PTX manual's formulas. These are the layouts of CUTLASS's MMA_Traits.
+OF_HALVES = ((4, 8, 2, 2, 2), (32, 1, 16, 8, 128)), ((4, 8, 2, 2), (16, 1, 8, 64))
+OF_BYTES = ((4, 8, 4, 2, 2), (64, 1, 16, 8, 256)), ((4, 8, 4, 2), (32, 1, 8, 128))
+OF_SUMS = (4, 8, 2, 2), (32, 1, 16, 8)
+
+
+@pytest.mark.parametrize("dtype", [tp.float16, tp.bfloat16, tp.int8, tp.float8], ids=str)
+def test_matrix_fragments_are_laid_out_as_in_cutlass(cupy, dtype):
+    kind, sums = ("float", np.float32) if dtype.is_float else ("int", np.int32)
+    text = f"""extern "C" __global__ void mma({kind}* c, const unsigned* a, const unsigned* b) {{
+      ptx_mma_{dtype.short}(c + 4 * threadIdx.x, a + 4 * threadIdx.x, b + 2 * threadIdx.x);
+    }}"""
+    rng, depth = np.random.default_rng(0), 256 // dtype.bits
+    a, b = (rng.integers(-128, 128, (n, depth)) / (512 if dtype.is_float else 1) for n in (16, 8))
+    a, b, c = a.astype(dtype.numpy), b.astype(dtype.numpy), whole_numbers(16, 8).astype(sums)
+    of_a, of_b = OF_BYTES if dtype.bits == 8 else OF_HALVES
+    held = [fragments(c, *OF_SUMS), fragments(a, *of_a).view("u4"), fragments(b, *of_b).view("u4")]
+    arguments = tuple(map(cupy.asarray, held))
+    load(cupy, prelude.needed_by(text) + text).get_function("mma")((1,), (32,), arguments)
+    wanted = c + a.astype(sums) @ b.astype(sums).T
+    np.testing.assert_array_equal(arguments[0].get(), fragments(wanted, *OF_SUMS))
 
 
 def test_host_threads_can_launch_at_once(simulation, cupy, kernel):

@@ -17,14 +17,18 @@ _PROCESSORS = {75: 72, 80: 108, 86: 84, 87: 16, 89: 142, 90: 132, 100: 148, 103:
 @dataclass(frozen=True)
 class Machine:
     shared_bytes: int
-    has_ampere_instructions: bool  # cp.async, and mma in the shape m16n8k16
+    has_ampere_instructions: (
+        bool  # cp.async, and mma in the shapes m16n8k16 and, for int8, m16n8k32
+    )
     processors: int
+    has_float8_cores: bool
 
     @staticmethod
     def of(architecture: str) -> Machine:
         number = capability(architecture)
         shared_bytes = _SHARED_KIB.get(number, 64) << 10
-        return Machine(shared_bytes, number >= 80, _PROCESSORS.get(number, PROCESSORS))
+        processors = _PROCESSORS.get(number, PROCESSORS)
+        return Machine(shared_bytes, number >= 80, processors, number >= 89)
 
 
 def capability(architecture: str) -> int:

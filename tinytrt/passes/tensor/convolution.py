@@ -52,7 +52,8 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
         new = None
         if type(op) is Convolution:
             if on_gpu and _suits_gpu(op) and (op.image in moved or not _is_plain(op)):
-                new = _implicit_product(op, *map(channels_last, op.operands), op.image in moved)
+                image, kernel = map(channels_last, op.operands)
+                new = _implicit_product(op, image, kernel, op.image in moved)
             elif _can_move(op) and (op.image in moved or _is_worth_moving(op)):
                 new = _convolve(op, channels_last(op.image))
             elif op.image in moved:  # One copy costs less than a gather for each tap.

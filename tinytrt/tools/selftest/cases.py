@@ -68,6 +68,15 @@ def quantized_case(stored: DType, m: int) -> Case:
     )
 
 
+def bytes_case(of: DType, m: Extent, k: Extent, n: Extent) -> Case:
+    sums = F32 if of.is_float else tp.int32
+    return Case(
+        lambda x, y: x.cast(sums) @ y.cast(sums).transpose(1, 0),
+        lambda x, y: x @ y.T,
+        [(of, m, k), (of, n, k)],
+    )
+
+
 def constant_case(of: DType, m: int) -> Case:
     """A constant weight is packed for the device. Bytes are summed in int32."""
     weight, sums = (np.arange(96 * 75).reshape(96, 75) % 13 - 6), of if of.is_float else tp.int32
@@ -199,8 +208,11 @@ SCHEDULES = {
     "int8 tiles": Case(
         lambda x, y: x @ y,
         lambda x, y: (x @ y).astype(int).astype(np.int8),
-        [(tp.int8, 33, 40), (tp.int8, 40, 35)],
+        [(tp.int8, 33, Dim("k", 64, 40)), (tp.int8, Dim("k", 64, 40), 35)],
     ),
+    "int8 cores": bytes_case(tp.int8, MANY, 432, 136),
+    "int8 cores, odd sizes": bytes_case(tp.int8, MANY, 61, 135),
+    "float8 cores": bytes_case(tp.float8, MANY, 432, 136),
     "dequantized tiles": quantized_case(tp.int8, 50),
     "few rows": matmul_case(F16, Dim("m", 5, 7), 1032, 19, "NT"),
     "few rows, by columns": matmul_case(F32, 3, 300, 45, "NN"),
@@ -269,6 +281,8 @@ LIBRARIES = {
     "large product, then an epilogue": same(
         lambda x, y: abs(x[:, 4:68] @ y), (F16, ROWS, 72), (F16, 64, 88)
     ),
+    "large product, int8": bytes_case(tp.int8, ROWS, 80, 88),
+    "large product, float8": bytes_case(tp.float8, ROWS, 80, 88),
     "large product, tuned": same(lambda x, y: x @ y, (F16, 130, 520), (F16, 520, 136), level=3),
     "graph": same(lambda x, y: x @ y @ y @ y, (F32, 3, 24), (F32, 24, 24)),
     "graph of large products": same(lambda x, y: x @ y @ y @ y, (F32, ROWS, 72), (F32, 72, 72)),

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+from tinytrt.ir import dtypes
+from tinytrt.ir.dtypes import DType
+
 _COMMON = """\
 extern __shared__ __align__(16) unsigned char shared[];
 template <class T, int N> struct __align__(sizeof(T) * N) Pack { T at[N]; };
@@ -22,21 +25,27 @@ def _in_shared(pointer: str) -> str:
 
 def _load_matrices(name: str, modifier: str) -> str:
     return (
-        f"void {name}(unsigned* to, const unsigned short* row) {{ asm volatile("
+        f"void {name}(unsigned* to, const void* row) {{ asm volatile("
         f'"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"'
         ' : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])'
         f' : {_in_shared("row")} : "memory"); }}'
     )
 
 
-def _multiply(half: str) -> str:
+def _mma(depth: int, factors: str, sums: str, to: str) -> str:
+    """A statement that adds the product of `a` and `b` to the array `to`."""
+    constraint = "+f" if sums == "f32" else "+r"
+    outputs = ", ".join(f'"{constraint}"({to}[{i}])' for i in range(4))
     return (
-        f"void ptx_mma_{half}(float* c, const unsigned* a, const unsigned* b) {{ asm volatile("
-        f'"mma.sync.aligned.m16n8k16.row.col.f32.{half}.{half}.f32'
+        f'asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{sums}.{factors}.{factors}.{sums}'
         ' {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"'
-        ' : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])'
-        ' : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])); }'
+        f' : {outputs} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));'
     )
+
+
+def _multiply(factors: DType, sums: str, body: str) -> str:
+    parameters = f"{sums}* c, const unsigned* a, const unsigned* b"
+    return f"void ptx_mma_{factors.short}({parameters}) {{ {body} }}"
 
 
 def _pack(half: str) -> str:
@@ -70,7 +79,17 @@ _WRAPPERS = [
     *map(_await_copies, range(3)),
     _load_matrices("ptx_ldmatrix", ""),
     _load_matrices("ptx_ldmatrix_transposed", ".trans"),
-    *(wrapper(half) for wrapper in (_multiply, _pack) for half in ("f16", "bf16")),
+    *map(_pack, ("f16", "bf16")),
+    _multiply(dtypes.float16, "float", _mma(16, "f16", "f32", "c")),
+    _multiply(dtypes.bfloat16, "float", _mma(16, "bf16", "f32", "c")),
+    _multiply(dtypes.int8, "int", _mma(32, "s8", "s32", "c")),
+    # With float8, the cores may add with fewer bits than float32 has, so they sum only 32 terms.
+    _multiply(
+        dtypes.float8,
+        "float",
+        f"float d[4] = {{}}; {_mma(32, 'e4m3', 'f32', 'd')}"
+        " for (int i = 0; i < 4; ++i) c[i] += d[i];",
+    ),
 ]
 
 

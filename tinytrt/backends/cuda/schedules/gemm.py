@@ -11,13 +11,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tinytrt.backends.cuda.schedules.tiles import copied_load
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.dtypes import DType, bfloat16, float8, float16, float32, float64, int8, int32
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.fused import Matmul
 from tinytrt.kernel.memory import Load, Store
-from tinytrt.kernel.scalar import Apply, Cast, Const, Round, ScalarOp
+from tinytrt.kernel.scalar import Apply, Const, Round, ScalarOp
 from tinytrt.program.bufferized import LibraryCall
 
 # For each type of the factors: the type of the sums, and the types that the result may have.
@@ -98,13 +99,8 @@ def describe(op: Matmul, arguments: Sequence[Op]) -> Gemm | None:
 
 
 def _factor(region: Block) -> Load | None:
-    """The load, if the region only yields it, perhaps widened from int8."""
-    match region.ops[:-1]:
-        case [Load(guards=()) as load]:
-            return load
-        case [Load(guards=()) as load, Cast() as cast] if (load.dtype, cast.of) == (int8, int32):
-            return load
-    return None
+    load = copied_load(region)
+    return load if load and not load.guards else None
 
 
 def _terms(op: Matmul, store: Store) -> tuple[float, list[Load]] | None:

@@ -15,9 +15,10 @@ from tinytrt.backends.cuda.machine import PROCESSORS, WARP, Machine
 from tinytrt.backends.cuda.schedules import nests
 from tinytrt.backends.cuda.schedules.threads import Group, guarded, power_of_two, widest
 from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
-from tinytrt.backends.cuda.schedules.warps import on_tensor_cores, warps_for
+from tinytrt.backends.cuda.schedules.warps import on_tensor_cores, stored_type, warps_for
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import float8
 from tinytrt.ir.sizes import Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
@@ -48,10 +49,13 @@ _TILINGS = [
 def all_tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
     """From the largest to the smallest."""
     # Accumulators of 64 bits take twice the registers, so they get only the smaller tiles.
-    for tiling in _TILINGS[2:] if op.dtype.bits > 32 else _TILINGS:
-        if on_tensor_cores(op, machine):
+    # Float8 needs spare registers too, for its partial sums or to be decoded.
+    largest = 2 if op.dtype.bits > 32 else 1 if stored_type(op) is float8 else 0
+    for tiling in _TILINGS[largest:]:
+        if factors := on_tensor_cores(op, machine):
+            deepest = 128 // factors.numpy.itemsize  # A tile's line has up to 128 bytes.
+            depth = deepest if 2 * sizes.typical(op.depth.extent) > deepest else deepest // 2
             # A small tile does little work in a step, so it needs more steps in flight.
-            depth = 64 if sizes.typical(op.depth.extent) > 32 else 32
             yield tiling._replace(depth=depth, stages=3 if tiling.width > 64 else 4)
         else:
             yield tiling

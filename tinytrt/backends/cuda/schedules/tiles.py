@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from tinytrt.backends.access import strided
 from tinytrt.backends.cuda.machine import Machine
-from tinytrt.backends.cuda.schedules.threads import MOST_LANES, lanes_at
+from tinytrt.backends.cuda.schedules.threads import lanes_at
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
-from tinytrt.ir.dtypes import DType, bool_
+from tinytrt.ir.dtypes import DType, bool_, int8, int32
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import storage
 from tinytrt.kernel.builder import Builder
@@ -21,17 +21,17 @@ from tinytrt.kernel.calls import Address, Call
 from tinytrt.kernel.loops import Barrier, Read, ReadLanes, Write
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.point import Point, Schedule, lane
-from tinytrt.kernel.scalar import Apply, Const, Holds, ScalarOp, const, open_guards
+from tinytrt.kernel.scalar import Apply, Cast, Const, Holds, ScalarOp, const, open_guards
 from tinytrt.passes.buffers.shared_memory import ALIGNMENT
 
-_MOST_IN_FLIGHT = 4  # chunks of one tile that a thread holds in registers
+_MOST_IN_FLIGHT = 4  # chunks of one tile that a thread holds in registers, or half as many of bytes
 
 
 @dataclass(frozen=True)
 class Layout:
     """A tile of `side` (rows or columns) by `depth`, in lines along its source's contiguous axis.
 
-    A chunk is what one thread copies at once, up to 16 bytes. `ldmatrix` reads a chunk from each of
+    A chunk is the 16 bytes that one thread copies at once. `ldmatrix` reads a chunk from each of
     eight lines, and these must be in different banks. So lines of whole 128-byte segments are
     swizzled, each rotated by one chunk more than the last. Other lines are padded by a chunk.
     """
@@ -43,7 +43,7 @@ class Layout:
 
     @property
     def chunk(self) -> int:
-        return min(ALIGNMENT // self.dtype.numpy.itemsize, MOST_LANES)
+        return ALIGNMENT // self.dtype.numpy.itemsize
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,7 +51,7 @@ class Layout:
 
     @property
     def swizzled(self) -> bool:
-        return self.dtype.is_float and self.dtype.bits == 16 and self.shape[1] % 64 == 0
+        return self.dtype.bits <= 16 and self.shape[1] % (8 * self.chunk) == 0
 
     @property
     def pitch(self) -> int:
@@ -64,7 +64,9 @@ class Layout:
     def offset(self, position: Size, k: Size) -> Size:
         line, column = (position, k) if self.along_depth else (k, position)
         if self.swizzled:
-            column = column // 64 * 64 + (column // 8 + line) % 8 * 8 + column % 8
+            chunk, segment = self.chunk, 8 * self.chunk
+            rotated = (column // chunk + line) % 8
+            column = column // segment * segment + rotated * chunk + column % chunk
         return line * self.pitch + column
 
 
@@ -90,7 +92,8 @@ class Operand:
 
 
 def layout_for(region: Block, side: Axis, depth: Axis, shape: tuple[int, int], of: DType) -> Layout:
-    gathers = strided(region, depth)
+    """Bytes lie along the depth in any case, since `ldmatrix` cannot transpose them."""
+    gathers = strided(region, depth) if of.bits > 8 else 0
     return Layout(*shape, of, along_depth=not gathers or gathers < strided(region, side))
 
 
@@ -152,7 +155,8 @@ class Loader:
         builder, layout = self.builder, tile.layout
         turns = -(-math.prod(layout.shape) // (layout.chunk * sizes.upper(self.thread.extent)))
         chunk = functools.partial(self._chunk, operand, tile, step)
-        load = _copied_load(operand.region, layout.dtype)
+        load = copied_load(operand.region)
+        load = load if load and load.buffer.dtype is layout.dtype else None
         anywhere = chunk(sizes.axis("turn", turns)).point
         if load and self.machine.has_ampere_instructions and _async_source(anywhere, load):
             for turn in builder.range(turns, unroll=True):
@@ -166,10 +170,11 @@ class Loader:
             point, offset, inside = chunk(turn)
             raw = _bits(point, load) if load else None
             if raw is None or raw.lanes < layout.chunk:
-                raw = storage.encode(point.masked(point.call(operand.region), 0), layout.dtype)
+                value = point.masked(point.call(operand.region), 0)
+                raw = storage.encode(value.to(layout.dtype.computed), layout.dtype)
             return Write(tile.buffer, raw, (Holds(inside),) if inside else (), offset, layout.chunk)
 
-        if turns <= _MOST_IN_FLIGHT:
+        if turns * (2 if layout.dtype.bits <= 8 else 1) <= _MOST_IN_FLIGHT:
             return list(map(through_registers, range(turns)))
         for turn in builder.range(turns):
             builder.emit(through_registers(turn))
@@ -205,17 +210,21 @@ def _bits(point: Point, load: Load) -> ScalarOp:
     return value
 
 
-def _copied_load(region: Block, dtype: DType) -> Load | None:
-    """The load, if the region is a plain copy of it with zeros where its guards fail."""
-    value = region.ops[-1].value
+def copied_load(region: Block) -> Load | None:
+    """The load, if the region yields its value, with zeros where its guards fail."""
+    value = _before_widening(region.ops[-1].value)
     if isinstance(value, Apply) and value.function == "select":
-        condition, inner, otherwise = value.operands
+        condition, inner, otherwise = map(_before_widening, value.inputs)
         is_zero = isinstance(otherwise, Const) and not any(otherwise.value.data)
         if is_zero and isinstance(condition, Holds) and isinstance(inner, Load):
             value = inner if set(condition.nonnegative) == set(inner.guards) else value
     if not isinstance(value, Load) or any(op.defined_axes for op in region.ops):
         return None
-    return value if value.buffer.dtype is dtype else None
+    return value
+
+
+def _before_widening(x: ScalarOp) -> ScalarOp:
+    return x.x if isinstance(x, Cast) and (x.x.dtype, x.of) == (int8, int32) else x
 
 
 def _async_source(point: Point, load: Load) -> tuple[Op, ...]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from tinytrt.backends.cuda.machine import WARP, Machine
 from tinytrt.backends.cuda.schedules.threads import lanes_at, widest
-from tinytrt.backends.cuda.schedules.tiles import Layout, Tile
+from tinytrt.backends.cuda.schedules.tiles import Layout, Tile, copied_load
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
@@ -66,16 +66,17 @@ class Fragment:
 
 
 class Warps(ABC):
-    """The warps of a block, `down` by `across` of them."""
+    """The warps of a block, `down` by `across` of them. `dtype` is that of the tiles."""
 
-    def __init__(self, builder: Builder, dtype: DType, down: int, across: int) -> None:
-        self.builder, self.dtype, self.down, self.across = builder, dtype, down, across
+    def __init__(self, builder: Builder, dtype: DType, sums: DType, down: int, across: int) -> None:
+        self.builder, self.dtype, self.sums = builder, dtype, sums
+        self.down, self.across = down, across
         self.thread = sizes.axis("thread", down * across * WARP)
         self.y, self.x, self.lane = sizes.delinearize(self.thread, (down, across, WARP))
 
     def zeros(self, height: int, width: int, *, layered: bool = False) -> Fragment:
         """This warp's part of a tile. If `layered`, the warps across split depth, not width."""
-        builder, dtype, layers = self.builder, self.dtype.computed, self.across if layered else 1
+        builder, dtype, layers = self.builder, self.sums, self.across if layered else 1
         height, width = height // self.down, width * layers // self.across
         registers = builder.scratch(height * width // WARP, dtype)
         for i in builder.range(registers.size, unroll=True):
@@ -121,15 +122,18 @@ class Warps(ABC):
 
 
 class TensorCores(Warps):
-    """Works on 16×16 squares. `ldmatrix` loads one as four 8×8 matrices, one register each."""
+    """Works on squares of 16 lines by two chunks, which is a depth of 16, or of 32 for bytes.
+
+    `ldmatrix` loads one as four matrices of 8 lines by one chunk, one register each.
+    """
 
     def multiply(self, sums: Fragment, lhs: Tile, rhs: Tile) -> None:
-        builder = self.builder
-        for k in builder.range(lhs.layout.depth // 16, unroll=True):
+        builder, depth = self.builder, 2 * lhs.layout.chunk
+        for k in builder.range(lhs.layout.depth // depth, unroll=True):
             squares = builder.scratch(sums.height // 4, dtypes.uint32)
             for i in builder.range(sums.height // 16, unroll=True):
-                self._load(Address(squares, i * 4), lhs, sums.top + i * 16, k * 16, is_rhs=False)
-            self._step(sums, squares, rhs, k * 16)
+                self._load(Address(squares, i * 4), lhs, sums.top + i * 16, k * depth, is_rhs=False)
+            self._step(sums, squares, rhs, k * depth)
 
     def chain(self, sums: Fragment, lhs: Fragment, rhs: Tile) -> None:
         """Two adjacent blocks of accumulators, packed to 16 bits, have a left operand's layout."""
@@ -156,7 +160,7 @@ class TensorCores(Warps):
         """Each lane passes the address of one line, in the order that `mma` wants the matrices."""
         major, minor, line = sizes.delinearize(self.lane, (2, 2, 8))
         further, deeper = (major, minor) if is_rhs else (minor, major)
-        position, k = position + further * 8, k + deeper * 8
+        position, k = position + further * 8, k + deeper * tile.layout.chunk
         if tile.layout.along_depth:
             function, offset = "ptx_ldmatrix", tile.offset(position + line, k)
         else:
@@ -189,13 +193,28 @@ class MultiplyAdds(Warps):
         self._multiply(sums, tile, rhs, lhs.left, lhs.width)
 
 
-def on_tensor_cores(op: Matmul | Attention, machine: Machine) -> bool:
-    return machine.has_ampere_instructions and op.factors in (dtypes.float16, dtypes.bfloat16)
+def stored_type(op: Matmul) -> DType | None:
+    """The type of the factors in memory, if they share one and are multiplied as they are."""
+    lhs, rhs = copied_load(op.lhs), copied_load(op.rhs)
+    return lhs.buffer.dtype if lhs and rhs and lhs.buffer.dtype is rhs.buffer.dtype else None
+
+
+def on_tensor_cores(op: Matmul | Attention, machine: Machine) -> DType | None:
+    """The type in which tensor cores multiply the factors, if they can."""
+    if not machine.has_ampere_instructions:
+        return None
+    if isinstance(op, Matmul):
+        if (stored := stored_type(op)) is dtypes.int8 and op.dtype is dtypes.int32:
+            return stored
+        if stored is dtypes.float8:  # A float16 holds one exactly.
+            return dtypes.float8 if machine.has_float8_cores else dtypes.float16
+    return op.factors if op.factors in (dtypes.float16, dtypes.bfloat16) else None
 
 
 def warps_for(
     op: Matmul | Attention, builder: Builder, machine: Machine, down: int, across: int
 ) -> Warps:
-    if op.factors and on_tensor_cores(op, machine):
-        return TensorCores(builder, op.factors, down, across)
-    return MultiplyAdds(builder, op.epilogue.args[0].dtype, down, across)
+    sums = op.epilogue.args[0].dtype
+    if factors := on_tensor_cores(op, machine):
+        return TensorCores(builder, factors, sums, down, across)
+    return MultiplyAdds(builder, sums, sums, down, across)
