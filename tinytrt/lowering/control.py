@@ -117,7 +117,7 @@ def case(index: TensorOp, branches: Sequence[Callable[[], Ops]]) -> list[TensorO
 
     def agreeing(results: Ops) -> Ops:
         dims = iter(shared)
-        return [_with_shape(x, [next(dims) for _ in x.shape], "A branch") for x in results]
+        return [with_shape(x, [next(dims) for _ in x.shape], "A branch") for x in results]
 
     return _case(index, bodies, agreeing)
 
@@ -133,10 +133,10 @@ def _results(op: ControlFlow) -> list[TensorOp]:
 
 
 def _shaped_like(results: Ops, state: Ops) -> Ops:
-    return [_with_shape(x, like.shape, "A loop") for x, like in zip(results, state, strict=True)]
+    return [with_shape(x, like.shape, "A loop") for x, like in zip(results, state, strict=True)]
 
 
-def _with_shape(x: TensorOp, shape: Sequence[Size], name: str) -> TensorOp:
+def with_shape(x: TensorOp, shape: Sequence[Size], name: str) -> TensorOp:
     needs = Needs(name, x)
     for size, wanted in zip(x.shape, shape, strict=True):
         needs.equal(size, wanted, "must keep the shape of its state")

@@ -99,19 +99,21 @@ def test_data_outside_the_folder_is_refused(saved, way):
 
 
 def test_all_that_is_unsupported_is_reported_at_once():
-    function = '<domain: "local", opset_import: ["" : 21]> F (x) => (y) { [deep] y = Det(x) }'
+    function = """<domain: "local", opset_import: ["" : 21]>
+        F (x) => (y) { [deep] y = ImageDecoder(x) }"""
     graph = """(float[2] x, string text, bool flag) => (float[2] y) {
-        [one] a = Bernoulli(x)  [two] b = Bernoulli(x)  [custom] c = vendor.Magic(x)  d = local.F(x)
+        [one] a = StringSplit(x)  [two] b = StringSplit(x)
+        [custom] c = vendor.Magic(x)  d = local.F(x)
         [odd] e = Relu<leak = 1>(x)  [narrow] f = Cast<to = 19>(x)
-        y = If(flag) <then_branch = p () => (float[2] t) { [inner] t = Multinomial(x) },
+        y = If(flag) <then_branch = p () => (float[2] t) { [inner] t = StringConcat(x) },
             else_branch = q () => (float[2] x) {}> }"""
     with pytest.raises(tp.TinyTRTError) as caught:
         tp.from_onnx(parse(graph, 21, function))
     for line in [
-        "Bernoulli: 'one', 'two'",
+        "StringSplit: 'one', 'two'",
         "vendor.Magic: 'custom'",
-        "Det: 'deep'",
-        "Multinomial: 'inner'",
+        "ImageDecoder: 'deep'",
+        "StringConcat: 'inner'",
         "Relu with the attribute 'leak': 'odd'",
         "the type string: 'text'",
         "the type float8e5m2: 'narrow'",

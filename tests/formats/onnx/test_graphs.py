@@ -193,7 +193,7 @@ def test_an_optional_input_picks_a_branch():
     assert (model(x).tolist(), model(x, x).tolist()) == ([1, 2], [2, 4])
 
 
-def test_bounds_decide_a_branch_on_a_size():
+def test_a_branch_on_a_size():
     model = tp.from_onnx(
         parse("""(float[n] x) => (float[n] y) <int64 one = {1}> {
         n = Size(x)  single = Equal(n, one)
@@ -202,8 +202,8 @@ def test_bounds_decide_a_branch_on_a_size():
     )
     assert tp.compile(model, args=model.input_infos(n=(2, 2, 4)))(tp.ones((2,))).tolist() == [3, 3]
     assert model(tp.ones((1,))).tolist() == [-1]
-    with pytest.raises(tp.TinyTRTError, match="bounds that decide it"):
-        tp.compile(model, args=model.input_infos(n=(1, 2, 4)))
+    fast = tp.compile(model, args=model.input_infos(n=(1, 2, 4)))
+    assert [fast(tp.ones((n,))).tolist() for n in (1, 2)] == [[-1], [3, 3]]
 
 
 LOCAL = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'

@@ -32,7 +32,7 @@ def _some(names: list[str]) -> str:
 
 
 def _problem(node: Node, opset: int) -> str | None:
-    if node.op not in NATIVE and node.op not in BY_BODY and node.op != "If":
+    if node.op not in NATIVE and node.op not in BY_BODY:
         return node.op
     schema = protos.schema(node.op, opset)
     oldest = protos.schema(node.op, max(opset, OLDEST_DEFINITIONS))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinytrt.ir import dtypes
+from tinytrt.ir.core import postorder
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import TinyTRTError
 
@@ -61,10 +63,16 @@ class Node:
     def branches(self) -> list[Graph]:
         return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
+    @functools.cached_property
+    def reads(self) -> list[str]:
+        """Its inputs, and the outer names that its subgraphs use."""
+        outer = (name for branch in self.branches for name in branch.outer_names())
+        return [name for name in (*self.inputs, *outer) if name]
+
 
 @dataclass
 class Graph:
-    """The main graph, a branch, or the body of a function."""
+    """The main graph, a branch, or the body of a loop or a function."""
 
     inputs: list[str]
     nodes: list[Node]
@@ -80,11 +88,24 @@ class Graph:
             for branch in node.branches:
                 yield from branch.walk()
 
+    def outer_names(self) -> list[str]:
+        own = {*self.inputs, *self.initializers, *(x for node in self.nodes for x in node.outputs)}
+        read = (*(name for node in self.nodes for name in node.reads), *self.outputs)
+        return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def in_order(nodes: list[Node]) -> list[Node]:
+    """Each node after those that it reads. Converters leave them in any order."""
+    makers = {name: n for n, node in enumerate(nodes) for name in node.outputs}
+    order = postorder(range(len(nodes)), lambda n: (makers.get(x, n) for x in nodes[n].reads))
+    return [nodes[n] for n in order]
+
 
 class Input(NamedTuple):
     dtype: DType
     shape: tuple[int | str | None, ...] | None  # None where the file does not say
     optional: bool
+    sequence: bool = False  # of such tensors
 
 
 @dataclass

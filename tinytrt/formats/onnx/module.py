@@ -15,11 +15,15 @@ from tinytrt.formats.onnx import known, protos
 from tinytrt.formats.onnx.check import check
 from tinytrt.formats.onnx.files import Files
 from tinytrt.formats.onnx.graph import Graph, Input, Model, ModelError
+from tinytrt.formats.onnx.ops.random import is_random
+from tinytrt.formats.onnx.ops.sequences import as_list
 from tinytrt.formats.onnx.run import Scope, run
+from tinytrt.formats.onnx.values import Listed, Value
 from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.inputs import InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module
 from tinytrt.frontend.tensor import DimensionSize, Tensor, operand, wrap
+from tinytrt.ir import dtypes
 from tinytrt.ir.core import postorder
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, DTypeError, entry_point
@@ -31,10 +35,11 @@ from tinytrt.ops.views import Reshape
 
 
 @entry_point
-def from_onnx(path_or_model: Any) -> OnnxModule:
+def from_onnx(path_or_model: Any, *, key: Any = None) -> OnnxModule:
     """A Module that computes an ONNX model, given as a path, as bytes or as a `ModelProto`.
 
     It takes the graph's inputs by position or by name, and returns a Tensor, or a tuple of several.
+    A model with random ops takes a last, optional input `key`, whose default may be given here.
 
     >>> import onnx.parser
     >>> model = tp.from_onnx(onnx.parser.parse_model('''
@@ -49,15 +54,16 @@ def from_onnx(path_or_model: Any) -> OnnxModule:
         proto, reader = files.model(path_or_model), protos.Reader(files)
         model = reader.model(proto)
     check(model, reader.lacking)
-    return OnnxModule(model)
+    return OnnxModule(model, key)
 
 
 class OnnxModule(Module):
     """Its parameters are the initializers that are weights, under their names in the file."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, key: Any = None) -> None:
         graph, self._model = model.graph, model
-        deciding = _deciding_shapes(graph)
+        self._key = _add_key(model, key)
+        deciding = _deciding_shapes(graph) | {self._key}
         self._weights = {
             name: Tensor(array)
             for name, array in graph.initializers.items()
@@ -102,6 +108,9 @@ class OnnxModule(Module):
         shapes: list[tuple[list[int | str], Input]] = []
         for name, each in self._model.inputs.items():
             if name not in self._defaulted:
+                if each.sequence:
+                    message = f"The model does not give the length of its input {name!r}."
+                    raise ModelError(message, hint="describe it with a list of tp.InputInfo")
                 if each.shape is None:
                     message = f"The model does not give the rank of its input {name!r}."
                     raise ModelError(message, hint="describe the inputs with tp.InputInfo")
@@ -127,12 +136,8 @@ class OnnxModule(Module):
         model = self._model
         values: dict[str, Any] = dict.fromkeys(model.inputs) | self._constants | self._weights
         values |= _fitted(self._bind(args, kwargs), model.inputs)
-        results = []
-        outputs = run(model.graph, Scope(values, model.functions, {}))
-        for name, x in zip(model.graph.outputs, outputs, strict=True):
-            if x is None:
-                raise ModelError(f"The output {name!r} is an empty Optional, and not a Tensor.")
-            results.append(wrap(Reshape(x._op, x._op.shape)))  # Outputs must not share memory.
+        outputs = run(model.graph, Scope(values, model.functions, {}), values.get(self._key))
+        results = list(map(_result, model.graph.outputs, outputs))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,6 +157,28 @@ class OnnxModule(Module):
         if missing := [name for name in names if name in self._required and name not in given]:
             raise ArgumentError(f"{takes}, but got no {', '.join(missing)}.")
         return given
+
+
+def _add_key(model: Model, key: Any) -> str:
+    """Gives a model with random ops an input for their key. Gives its name, or else ""."""
+    nodes = [node for graph in (model.graph, *model.functions.values()) for node in graph.walk()]
+    if not any(map(is_random, nodes)):
+        return ""
+    name, graph = "key", model.graph
+    while name in (*graph.inputs, *graph.initializers, *(x for n in nodes for x in n.outputs)):
+        name += "_"
+    model.inputs[name] = Input(dtypes.uint32, (2,), optional=False)
+    given = np.zeros(2, np.uint32) if key is None else key
+    graph.initializers[name] = _fitted({name: given}, model.inputs)[name].numpy().copy()
+    return name
+
+
+def _result(name: str, value: Value) -> Any:
+    if value is None:
+        raise ModelError(f"The output {name!r} is an empty Optional, and not a Tensor.")
+    if isinstance(value, Tensor):
+        return wrap(Reshape(value._op, value._op.shape))  # Outputs must not share memory.
+    return [_result(name, x) for x in as_list(name, value)]
 
 
 def _is_weight(array: np.ndarray) -> bool:
@@ -185,13 +212,14 @@ def _dimension(name: str, bounds: Any) -> NamedDimension:
     return NamedDimension(name, *rules.as_list(triple * 3 if len(triple) == 1 else triple, what, 3))
 
 
-def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str, Tensor]:
+def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str, Any]:
     """Checks the inputs against the file. Axes with the same name get the same size."""
-    compiling = any(isinstance(getattr(x, "_op", None), Argument) for x in given.values())
-    named: dict[str, Size] = {}
-    fitted: dict[str, Tensor] = {}
-    for name, value in given.items():
-        dtype, shape, _ = declared[name]
+    lists = {name: rules.as_list(given[name], name) for name in given if declared[name].sequence}
+    leaves = [*given.values(), *(x for each in lists.values() for x in each)]
+    compiling = any(isinstance(getattr(x, "_op", None), Argument) for x in leaves)
+
+    def fit(name: str, value: Any, named: dict[str, Size]) -> Tensor:
+        dtype, shape, *_ = declared[name]
         x = _tensor(value, dtype, compiling)
         needs = Needs(f"The input {name!r}", x._op)
         if x.dtype is not dtype:
@@ -205,8 +233,11 @@ def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str
                 spelled[dim] = named.setdefault(wanted, size) if isinstance(wanted, str) else wanted
                 needs.equal(spelled[dim], size, f"needs the size {wanted} in dimension {dim}")
         op = needs.on(respelled(x._op, spelled))
-        fitted[name] = x if op is x._op else wrap(op)
-    return fitted
+        return x if op is x._op else wrap(op)
+
+    named: dict[str, Size] = {}
+    fitted = {name: fit(name, value, named) for name, value in given.items() if name not in lists}
+    return fitted | {name: Listed(tuple(fit(name, x, {}) for x in lists[name])) for name in lists}
 
 
 def _tensor(value: Any, dtype: DType, compiling: bool) -> Tensor:

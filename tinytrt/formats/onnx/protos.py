@@ -16,6 +16,7 @@ from tinytrt.formats.onnx.graph import (
     ModelError,
     Node,
     Reference,
+    in_order,
 )
 from tinytrt.ir import dtypes
 from tinytrt.ir.types import TensorType
@@ -47,7 +48,7 @@ class Reader:
 
     def function(self, proto: onnx.FunctionProto, opset: int) -> Graph:
         opset = _default_opset(proto, opset)
-        nodes = [self._node(each, opset) for each in proto.node]
+        nodes = in_order([self._node(each, opset) for each in proto.node])
         defaults = {each.name: self.attribute(each, opset) for each in proto.attribute_proto}
         return Graph(list(proto.input), nodes, list(proto.output), {}, opset, defaults)
 
@@ -55,7 +56,7 @@ class Reader:
         inputs, outputs = ([each.name for each in group] for group in (proto.input, proto.output))
         arrays = {each.name: self._array(each) for each in proto.initializer}
         arrays |= {each.values.name: self._dense(each) for each in proto.sparse_initializer}
-        nodes = [self._node(each, opset) for each in proto.node]
+        nodes = in_order([self._node(each, opset) for each in proto.node])
         return Graph(inputs, nodes, outputs, arrays, opset, {})
 
     def _node(self, proto: onnx.NodeProto, opset: int) -> Node:
@@ -73,6 +74,8 @@ class Reader:
         match value := self.onnx.helper.get_attribute_value(proto):
             case bytes():
                 return value.decode(errors="replace")
+            case [bytes(), *_]:
+                return [each.decode(errors="replace") for each in value]
             case self.onnx.TensorProto():
                 return self._array(value)
             case self.onnx.SparseTensorProto():
@@ -86,12 +89,14 @@ class Reader:
     def _input(self, proto: onnx.ValueInfoProto) -> Input:
         optional = proto.type.HasField("optional_type")
         of = proto.type.optional_type.elem_type if optional else proto.type
+        sequence = of.HasField("sequence_type")
+        of = of.sequence_type.elem_type if sequence else of
         if (kind := of.WhichOneof("value")) != "tensor_type":
             self._lack((kind or "undefined").removesuffix("_type"), repr(proto.name))
             return Input(dtypes.float32, None, optional)
         shape = tuple(map(_dimension, of.tensor_type.shape.dim))
         dtype = self._dtype(of.tensor_type.elem_type, repr(proto.name)) or dtypes.float32
-        return Input(dtype, shape if of.tensor_type.HasField("shape") else None, optional)
+        return Input(dtype, shape if of.tensor_type.HasField("shape") else None, optional, sequence)
 
     def _lack(self, name: str, where: str) -> None:
         self.lacking.setdefault(f"the type {name}", []).append(where)

@@ -1,13 +1,17 @@
 """The ops that can be imported: each has a translation here, or ONNX's own function body."""
 
 from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
+    control,
     indexed,
     layers,
     pointwise,
     quantization,
+    random,
+    recurrent,
     reductions,
     resize,
     selection,
+    sequences,
     shapes,
     windows,
 )
@@ -18,7 +22,8 @@ from tinytrt.formats.onnx.ops.registry import NATIVE
 BY_BODY = frozenset({
     "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad",
     "DepthToSpace", "DynamicQuantizeLinear", "GeGLU", "GroupedMatMul", "HammingWindow",
-    "HannWindow", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "PRelu", "Pack",
+    "HannWindow", "LinearAttention", "MeanVarianceNormalization",
+    "NegativeLogLikelihoodLoss", "PRelu", "Pack",
     "RotaryEmbedding", "Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "SpaceToDepth", "SwiGLU",
     "ThresholdedRelu", "Unpack",
 })  # fmt: skip

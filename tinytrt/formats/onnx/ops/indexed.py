@@ -35,6 +35,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     return x[(*batches, *(indices[..., k] for k in range(indices.shape[-1])))]
 
 
+@op("Scatter")
 @op("ScatterElements")
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"

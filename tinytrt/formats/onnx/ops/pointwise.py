@@ -7,11 +7,10 @@ import math
 import operator
 from typing import Any
 
-from tinytrt.formats.onnx.graph import ELEMENT_TYPES, UnsupportedError
-from tinytrt.formats.onnx.known import Known, single
+from tinytrt.formats.onnx.graph import ELEMENT_TYPES
+from tinytrt.formats.onnx.known import Known
 from tinytrt.formats.onnx.ops.registry import NATIVE, converted, on_ops, op, wide
 from tinytrt.frontend.functions import pointwise as fn
-from tinytrt.frontend.functions.creation import ones_like
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType
@@ -128,16 +127,6 @@ def bit_cast(x: Tensor, to: int) -> Tensor:
 def is_infinite(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     above, below = wide(x) == math.inf, wide(x) == -math.inf
     return (above & bool(detect_positive)) | (below & bool(detect_negative))
-
-
-@op("Dropout")
-def dropout(
-    x: Tensor, ratio: Any = None, training_mode: Tensor | None = None, seed: int = 0
-) -> tuple[Tensor, Tensor]:
-    trains = training_mode is not None and single(training_mode, "training mode")
-    if trains and (ratio is None or single(ratio, "ratio")):
-        raise UnsupportedError("Dropout in training mode is random.", hint="export in eval mode")
-    return x, ones_like(x, dtypes.bool_)
 
 
 def _on_floats(name: str, function: elementary.Function) -> None:

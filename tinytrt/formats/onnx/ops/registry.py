@@ -2,7 +2,8 @@
 
 It gets a node's inputs by position and its attributes by name, so one parameter serves both where
 a later opset made an attribute an input. Parameters called `opset` and `outputs` get the opset's
-number and the count of the node's outputs.
+number and the count of the node's outputs. `path` gets the `Path` to the node, and `identity` a
+number that differs from node to node.
 """
 
 from __future__ import annotations

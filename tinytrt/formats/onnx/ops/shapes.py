@@ -10,6 +10,7 @@ import numpy as np
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES, ModelError, UnsupportedError
 from tinytrt.formats.onnx.known import constant, listed, numbers, of_sizes, read_back, sizes_from
 from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, wide
+from tinytrt.formats.onnx.paths import Path
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions import creation
 from tinytrt.frontend.functions import shapes as fn
@@ -112,14 +113,12 @@ def flatten(x: Tensor, axis: int = 1) -> Tensor:
 
 
 @op("Squeeze")
-def squeeze(x: Tensor, axes: Any = None) -> Tensor:
+def squeeze(x: Tensor, axes: Any = None, *, path: Path) -> Tensor:
     if axes is not None and (dims := listed(axes, "axes")):
         return x.squeeze(dims)
-    needs = Needs("Squeeze without axes", x._op)
-    for size in x._op.shape:
-        if not isinstance(size, int) and sizes.upper(size) > 0:
-            needs.at_most(2, size, "needs dynamic sizes above 1, to keep the rank")
-    return wrap(needs.on(x._op)).reshape([size for size in x._op.shape if size != 1])
+    rule = "has no axes, so it needs dynamic sizes other than 1 to keep the rank"
+    flags = (1 - sizes.minimum(sizes.maximum(size - 1, 1 - size), 1) for size in x._op.shape)
+    return x.squeeze([dim for dim, is_one in enumerate(flags) if path.decide(is_one, False, rule)])
 
 
 @op("Unsqueeze")
