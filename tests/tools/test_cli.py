@@ -182,7 +182,7 @@ def test_inspect_writes_a_page_or_names_the_extra(shell, monkeypatch):
     ("line", "status", "message"),
     [
         ("", 2, "required: COMMAND"),
-        ("compile model.onnx", 1, "needs sizes.\n  hint: give them as in --shape ids="),
+        ("compile open.mlir", 1, "needs sizes.\n  hint: give them as in --shape "),
         ("compile absent.onnx", 1, "There is no file absent.onnx"),
         ("compile ids.npy", 1, "a model is an .onnx file"),
         ("compile model.onnx --shape ids=1,3", 2, "'1,3' is not N, MIN..MAX"),
@@ -213,17 +213,29 @@ def test_inspect_writes_a_page_or_names_the_extra(shell, monkeypatch):
         ("bench small.ttrt --threads 0", 2, "not a positive"),
         ("inspect cut.ttrt", 1, "damaged"),
         ("inspect small.ttrt --axis length=2", 1, "fixed when it was compiled"),
-        ("inspect model.onnx --source", 1, "needs sizes"),
+        ("inspect open.mlir --source", 1, "needs sizes"),
     ],
 )
 def test_mistakes_are_explained(shell, line, status, message):
     shell("compile model.onnx --shape ids=1x1..2 -o small.ttrt")
     for whole in map(Path, ("small.ttrt", "inputs.npz", "inputs.safetensors")):
         whole.with_stem("cut").write_bytes(whole.read_bytes()[:-9])
+    Path("open.mlir").write_text(DOUBLE.replace("<2x", "<?x"))
     np.save("pickled.npy", np.array([{}]))
     np.save("far.npy", IDS + 5)
     error = shell(line, status)
     assert message in error and "Traceback" not in error and "^^" not in error
+
+
+def test_a_model_compiles_with_no_sizes_and_keeps_its_dotted_names(shell):
+    shell("compile model.onnx -o shell.ttrt")
+    tp.compile(tp.from_onnx("model.onnx")).save("python.ttrt")
+    for path in ("shell.ttrt", "python.ttrt"):
+        for inputs in ("-i inputs.npz", "-i shift.1=shift.npy -i ids.npy"):
+            outputs = shell(f"run {path} {inputs} --json")["outputs"]
+            assert [x["values"] for x in outputs] == [x.tolist() for x in EXPECTED.values()]
+    timed = shell("bench python.ttrt --shape shift.1=2x5x2 --duration 0 --warmup 0 --json")
+    assert timed["inputs"][0]["shape"] == [2, 5]
 
 
 def test_even_a_fault_of_ours_has_no_traceback(shell, monkeypatch):

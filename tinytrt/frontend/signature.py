@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tinytrt.frontend import trees
@@ -82,6 +83,9 @@ class Signature:
                 f"{takes}, but got {len(args)} arguments.",
                 hint="whatever was not an InputInfo at compile time is baked in",
             )
+        if not kwargs.keys() <= self.patterns.keys():
+            spelled = {parameter_for(key, names): value for key, value in kwargs.items()}
+            kwargs = spelled if len(spelled) == len(kwargs) else kwargs
         if unexpected := [name for name in kwargs if name not in names[len(args) :]]:
             again = "twice" if unexpected[0] in names else "too"
             hint = None if unexpected[0] in names else did_you_mean(unexpected[0], names)
@@ -128,6 +132,19 @@ class Signature:
             for dim, pair in enumerate(zip(wanted.shape, got.shape, strict=True)):
                 bind(pair[0], pair[1], f"{label}.shape[{dim}]", notes)
         return values
+
+
+def identifier(name: str) -> str:
+    """A name that Python takes for a parameter, such as `input_1` for `input.1`."""
+    plain = name if name.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
+    return f"{plain}_" if keyword.iskeyword(plain) else plain
+
+
+def parameter_for(name: str, parameters: Collection[str]) -> str:
+    """Takes the name that an input had in a model's file, unless another input's is too like it."""
+    plain = identifier(name)
+    is_clear = plain in parameters and f"{plain}_" not in parameters
+    return plain if is_clear and name not in parameters else name
 
 
 def _named_bounds(infos: Sequence[Info]) -> dict[str, tuple[int, ...]]:

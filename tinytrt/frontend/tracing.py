@@ -40,6 +40,8 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     if isinstance(args, Tensor) or not isinstance(kwargs, Mapping | None):
         raise ArgumentError("`args` must be a list, and `kwargs` a dict.")
     args, kwargs = rules.as_list(args, "`args`"), dict(kwargs or {})
+    if isinstance(func, Module) and not (args or kwargs):
+        args = func._declared_inputs()
     owner = getattr(func, "__self__", func)
     state = settled_weights(owner) if isinstance(owner, Module) else {}
     reads = {name: op.reads for name, op in state.items() if isinstance(op, Data)}

@@ -17,6 +17,8 @@ from tinytrt.lowering.elementary import Function, horner
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather
+from tinytrt.ops.reductions import Reduce
+from tinytrt.ops.views import Broadcast
 
 _TIE = 1e-6  # As in ONNX Runtime, a fraction this close to a half counts as a half.
 
@@ -95,24 +97,23 @@ def interpolate(
     dim: int,
     at: TensorOp,
     cubic: float | None = None,
-    antialias: float = 1,
+    antialias: float | TensorOp = 1,
     exclude_outside: bool = False,
 ) -> TensorOp:
     """Linear, or with the coefficient `cubic` by Keys' kernel.
 
-    An `antialias` below 1 widens the filter by its inverse. With `exclude_outside`, taps beyond the
-    ends have no weight.
+    An `antialias` below 1 widens the filter by its inverse; it is the scale, as a number or as a
+    scalar. With `exclude_outside`, taps beyond the ends have no weight.
     """
+    if isinstance(antialias, TensorOp) or antialias < 1:
+        return _widened(needs, x, dim, at, _pieces(cubic), antialias, exclude_outside)
     below = a.floor(at)
-    weights = tap_weights(a.sub(at, below), cubic, antialias)
+    weights = tap_weights(a.sub(at, below), cubic)
     first = _as_index(x, dim, below)
     taps = [a.add(first, offset) for offset in weights]
     shares = list(weights.values())
     if exclude_outside:
-        end = a.size(x.shape[dim], first.dtype)
-        inside = [a.and_(a.compare(tap, "GE", 0), a.compare(tap, "LT", end)) for tap in taps]
-        shares = [a.select(each, share, 0) for each, share in zip(inside, shares, strict=True)]
-    if exclude_outside or antialias < 1:
+        shares = [_if_inside(x, dim, *pair) for pair in zip(taps, shares, strict=True)]
         total = functools.reduce(a.add, shares)
         shares = [a.div(share, total) for share in shares]
     shape = replaced(x.shape, dim, *at.shape)
@@ -123,24 +124,58 @@ def interpolate(
     return functools.reduce(a.add, terms)
 
 
-def tap_weights(t: TensorOp, cubic: float | None, antialias: float) -> dict[int, TensorOp]:
+def tap_weights(t: TensorOp, cubic: float | None) -> dict[int, TensorOp]:
     """For each offset from the element below, its weight. `t` is the distance from that element."""
-    pieces = [lambda d: a.sub(1, d)] if cubic is None else _cubic_pieces(cubic)
-    reach, weights = math.ceil(len(pieces) / antialias), {}
-    for offset in range(1 - reach, reach + 1):
-        distance = a.sub(offset, t) if offset > 0 else a.sub(t, offset)
-        if antialias == 1:  # The offset alone says which piece applies.
-            weights[offset] = pieces[max(offset - 1, -offset)](distance)
-            continue
-        distance, weight = a.mul(distance, antialias), a.full(t.shape, 0, t.dtype)
-        for end, piece in reversed(list(enumerate(pieces, 1))):
-            weight = a.select(a.compare(distance, "LT", end), piece(distance), weight)
-        weights[offset] = weight
-    return weights
+    pieces = _pieces(cubic)
+    return {
+        n: pieces[n - 1](a.sub(n, t)) if n > 0 else pieces[-n](a.sub(t, n))
+        for n in range(1 - len(pieces), len(pieces) + 1)
+    }
 
 
-def _cubic_pieces(c: float) -> list[Function]:
-    """Keys' kernel for distances from 0 to 1, and from 1 to 2."""
+def _if_inside(x: TensorOp, dim: int, taps: TensorOp, shares: TensorOp) -> TensorOp:
+    end = a.size(x.shape[dim], taps.dtype)
+    return a.select(a.and_(a.compare(taps, "GE", 0), a.compare(taps, "LT", end)), shares, 0)
+
+
+def _widened(
+    needs: Needs,
+    x: TensorOp,
+    dim: int,
+    at: TensorOp,
+    pieces: list[Function],
+    scale: float | TensorOp,
+    exclude_outside: bool,
+) -> TensorOp:
+    """The count of taps grows as the scale shrinks, so they are a dimension to sum over."""
+    reach: Size
+    if isinstance(scale, TensorOp):  # The new length is at most a half over `old * scale`.
+        reach = sizes.ceil_div(
+            2 * len(pieces) * x.shape[dim], sizes.maximum(2 * at.shape[0] - 1, 1)
+        )
+        reach, scale = sizes.maximum(reach, len(pieces)), a.convert(scale, at.dtype)
+    else:
+        reach = math.ceil(len(pieces) / scale)
+    grid = (at.shape[0], 2 * reach)
+    first = a.add(a.floor(at), a.size(1 - reach, at.dtype))
+    places = a.add(a.along(first, 0, grid), a.iota(grid, 1, at.dtype))
+    distance = a.mul(a.abs_(a.sub(places, a.along(at, 0, grid))), scale)
+    taps, shares = _as_index(x, dim, places), a.full(grid, 0, at.dtype)
+    for end, piece in reversed(list(enumerate(pieces, 1))):
+        shares = a.select(a.compare(distance, "LT", end), piece(distance), shares)
+    shares = _if_inside(x, dim, taps, shares) if exclude_outside else shares
+    shares = a.convert(a.div(shares, a.along(Reduce(shares, "add", (1,)), 0, grid)), x.dtype)
+    read = _read(needs, x, dim, taps)
+    weights = Broadcast(shares, (dim, dim + 1), read.shape)
+    # A tap with no weight adds nothing, even if it reads an infinity.
+    terms = a.select(a.compare(weights, "EQ", 0), 0, a.mul(read, weights))
+    return Reduce(terms, "add", (dim + 1,))
+
+
+def _pieces(c: float | None) -> list[Function]:
+    """The linear filter for distances from 0 to 1; or Keys' for those, and those from 1 to 2."""
+    if c is None:
+        return [lambda d: a.sub(1, d)]
     return [
         lambda d: a.add(a.mul(a.mul(a.sub(a.mul(d, c + 2), c + 3), d), d), 1),
         lambda d: horner(d, [-4 * c, 8 * c, -5 * c, c]),

@@ -44,7 +44,7 @@ def _taps(at: TensorOp, mode: str) -> list[Tap]:
     if mode == "nearest":
         return [Tap(a.round_(at))]
     below = a.floor(at)
-    weights = resize.tap_weights(a.sub(at, below), _CUBIC if mode == "cubic" else None, 1)
+    weights = resize.tap_weights(a.sub(at, below), _CUBIC if mode == "cubic" else None)
     return [Tap(a.add(below, offset), weight) for offset, weight in weights.items()]
 
 

@@ -20,7 +20,7 @@ from tinytrt.formats.onnx.graph import ELEMENT_TYPES
 from tinytrt.formats.onnx.ops import BY_BODY, NATIVE
 from tinytrt.ir.dtypes import FROM_NUMPY
 
-SUPPORTED = sorted({*NATIVE, *BY_BODY, "If"})
+SUPPORTED = sorted(filter(onnx.defs.has, {*NATIVE, *BY_BODY, "If"}))
 PAGE = Path(__file__).parents[3] / "docs" / "onnx.md"
 
 # For each op, the positions of the inputs that decide a shape or a branch.

@@ -8,7 +8,8 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def parse(graph, opset=21, functions=""):
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
+    microsoft = ', "com.microsoft" : 1' if "com.microsoft" in graph else ""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1{microsoft}]>'
     return onnx.parser.parse_model(f"{header} model {graph} {functions}")
 
 

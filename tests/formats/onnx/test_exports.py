@@ -5,6 +5,7 @@ import pytest
 import tinytrt as tp
 from tests.formats.onnx.judge import assert_agrees, expected, normal, onnx, parse, tokens
 from tests.models import FOLDER
+from tests.support import assert_close
 
 SHAPES = {"resnet": (3, 32, 32), "vit": (3, 32, 32), "whisper": (8, 40)}
 ARCHITECTURES = ["bert", "gpt2", "llama", *SHAPES]
@@ -113,3 +114,11 @@ def test_the_quantized_minilm_matches_from_one_rounding_to_the_next(request):
     rest = tp.from_onnx(model)
     fast = tp.compile(rest, args=rest.input_infos(batch_size=3, sequence_length=37))
     assert_agrees(lambda **feeds: fast(*feeds.values()), model, given)
+
+
+def test_pytorchs_onnx_program_is_a_model():
+    pytest.importorskip("onnxscript")
+    torch = pytest.importorskip("torch")
+    layer, x = torch.nn.Linear(3, 2).eval(), torch.tensor(normal(4, 3))
+    model = tp.from_onnx(torch.onnx.export(layer, (x,), dynamo=True, verbose=False))
+    assert_close(model(x.numpy()).numpy(), layer(x).detach().numpy())

@@ -78,3 +78,46 @@ def test_interpolation_by_a_fractional_scale(mode):
         fast = compiled(proto, 5, 64, 640)
         for width in (10, 640):
             assert_agrees(fast, proto, {"x": normal(1, 1, 2, width)}, 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("node", "opset", "scale"),
+    [
+        ("Upsample<{}, scales = [1.0, 1.0, 2.0, 1.7]>(x)", 7, 1),
+        ("Upsample<{}>(x, scales)", 9, 2.5),
+        ("Resize<{}>(x, scales)", 10, 1.3),
+        ("Resize<{}>(x, scales)", 10, 0.6),
+    ],
+)
+def test_the_forms_before_opset_11(node, opset, scale, mode):
+    node = node.format(f'mode = "{mode}"')
+    graph = "(float[1, 2, h, w] x) => (float[a, b, c, d] y)"
+    proto = parse(f"{graph} <float[4] scales = {{1, 1, 3, {scale}}}> {{ y = {node} }}", opset)
+    fast = tp.compile(tp.from_onnx(proto))
+    for size in [(3, 10), (7, 33)]:
+        assert_agrees(fast, proto, {"x": normal(1, 2, *size)})
+
+
+FROM_SHAPES = """shape = Shape<start = 2>(x)  lengths = Cast<to = 1>(shape)
+    wanted = Cast<to = 1>(to)  scales = Div(wanted, lengths)"""
+ON_A_DYNAMIC_IMAGE = [
+    ('mode = "linear", antialias = 1', '"", to'),
+    ('mode = "cubic", antialias = 1, exclude_outside = 1', '"", to'),
+    ('mode = "linear", antialias = 1, keep_aspect_ratio_policy = "not_larger"', '"", to'),
+    ('mode = "linear", keep_aspect_ratio_policy = "not_smaller"', '"", to'),
+    ('mode = "nearest", keep_aspect_ratio_policy = "not_larger"', '"", to'),
+    ('mode = "linear", antialias = 1', "scales"),
+    ('mode = "linear"', "scales"),
+    ('mode = "nearest"', "scales"),
+]
+
+
+@pytest.mark.parametrize(("attributes", "target"), ON_A_DYNAMIC_IMAGE)
+@pytest.mark.sweep(4, simulated=1)
+def test_a_dynamic_image_is_resized_to_a_fixed_size(attributes, target, device):
+    proto = parse(f"""(float[1, 2, h, w] x) => (float[a, b, c, d] y) <int64[2] to = {{12, 16}}>
+        {{ {FROM_SHAPES}  y = Resize<axes = [2, 3], {attributes}>(x, "", {target}) }}""")
+    fast = tp.compile(tp.from_onnx(proto))
+    for size in [(50, 37), (7, 9), (12, 16), (9, 101), (24, 32)]:
+        assert_agrees(fast, proto, {"x": normal(1, 2, *size)}, 1e-4)

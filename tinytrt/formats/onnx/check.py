@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+import math
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
 from tinytrt.formats.onnx import protos
-from tinytrt.formats.onnx.graph import Graph, Model, ModelError, Node, UnsupportedError
+from tinytrt.formats.onnx.graph import Graph, Model, ModelError, Node, Reference, UnsupportedError
 from tinytrt.formats.onnx.ops import BY_BODY, NATIVE
-from tinytrt.formats.onnx.ops.registry import parameters
+from tinytrt.formats.onnx.ops.registry import MICROSOFT, parameters
 from tinytrt.ir.core import postorder
 from tinytrt.ir.text.scanner import DEEPEST_NESTING, MOST_OPS
 
@@ -15,10 +22,10 @@ _NAMES_SHOWN = 5
 
 
 def check(model: Model, lacking_types: dict[str, list[str]]) -> None:
-    problems = dict(lacking_types)
+    problems = {problem: names for problem, names in lacking_types.items() if names}
     for graph in _called_graphs(model):
         for node in graph.walk():
-            if node.op not in model.functions and (problem := _problem(node, graph.opset)):
+            for problem in _problems(node, graph.opset) if node.op not in model.functions else ():
                 problems.setdefault(problem, []).append(str(node))
     if problems:
         notes = [f"{problem}: {_some(names)}" for problem, names in problems.items()]
@@ -31,23 +38,46 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def _problem(node: Node, opset: int) -> str | None:
+def _problems(node: Node, opset: int) -> list[str]:
     if node.op not in NATIVE and node.op not in BY_BODY:
-        return node.op
+        return [node.op]
+    if node.op.startswith(MICROSOFT) or node.op == "SimplifiedLayerNormalization":
+        return [f"{node.op} with {what}" for what in _beyond_signature(node)]
     schema = protos.schema(node.op, opset)
     oldest = protos.schema(node.op, max(opset, OLDEST_DEFINITIONS))
     if not schema or schema.since_version > NEWEST_OPSET:
-        return f"{node.op} of opset {opset}"
+        return [f"{node.op} of opset {opset}"]
     # Since opset 7, an op either kept its meaning until 11, or changed its attributes too.
     if opset < 7 and schema.since_version != oldest.since_version:
-        return f"{node.op} of opset {opset}"
+        return [f"{node.op} of opset {opset}"]
     if node.op in BY_BODY and not protos.defining_schema(node.op, opset):
-        return f"{node.op}, which needs a newer onnx package"
+        return [f"{node.op}, which needs a newer onnx package"]
     taken = parameters(NATIVE[node.op]) if node.op in NATIVE else schema.attributes
-    unknown = [
+    unknown = (
         name for name in node.attributes if not (name in taken and name in schema.attributes)
-    ]
-    return f"{node.op} with the attribute {unknown[0]!r}" if unknown else None
+    )
+    return [f"{node.op} with the attribute {name!r}" for name in unknown]
+
+
+def _beyond_signature(node: Node) -> Iterator[str]:
+    """What a node of one of ONNX Runtime's own ops has, and its translation does not take."""
+    translate = NATIVE[node.op]
+    inputs, choices = _signature(translate)
+    for name, value in node.attributes.items():
+        if name not in parameters(translate):
+            yield f"the attribute {name!r}"
+        elif name in choices and not isinstance(value, Reference) and value not in choices[name]:
+            yield f"{name} = {value!r}"
+    yield from (f"input {at}" for at, name in enumerate(node.inputs) if name and at >= inputs)
+
+
+@functools.cache
+def _signature(translate: Callable[..., Any]) -> tuple[float, dict[str, tuple[Any, ...]]]:
+    """How many inputs it takes, and the values of each attribute that is a `Literal`."""
+    spec = inspect.getfullargspec(inspect.unwrap(translate))
+    hints = typing.get_type_hints(translate).items()
+    choices = {name: typing.get_args(of) for name, of in hints if typing.get_origin(of) is Literal}
+    return math.inf if spec.varargs else len(spec.args), choices
 
 
 def _called_graphs(model: Model) -> list[Graph]:

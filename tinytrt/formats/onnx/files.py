@@ -34,6 +34,7 @@ class Files:
         import onnx
         from google.protobuf.message import DecodeError
 
+        source = getattr(source, "model_proto", source)  # as of PyTorch's ONNXProgram
         if not isinstance(source, onnx.ModelProto | str | os.PathLike | bytes):
             kind = type(source).__name__
             raise ArgumentError(f"from_onnx takes a path, bytes or a ModelProto, but got a {kind}.")

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import keyword
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tinytrt.formats.onnx import known, protos
+from tinytrt.formats.onnx import known, protos, uint4
+from tinytrt.formats.onnx.axes import Axes
 from tinytrt.formats.onnx.check import check
 from tinytrt.formats.onnx.files import Files
 from tinytrt.formats.onnx.graph import Graph, Input, Model, ModelError
@@ -22,6 +21,7 @@ from tinytrt.formats.onnx.values import Listed, Value
 from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.inputs import InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module
+from tinytrt.frontend.signature import identifier
 from tinytrt.frontend.tensor import DimensionSize, Tensor, operand, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.core import postorder
@@ -40,6 +40,7 @@ def from_onnx(path_or_model: Any, *, key: Any = None) -> OnnxModule:
 
     It takes the graph's inputs by position or by name, and returns a Tensor, or a tuple of several.
     A model with random ops takes a last, optional input `key`, whose default may be given here.
+    The `ONNXProgram` that `torch.onnx.export` returns will do as a model too.
 
     >>> import onnx.parser
     >>> model = tp.from_onnx(onnx.parser.parse_model('''
@@ -53,6 +54,10 @@ def from_onnx(path_or_model: Any, *, key: Any = None) -> OnnxModule:
     with contextlib.closing(Files()) as files:
         proto, reader = files.model(path_or_model), protos.Reader(files)
         model = reader.model(proto)
+    graphs = (model.graph, *model.functions.values())
+    reader.lacking.setdefault("the type uint4", []).extend(
+        x for g in graphs for x in uint4.to_int4(g)
+    )
     check(model, reader.lacking)
     return OnnxModule(model, key)
 
@@ -81,6 +86,7 @@ class OnnxModule(Module):
         self._names = _identifiers(sorted(model.inputs, key=graph.initializers.__contains__))
         graph.initializers = {}
         self._defaulted = self._weights.keys() | self._constants.keys()
+        self._axes = Axes({n: x for n, x in model.inputs.items() if n not in self._defaulted})
         plain = [
             inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
             for name in self._names
@@ -91,10 +97,14 @@ class OnnxModule(Module):
     def _members(self) -> Iterator[tuple[str, trees.Path, Any]]:
         return ((name, ("_weights", name), x) for name, x in self._weights.items())
 
+    def _declared_inputs(self) -> list[InputInfo]:
+        return self.input_infos() if self._required & self._model.inputs.keys() else []
+
     @entry_point
     def input_infos(self, /, **dimensions: int | Sequence[int]) -> list[InputInfo]:
-        """The `args` for `compile`. Give each named axis a size, or `(min, opt, max)`.
+        """The `args` for `compile`. A dynamic axis may be given a size, or `(min, opt, max)`.
 
+        Any other takes sizes from 1 to 2**20, or from 0 if its name has "past" or "cache" in it.
         An axis that the file leaves unnamed is called as in `"x.shape[0]"`.
 
         >>> import onnx.parser
@@ -105,28 +115,22 @@ class OnnxModule(Module):
         >>> model.input_infos(batch=(1, 4, 8))[0].dimension_names
         {0: 'batch'}
         """
-        shapes: list[tuple[list[int | str], Input]] = []
-        for name, each in self._model.inputs.items():
-            if name not in self._defaulted:
-                if each.sequence:
-                    message = f"The model does not give the length of its input {name!r}."
-                    raise ModelError(message, hint="describe it with a list of tp.InputInfo")
-                if each.shape is None:
-                    message = f"The model does not give the rank of its input {name!r}."
-                    raise ModelError(message, hint="describe the inputs with tp.InputInfo")
-                axes = [f"{name}.shape[{d}]" if n is None else n for d, n in enumerate(each.shape)]
-                shapes.append((axes, each))
-        named = dict.fromkeys(n for axes, _ in shapes for n in axes if isinstance(n, str))
-        if named.keys() != dimensions.keys():
-            raise ArgumentError(
-                f"The model's dynamic axes are {list(named)}, but got {list(dimensions)}.",
-                hint="give each a size, or (min, opt, max)",
-            )
-        given = {name: _dimension(name, bounds) for name, bounds in dimensions.items()}
-        return [
-            InputInfo([given[n] if isinstance(n, str) else n for n in axes], each.dtype)
-            for axes, each in shapes
-        ]
+        given = self._axes.named(dimensions)
+        bounds = self._axes.default_bounds()
+        if unknown := [name for name in given if name not in bounds]:
+            raise ArgumentError(f"The model's dynamic axes are {list(bounds)}, but got {unknown}.")
+        axes = {name: _dimension(name, each) for name, each in (bounds | given).items()}
+        infos = []
+        for name, shape in self._axes.shapes.items():
+            if self._model.inputs[name].sequence:
+                message = f"The model does not give the length of its input {name!r}."
+                raise ModelError(message, hint="describe it with a list of tp.InputInfo")
+            if shape is None:
+                message = f"The model does not give the rank of its input {name!r}."
+                raise ModelError(message, hint="describe the inputs with tp.InputInfo")
+            sizes = [axes[n] if isinstance(n, str) else n for n in shape]
+            infos.append(InputInfo(sizes, self._model.inputs[name].dtype))
+        return infos
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +139,7 @@ class OnnxModule(Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         model = self._model
         values: dict[str, Any] = dict.fromkeys(model.inputs) | self._constants | self._weights
-        values |= _fitted(self._bind(args, kwargs), model.inputs)
+        values |= _fitted(self._bind(args, kwargs), model.inputs, self._axes)
         outputs = run(model.graph, Scope(values, model.functions, {}), values.get(self._key))
         results = list(map(_result, model.graph.outputs, outputs))
         return results[0] if len(results) == 1 else tuple(results)
@@ -190,7 +194,7 @@ def _deciding_shapes(graph: Graph) -> set[str]:
     """The values that decide the shape of a result, for the ops in which floats can."""
     nodes = list(graph.walk())
     sources = {out: n.inputs for n in nodes if n.op not in ("Shape", "Size") for out in n.outputs}
-    first = {"Resize": 1, "Range": 0}
+    first = {"Resize": 1, "Upsample": 1, "Range": 0}
     roots = [name for n in nodes if n.op in first for name in n.inputs[first[n.op] :] if name]
     return set(postorder(roots, lambda name: sources.get(name, ())))
 
@@ -199,8 +203,8 @@ def _identifiers(names: Sequence[str]) -> dict[str, str]:
     """Maps a Python identifier to each name, such as `input_1` to `input.1`."""
     found: dict[str, str] = {}
     for name in names:
-        plain = name if name.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
-        while keyword.iskeyword(plain) or plain in found or (plain != name and plain in names):
+        plain = identifier(name)
+        while plain in found or (plain != name and plain in names):
             plain += "_"
         found[plain] = name
     return found
@@ -212,7 +216,7 @@ def _dimension(name: str, bounds: Any) -> NamedDimension:
     return NamedDimension(name, *rules.as_list(triple * 3 if len(triple) == 1 else triple, what, 3))
 
 
-def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str, Any]:
+def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input], axes: Axes) -> dict[str, Any]:
     """Checks the inputs against the file. Axes with the same name get the same size."""
     lists = {name: rules.as_list(given[name], name) for name in given if declared[name].sequence}
     leaves = [*given.values(), *(x for each in lists.values() for x in each)]
@@ -229,7 +233,7 @@ def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input]) -> dict[str
             raise needs.fail(f"must have {len(shape)} dimensions, but has {x.rank}")
         spelled = list(x._op.shape)
         for dim, (size, wanted) in enumerate(zip(x._op.shape, shape or (), strict=False)):
-            if wanted is not None:
+            if wanted is not None and wanted not in axes.placeholders:
                 spelled[dim] = named.setdefault(wanted, size) if isinstance(wanted, str) else wanted
                 needs.equal(spelled[dim], size, f"needs the size {wanted} in dimension {dim}")
         op = needs.on(respelled(x._op, spelled))

@@ -109,7 +109,8 @@ class Reader:
 
     def _array(self, proto: onnx.TensorProto) -> np.ndarray:
         """The array is frozen, so that compiling does not copy it."""
-        if not (dtype := self._dtype(proto.data_type, repr(proto.name))):
+        code = proto.INT4 if proto.data_type == proto.UINT4 else proto.data_type  # See uint4.py.
+        if not (dtype := self._dtype(code, repr(proto.name))):
             return np.zeros(())
         try:
             if proto.data_location == proto.EXTERNAL:

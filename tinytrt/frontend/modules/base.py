@@ -123,6 +123,10 @@ class Module:
                     if isinstance(leaf, Tensor | Module) and not isinstance(leaf, DimensionSize):
                         yield ".".join(map(str, path)), path, leaf
 
+    def _declared_inputs(self) -> list[Any]:
+        """What `compile` takes for `args` if it gets none. Only an imported model can say."""
+        return []
+
     def _assign(self, path: trees.Path, tensor: Tensor) -> None:
         def replaced(tree: Any, rest: trees.Path) -> Any:
             if not rest:

@@ -9,7 +9,7 @@ from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ops.base import Composite, TensorOp
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.pointwise import Convert
-from tinytrt.ops.views import Broadcast
+from tinytrt.ops.views import Broadcast, Reshape, Slice
 from tinytrt.ops.weights import Weight
 from tinytrt.weights import recipes
 
@@ -32,7 +32,7 @@ def fold_weights(module: Module) -> None:
         elif _can_evaluate(op) and all(x in footprints for x in op.operands):
             read = sum(footprints[x][0] for x in op.operands)
             made = max([nbytes, *(footprints[x][1] for x in op.operands)])
-            if not read or isinstance(op, Broadcast):
+            if not read or _only_repeats(op):
                 footprints[op] = (read, made)
             elif made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL):
                 return folded(op)
@@ -40,6 +40,13 @@ def fold_weights(module: Module) -> None:
 
     rewrite(module.main.body, fold)
     remove_dead_ops(module.main.body)
+
+
+def _only_repeats(op: TensorOp) -> bool:
+    """Such as a scale for each block, which would be larger than the weight that it decodes."""
+    while isinstance(op, Reshape | Slice):
+        op = op.x
+    return isinstance(op, Broadcast)
 
 
 def _widens_matrix(op: TensorOp) -> bool:

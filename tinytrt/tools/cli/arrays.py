@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from tinytrt.frontend.signature import parameter_for
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import ArgumentError, DTypeError
 from tinytrt.runtime import lfs
@@ -33,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def read(given: Sequence[str], inputs: Mapping[str, shapes.Declared]) -> dict[str, np.ndarray]:
-    found = [pair for text in given for pair in _source(text)]
+    pairs = (pair for text in given for pair in _source(text))
+    found = [(name and parameter_for(name, inputs), array) for name, array in pairs]
     names = [name for name, _ in found if name]
     shapes.check_names(names, [*inputs], "input")
     if len(found) > len(inputs):

@@ -1,7 +1,8 @@
 """Compile an ONNX or StableHLO file, and save an executable that loads on any device.
 
 One executable serves every size within its bounds. OPT only steers tuning, and is by
-default halfway. An ONNX model's results are a dict, under the names of the graph's outputs.
+default halfway. In an ONNX model, an axis that is given no size takes any up to 2**20, and
+the results are a dict, under the names of the graph's outputs.
 
 examples:
   tinytrt compile model.onnx --shape input_ids=1x1..512 -o model.ttrt

@@ -42,14 +42,12 @@ def run(arguments: argparse.Namespace) -> None:
     model, sized = models.Model(arguments), arguments.shape or arguments.axis
     if model.saved and sized:
         raise ArgumentError(f"The bounds of {arguments.model} were fixed when it was compiled.")
-    try:
-        traced = model.trace(model.infos(arguments, {}))
-    except shapes.OpenShapeError:
-        if sized or arguments.stage or arguments.source or arguments.html:
-            raise
+    wants_more = sized or arguments.stage or arguments.source or arguments.html
+    if not (model.saved or wants_more) and shapes.is_open(model.inputs):
         note = "give --shape or --axis to see the outputs and the kernels"
         report.show({"inputs": facts.of_inputs(model.inputs), "note": note}, arguments)
         return
+    traced = model.trace(model.infos(arguments, {}))
     lowered = Lowered(traced.module, target, model.level > 0)
     if arguments.stage or arguments.source:
         print((lowered.source if arguments.source else lowered.ir(arguments.stage)).rstrip("\n"))

@@ -13,9 +13,11 @@ import numpy as np
 
 from tinytrt.executable import saving
 from tinytrt.executable.executable import Executable
+from tinytrt.formats.onnx.axes import Axes
 from tinytrt.formats.onnx.module import from_onnx
 from tinytrt.formats.stablehlo.program import read_program
 from tinytrt.frontend.inputs import InputInfo
+from tinytrt.frontend.signature import parameter_for
 from tinytrt.frontend.tracing import Trace, trace
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.errors import ArgumentError
@@ -65,12 +67,13 @@ class Model:
         path: Path = arguments.model
         self.saved: Trace | None = None
         self.bounds: dict[str, Range] = {}
-        self.level = 3
+        self.level, self._axes = 3, Axes({})
         if not path.exists():
             raise ArgumentError(f"There is no file {path}.")
         with progress.task("Reading"):
             if path.suffix.lower() == ".onnx":
-                self._function, self.inputs = _onnx(path)
+                self._function, self.inputs, self._axes = _onnx(path)
+                self.bounds = {n: Range(*each) for n, each in self._axes.default_bounds().items()}
             elif path.suffix.lower() in (".mlir", ".stablehlo"):
                 self._function, self.inputs = _stablehlo(path)
             else:
@@ -82,13 +85,15 @@ class Model:
     def infos(
         self, arguments: argparse.Namespace, arrays: Mapping[str, np.ndarray]
     ) -> dict[str, InputInfo]:
-        """The inputs at the sizes that the options give, or else the arrays."""
-        shapes.check_names([name for name, _ in arguments.shape], [*self.inputs], "input")
-        axes = shapes.axes_of(self.inputs)
+        """The inputs at the sizes that the options give, or else the arrays, or else the file."""
+        shaped = [(parameter_for(name, self.inputs), shape) for name, shape in arguments.shape]
+        shapes.check_names([name for name, _ in shaped], [*self.inputs], "input")
+        axes = [*shapes.axes_of(self.inputs), *self._axes.placeholders]
         shapes.check_names([name for name, _ in arguments.axis], axes, "dynamic axis")
         given = {name: shapes.exact(array.shape) for name, array in arrays.items()}
-        given.update(arguments.shape)
-        return shapes.resolve(self.inputs, given, dict(arguments.axis), self.bounds)
+        given.update(shaped)
+        ranges = self._axes.named(dict(arguments.axis))
+        return shapes.resolve(self.inputs, given, ranges, self.bounds)
 
     def trace(self, infos: Mapping[str, InputInfo]) -> Trace:
         with progress.task("Tracing"):
@@ -128,7 +133,7 @@ def _declared(name: str, dtype: dtypes.DType, shape: Any) -> Declared:
     return Declared(dtype, [f"{name}.shape[{d}]" if n is None else n for d, n in enumerate(shape)])
 
 
-def _onnx(path: Path) -> tuple[Callable[..., Any], dict[str, Declared]]:
+def _onnx(path: Path) -> tuple[Callable[..., Any], dict[str, Declared], Axes]:
     module = from_onnx(path)
 
     def named(module: Any, /, **inputs: Any) -> dict[str, Any]:
@@ -136,12 +141,9 @@ def _onnx(path: Path) -> tuple[Callable[..., Any], dict[str, Declared]]:
         results = results if isinstance(results, tuple) else (results,)
         return dict(zip(module._model.graph.outputs, results, strict=True))
 
-    inputs = {
-        name: _declared(name, each.dtype, each.shape)
-        for name, each in module._model.inputs.items()
-        if name not in module._defaulted
-    }
-    return MethodType(named, module), inputs  # As a method, it keeps the weights' names.
+    axes, declared = module._axes, module._model.inputs
+    inputs = {name: Declared(declared[name].dtype, shape) for name, shape in axes.shapes.items()}
+    return MethodType(named, module), inputs, axes  # As a method, it keeps the weights' names.
 
 
 def _stablehlo(path: Path) -> tuple[Callable[..., Any], dict[str, Declared]]:

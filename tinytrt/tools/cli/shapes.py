@@ -87,6 +87,10 @@ def axes_of(inputs: Mapping[str, Declared]) -> list[str]:
     return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
 
+def is_open(inputs: Mapping[str, Declared]) -> bool:
+    return bool(axes_of(inputs)) or any(each.shape is None for each in inputs.values())
+
+
 def check_names(given: Sequence[str], known: Sequence[str], what: str) -> None:
     for name in given:
         if name not in known:
@@ -130,13 +134,9 @@ def resolve(
     return {name: info(name, *declared) for name, declared in inputs.items()}
 
 
-class OpenShapeError(ShapeError):
-    """An input whose shape neither the file nor the command line gives."""
-
-
-def _open_shape(name: str, shape: Sequence[int | str] | None) -> OpenShapeError:
+def _open_shape(name: str, shape: Sequence[int | str] | None) -> ShapeError:
     example = spelled([n if isinstance(n, int) else "1..64" for n in shape or (1, "n")])
-    return OpenShapeError(
+    return ShapeError(
         f"The shape of {name} is {spelled(shape)}, so it needs sizes.",
         hint=f"give them as in --shape {name}={example}",
     )

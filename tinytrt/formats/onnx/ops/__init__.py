@@ -1,10 +1,14 @@
 """The ops that can be imported: each has a translation here, or ONNX's own function body."""
 
 from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
+    attention,
     control,
+    fused,
     indexed,
     layers,
+    packed,
     pointwise,
+    qlinear,
     quantization,
     random,
     recurrent,
@@ -21,7 +25,7 @@ from tinytrt.formats.onnx.ops.registry import NATIVE
 # some version of its body overflows or cancels.
 BY_BODY = frozenset({
     "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad",
-    "DepthToSpace", "DynamicQuantizeLinear", "GeGLU", "GroupedMatMul", "HammingWindow",
+    "DepthToSpace", "GeGLU", "GroupedMatMul", "HammingWindow",
     "HannWindow", "LinearAttention", "MeanVarianceNormalization",
     "NegativeLogLikelihoodLoss", "PRelu", "Pack",
     "RotaryEmbedding", "Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "SpaceToDepth", "SwiGLU",

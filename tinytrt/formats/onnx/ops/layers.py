@@ -98,7 +98,11 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
+    spatial: int = 1,
 ) -> tuple[Tensor, ...]:
+    if not spatial:  # Each element of an image is then a channel.
+        v = [each.flatten() for each in (scale, bias, running_mean, running_var)]
+        return (batch_norm(x.flatten(1), v[0], v[1], v[2], v[3], epsilon)[0].reshape(x.shape),)
     work, running = x.dtype.computed, (running_mean, running_var)
     statistics, updated = [converted(each, work) for each in running], []
     if training_mode:

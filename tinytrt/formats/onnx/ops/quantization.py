@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES
-from tinytrt.formats.onnx.ops.registry import on_ops, op
+from tinytrt.formats.onnx.ops import recurrent
+from tinytrt.formats.onnx.ops.registry import MICROSOFT, NATIVE, converted, on_ops, op
 from tinytrt.formats.onnx.ops.windows import WINDOW_ATTRIBUTES, convolution
 from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import Tensor, wrap
@@ -14,6 +15,7 @@ from tinytrt.lowering import quantization
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
+from tinytrt.ops.reductions import Reduce
 
 
 def _spread(values: TensorOp, x: TensorOp, axis: int, block_size: int = 0) -> TensorOp:
@@ -22,6 +24,7 @@ def _spread(values: TensorOp, x: TensorOp, axis: int, block_size: int = 0) -> Te
 
 
 @op("QuantizeLinear")
+@op(MICROSOFT + "QuantizeLinear")
 @on_ops
 def quantize(
     x: TensorOp,
@@ -43,9 +46,7 @@ def quantize(
     return quantization.quantize(quotient, dtype, zeros, bool(saturate))
 
 
-@op("DequantizeLinear")
-@on_ops
-def dequantize(
+def dequantized(
     x: TensorOp,
     scale: TensorOp,
     zero: TensorOp | None = None,
@@ -57,6 +58,21 @@ def dequantize(
     scales = _spread(a.convert(scale, float32), x, axis, block_size)
     zeros = zero and _spread(a.convert(zero, float32), x, axis, block_size)
     return a.convert(quantization.dequantize(x, scales, zeros), dtype)
+
+
+dequantize = on_ops(dequantized)
+NATIVE |= {"DequantizeLinear": dequantize, MICROSOFT + "DequantizeLinear": dequantize}
+
+
+@op("DynamicQuantizeLinear")
+def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """To bytes that span the range of `x`, and 0. It also gives their scale and zero point."""
+    dims = tuple(range(x.rank))
+    least = a.minimum(Reduce(x._op, "min", dims), 0)
+    span = a.sub(a.maximum(Reduce(x._op, "max", dims), 0), least)
+    scale = a.select(a.compare(span, "EQ", 0), 1, a.div(span, 255))
+    zero = wrap(quantization.quantize(a.neg(a.div(least, scale)), uint8))
+    return quantize(x, wrap(scale), zero), wrap(scale), zero
 
 
 def _minus_zero_point(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
@@ -71,6 +87,55 @@ def integer_matmul(
     x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
 ) -> Tensor:
     return _minus_zero_point(x, x_zero, -2) @ _minus_zero_point(y, y_zero, -1)
+
+
+@op(MICROSOFT + "MatMulIntegerToFloat")
+def scaled_matmul(
+    x: Tensor,
+    y: Tensor,
+    x_scale: Tensor,
+    y_scale: Tensor,
+    x_zero: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    scale = converted(x_scale, float32) * converted(y_scale, float32)
+    result = integer_matmul(x, y, x_zero, y_zero).cast(float32) * scale
+    return converted(result if bias is None else result + converted(bias, float32), x_scale.dtype)
+
+
+@op(MICROSOFT + "DynamicQuantizeMatMul")
+def dynamic_matmul(
+    x: Tensor, y: Tensor, y_scale: Tensor, y_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    steps, x_scale, x_zero = quantize_dynamically(x)
+    return scaled_matmul(steps, y, x_scale, y_scale, x_zero, y_zero, bias)
+
+
+@op(MICROSOFT + "DynamicQuantizeLSTM", "input_forget", *recurrent.ATTRIBUTES)
+def dynamic_lstm(
+    x: Tensor,
+    weights: Tensor,
+    recurrence: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    peepholes: Tensor | None,
+    weights_scale: Tensor,
+    weights_zero: Tensor,
+    recurrence_scale: Tensor,
+    recurrence_zero: Tensor,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    """The input is quantized once, and the state at each step. The weights are transposed."""
+    coded = (weights, weights_scale, weights_zero), (recurrence, recurrence_scale, recurrence_zero)
+
+    def product(value: TensorOp, direction: int, of_state: bool) -> TensorOp:
+        return dynamic_matmul(wrap(value), *(each[direction] for each in coded[of_state]))._op
+
+    given = weights.transpose(1, 2), recurrence.transpose(1, 2), bias, lengths, hidden, memory
+    return recurrent.lstm(x, *given, peepholes, product=product, **attributes)
 
 
 @op("ConvInteger", "group", *WINDOW_ATTRIBUTES)

@@ -4,6 +4,9 @@ It gets a node's inputs by position and its attributes by name, so one parameter
 a later opset made an attribute an input. Parameters called `opset` and `outputs` get the opset's
 number and the count of the node's outputs. `path` gets the `Path` to the node, and `identity` a
 number that differs from node to node.
+
+The onnx package has no schema for ONNX Runtime's own ops, so there the signature is the schema:
+attributes are keyword-only, and a `Literal` lists the values that are supported.
 """
 
 from __future__ import annotations
@@ -18,6 +21,8 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.ops.base import TensorOp
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+MICROSOFT = "com.microsoft."  # The domain of ONNX Runtime's own ops, as it stands before a name
 
 NATIVE: dict[str, Callable[..., Any]] = {}
 _keyword_attributes: dict[Callable[..., Any], tuple[str, ...]] = {}

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from tinytrt.formats.onnx.graph import UnsupportedError
 from tinytrt.formats.onnx.known import listed, numbers, sizes_from
 from tinytrt.formats.onnx.ops.registry import op
 from tinytrt.formats.onnx.ops.shapes import axes_of
 from tinytrt.frontend.functions.creation import as_scalar
 from tinytrt.frontend.rules import as_size
-from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
+from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir import sizes as symbolic
 from tinytrt.ir.dtypes import float32, float64, int64
 from tinytrt.ir.sizes import Expr, Size
@@ -44,7 +44,7 @@ def resize(
     opset: int,
 ) -> Tensor:
     if opset < 11:
-        raise UnsupportedError("Resize needs opset 11 or later.")
+        return upsample(x, roi, mode)  # The scales were then the second input.
     dims, transformation = axes_of(x, axes), coordinate_transformation_mode
     lengths = [x._op.shape[dim] for dim in dims]
     targets = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
@@ -64,11 +64,13 @@ def resize(
         (new,) = needs.sizes([new])
         exact = float32 if mode == "nearest" else float64
         ratio = a.div(a.size(new, exact), a.size(old, exact))
-        at = positions(
-            transformation, old, new, ratio if scale is None else as_scalar(scale, exact), ends
-        )
+        ratio = ratio if scale is None else as_scalar(scale, exact)
+        at = positions(transformation, old, new, ratio, ends)
         if mode == "nearest":
-            index = rounded(at, nearest_mode)
+            if nearest_mode == "simple":
+                index = a.select(a.compare(ratio, "LT", 1), a.ceil(at), a.floor(at))
+            else:
+                index = rounded(at, nearest_mode)
             # ONNX Runtime copies an axis whose scale is 1, and all axes if the shape is unchanged.
             moved = symbolic.total(changes) if scale else changes[number]
             if not crops and not symbolic.at_most(1, moved):
@@ -76,9 +78,7 @@ def resize(
                 index = a.select(copies, a.iota(index.shape, 0, index.dtype), index)
             result = nearest(needs, result, dim, index)
         else:
-            if antialias and isinstance(scale, Expr | TensorOp):
-                raise UnsupportedError("With antialias, the scales must be known while compiling.")
-            shrink = min(_ratio(old, new) if scale is None else scale, 1) if antialias else 1
+            shrink = _shrinking(old, new, scale, ratio) if antialias else 1
             cubic = {"linear": None, "cubic": cubic_coeff_a}[mode]
             result = interpolate(needs, result, dim, at, cubic, shrink, bool(exclude_outside))
         if crops:
@@ -92,6 +92,20 @@ def resize(
     return wrap(needs.on(a.convert(result, x.dtype)))
 
 
+@op("Upsample")
+def upsample(x: Tensor, scales: Any, mode: str = "nearest") -> Tensor:
+    """Also `Resize` before opset 11. ONNX Runtime calls its rule for the nearest "simple"."""
+    how: Any = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
+    return resize(x, scales=scales, mode=mode, opset=11, **how)
+
+
+def _shrinking(old: Size, new: Size, scale: Any, ratio: TensorOp) -> float | TensorOp:
+    """The scale, but at most 1. It is a number if it is known while compiling."""
+    if scale is None and isinstance(old, int) and isinstance(new, int):
+        scale = new / old
+    return min(scale, 1) if isinstance(scale, int | float) else a.minimum(ratio, 1)
+
+
 def _targets(
     lengths: list[Any], scales: Tensor | None, sizes: Tensor | None, policy: str
 ) -> list[tuple[Size, Any]]:
@@ -101,20 +115,25 @@ def _targets(
         return [(_scaled(n, factor), factor) for n, factor in zip(lengths, factors, strict=True)]
     if policy == "stretch":
         return [(n, None) for n in wanted]
-    pick = {"not_larger": min, "not_smaller": max}[policy]
-    scale = np.float32(pick(_ratio(old, new) for old, new in zip(lengths, wanted, strict=True)))
-    return [(int(float(scale * np.float32(n)) + 0.5), float(scale)) for n in lengths]
+    pairs = list(zip(lengths, wanted, strict=True))
+    if all(isinstance(n, int) for pair in pairs for n in pair):
+        pick = {"not_larger": min, "not_smaller": max}[policy]
+        scale = np.float32(pick(new / old for old, new in pairs))
+        return [(int(float(scale * np.float32(n)) + 0.5), float(scale)) for n in lengths]
+    ratios = (a.div(a.size(new, float32), a.size(old, float32)) for old, new in pairs)
+    ratio = functools.reduce({"not_larger": a.minimum, "not_smaller": a.maximum}[policy], ratios)
+    products = (a.convert(a.mul(a.size(n, float32), ratio), float64) for n in lengths)
+    return [(_truncated(a.add(product, 0.5)), ratio) for product in products]
 
 
-def _ratio(old: Size, new: Size) -> float:
-    return int(DimensionSize(new)) / int(DimensionSize(old))
+def _truncated(x: TensorOp) -> Size:
+    return as_size(wrap(a.convert(x, int64)), "A size")
 
 
 def _scaled(length: Size, scale: Any) -> Size:
     """`floor(length * scale)`, with the product rounded to float32: 640 times 0.7 is 448."""
     if isinstance(scale, Expr | TensorOp):
-        product = a.mul(a.size(length, float32), as_scalar(scale, float32))
-        return as_size(wrap(a.convert(product, int64)), "A size")
+        return _truncated(a.mul(a.size(length, float32), as_scalar(scale, float32)))
     if scale == 1:
         return length
     if isinstance(length, int):
