@@ -167,6 +167,8 @@ NOT_SWEPT = {
     "conv", "convtranspose", "attention", "causalconvwithstate", "range", "batchnormalization",
     "instancenormalization", "globalaveragepool", "globallppool", "globalmaxpool",
     "dynamicquantizelinear", "rotaryembedding", "nonzero",
+    "det", "gridsample", "deformconv", "rnn", "gru", "lstm", "sequenceconstruct", "bernoulli",
+    "multinomial", "randomnormallike", "randomuniformlike",
 }  # fmt: skip
 
 

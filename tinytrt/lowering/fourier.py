@@ -55,11 +55,14 @@ def dft(
     moved = a.move_dim(a.move_dim(a.widen(x), last, 0), dim + 1, last)
     rows = a.reshape(moved, (x.shape[last], sizes.product(others), x.shape[dim]))
     if to_real:
-        rows = _with_mirrors_added(_fitted(rows, n // 2 + 1), n)
+        half = _fitted(rows, n // 2 + 1)  # A mirror image adds as much again to a real signal.
+        rows = _real_at_ends(half, n, a.add(half, half))
     count = n // 2 + 1 if onesided and not inverse else n
     rows = _transform(_fitted(rows, n), count, 1 if inverse else -1)
     if to_real:
         rows = a.narrow(rows, 0, 0, 1)
+    elif x.shape[last] == 1:  # A rounding error in place of 0 could turn a phase of pi into -pi.
+        rows = _real_at_ends(rows, n, rows)
     if scaling := inverse if scaling is None else scaling:
         divisor = a.size(n, rows.dtype)
         rows = a.div(rows, divisor if scaling == 1 else a.power(divisor, scaling))
@@ -102,12 +105,12 @@ def _fitted(rows: TensorOp, length: Size) -> TensorOp:
     return shapes.crop(padded, (*rows.shape[:2], length))
 
 
-def _with_mirrors_added(half: TensorOp, n: Size) -> TensorOp:
-    """A frequency's mirror image adds as much to a real signal as it does. Two have none."""
-    k = a.iota(half.shape[2:], 0, int64)
-    alone = a.or_(a.compare(k, "EQ", 0), a.compare(a.add(k, k), "EQ", a.size(n, int64)))
-    is_real = a.compare(a.iota((half.shape[0], 1, 1), 0, int32), "EQ", 0)
-    return a.select(alone, a.select(is_real, half, 0), a.add(half, half))
+def _real_at_ends(spectra: TensorOp, n: Size, elsewhere: TensorOp) -> TensorOp:
+    """Frequencies 0 and `n / 2` of a real signal have no mirror image, and no imaginary part."""
+    k = a.iota(spectra.shape[2:], 0, int32)
+    at_end = a.or_(a.compare(k, "EQ", 0), a.compare(a.add(k, k), "EQ", a.size(n, int32)))
+    is_real = a.compare(a.iota((spectra.shape[0], 1, 1), 0, int32), "EQ", 0)
+    return a.select(at_end, a.select(is_real, spectra, 0), elsewhere)
 
 
 def _transform(rows: TensorOp, count: Size, sign: int) -> TensorOp:

@@ -13,7 +13,8 @@ from tinytrt.lowering.checks import Needs, check_dtype, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.contractions import Convolution
-from tinytrt.ops.reductions import ReduceWindow, Window
+from tinytrt.ops.indexing import Gather
+from tinytrt.ops.reductions import Reduce, ReduceWindow, Window
 from tinytrt.ops.views import Pad, Reverse, Slice
 
 
@@ -84,6 +85,39 @@ def first_in_windows(
         first = a.and_(a.compare(found, "LT", 0), a.not_(a.compare(value, "LT", peaks)))
         found = a.select(first, label, found)
     return found
+
+
+def fold(name: str, x: TensorOp, image: Sequence[Size], windows: Sequence[Window]) -> TensorOp:
+    """Adds up overlapping windows, as PyTorch's `fold` and ONNX's Col2Im do.
+
+    It takes `[batch, channels * taps, steps]` to `[batch, channels, image...]`. Each pixel gathers
+    from every tap, so nothing is scattered.
+    """
+    needs, count = Needs(name, check_dtype(name, x, dtypes.NUMBERS)), len(windows)
+    if x.rank != 3:
+        raise needs.fail("needs an input of [batch, channels * taps, steps]")
+    image, window = needs.sizes(image), needs.sizes([w.size for w in windows])
+    _check_fit(needs, windows, image)
+    steps, taps = tuple(map(Window.steps, windows, image)), sizes.product(window)
+    needs.at_most(1, taps, "needs a window that is not empty")
+    taps = sizes.maximum(taps, 1)
+    needs.equal(x.shape[1] % taps, 0, "needs a row for each tap of each channel")
+    needs.equal(x.shape[2], sizes.product(steps), "needs a column for each window")
+    shape = (*image, *window)
+    index = a.reshape(a.iota((sizes.product(window),), 0, int64), window)
+    covered = a.full(shape, True, dtypes.bool_)
+    for dim, (w, length) in enumerate(zip(windows, steps, strict=True)):
+        pixel, tap = (a.iota(shape, d, int64) for d in (dim, count + dim))
+        start = a.sub(a.add(pixel, a.size(w.low, int64)), a.mul(tap, w.dilation))
+        step = a.clip(a.div(start, w.stride), 0, a.size(length - 1, int64))
+        covered = a.and_(covered, a.compare(a.mul(step, w.stride), "EQ", start))
+        index = a.add(a.mul(index, a.size(length, int64)), step)
+    channels, columns = x.shape[1] // taps, sizes.product(steps)
+    x = respelled(x, (x.shape[0], channels * taps, columns))
+    terms = a.select(
+        covered, Gather(a.reshape(x, (x.shape[0], channels, taps * columns)), index, 2), 0
+    )
+    return needs.on(Reduce(terms, "add", tuple(range(2 + count, terms.rank))))
 
 
 def convolve(
