@@ -17,6 +17,7 @@ BACKEND_ORDER = [
     "target",
     "candidates",
     "library_attention",
+    "library_convolution",
     "schedules",
     "codegen",
     "machine",

@@ -220,7 +220,8 @@ def cublasLtMatmulAlgoGetHeuristic(library, operation, a, b, c, d, preference, w
     alignments = [settings.get(key, 256) for key in (5, 6, 7, 8)]
     if settings.get(3, 7) & 1:
         raise Misuse("an in-place reduction adds in no fixed order, and in the result's type")
-    odd = any(it.pitch % 2 for it in layouts) and not simulation.current().late_refusals
+    takes_odd = simulation.current().late_refusals or simulation.current().takes_odd_pitches
+    odd = any(it.pitch % 2 for it in layouts) and not takes_odd
     if odd or not _supported(_descriptors[operation], *layouts, alignments):
         return NOT_SUPPORTED
     # The algorithm remembers the alignments that it was promised.

@@ -19,6 +19,8 @@ class Simulation:
     asynchronous: bool = False
     """Whether streams put off their work until something waits for it, as a GPU that is far
     behind does. If not, work is done as it is queued, and faults are raised there."""
+    takes_odd_pitches: bool = False
+    """Whether cuBLASLt does, as the real one would. If not, our kernels get their turn."""
     late_refusals: bool = False
     """Whether cuBLASLt's heuristic accepts every product, and `cublasLtMatmul` then refuses it.
     That happens anyway to a batch over 65,535, and to over 2**21 columns."""

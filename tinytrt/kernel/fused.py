@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
@@ -129,6 +130,16 @@ class SideBySide(Pair, name="fused.side_by_side"):
     """Two pointwise `Nest`s, neither of which touches what the other writes."""
 
 
+class Sliding(NamedTuple):
+    """The window of a convolution whose image and weights are each a whole buffer."""
+
+    channels_last: bool  # in both buffers. The image is then the left operand, and else the right.
+    strides: tuple[int, ...]
+    low: tuple[int, ...]  # padding
+    high: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+
 class Matmul(Op[None], name="fused.matmul"):
     """`epilogue(sum over depth of lhs(row, depth) * rhs(depth, column))`, for each batch."""
 
@@ -143,6 +154,7 @@ class Matmul(Op[None], name="fused.matmul"):
     tiling: tuple[int, ...] = ()  # the target's tile sizes, if they are not its default ones
     method: str = ""  # the library or the schedule to use, if it is not the target's default
     cached: bool = False  # whether a loop keeps the right operand in the cache
+    convolution: Sliding | None = None  # for a library. The regions say the same to a schedule.
 
     pure = False
 

@@ -8,13 +8,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from tinytrt.ir import dtypes, sizes
+from tinytrt.ir.core import sizes_in
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Index, TensorType
+from tinytrt.kernel.fused import Sliding
 from tinytrt.kernel.scalar import ScalarOp, const
-from tinytrt.ops.base import Contraction, Loops, Samples, Site, TensorOp, scattered, static
+from tinytrt.ops.base import (
+    Argument,
+    Contraction,
+    Loops,
+    Samples,
+    Site,
+    TensorOp,
+    scattered,
+    static,
+)
+from tinytrt.ops.creation import Constant
 from tinytrt.ops.reductions import Window, slide
-from tinytrt.ops.views import read_or
+from tinytrt.ops.views import Stored, Transpose, read_or
 
 Pair = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -23,6 +35,11 @@ _TYPES = tuple(dtype for dtype in dtypes.NUMBERS if dtype is not dtypes.int4)
 
 def _wide(x: np.ndarray) -> np.ndarray:
     return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+def is_in_memory(x: TensorOp) -> bool:
+    """Whether kernels will read `x` from a buffer of its own shape, whatever fusion decides."""
+    return isinstance(x, Argument | Constant | Stored)
 
 
 class Dot(Contraction, name="stablehlo.dot_general"):
@@ -129,6 +146,17 @@ class Convolution(Contraction, name="stablehlo.convolution"):
         on_an_element = tuple(-(position % spacing) for position, spacing in spaced)
         return read_or(site, self.image, index, const(0, self.dtype.computed), on_an_element)
 
+    def sliding(self) -> Sliding | None:
+        """What a library needs to know to run it, if one could."""
+        is_whole = all(map(is_in_memory, self.operands))
+        return self._sliding(channels_last=False) if is_whole else None
+
+    def _sliding(self, channels_last: bool) -> Sliding | None:
+        if set(self.spacing) != {1} or any(sizes_in(self.windows)):
+            return None
+        _, *fields = map(static, zip(*self.windows, strict=True))
+        return Sliding(channels_last, *fields)
+
     def reference(self, image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         spaced = np.zeros(image.shape[:2] + static(self._lengths()), _wide(image).dtype)
         spaced[tuple(slice(None, None, step) for step in (1, 1, *self.spacing))] = image
@@ -169,6 +197,12 @@ class PixelConvolution(Convolution, name="tinytrt.pixel_convolution"):
 
     def right(self, site: Site, at: Loops) -> ScalarOp:
         return super().left(site, self._transposed(at))
+
+    def sliding(self) -> Sliding | None:
+        order = (0, self.rank - 1, *range(1, self.rank - 1))
+        views = (x for x in self.operands if isinstance(x, Transpose) and x.dims == order)
+        is_whole = sum(is_in_memory(view.x) for view in views) == 2
+        return self._sliding(channels_last=True) if is_whole else None
 
 
 class ScoreDot(Dot, name="tinytrt.score_dot"):

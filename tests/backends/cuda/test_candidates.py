@@ -1,9 +1,9 @@
 """Every candidate gives NumPy's values at odd sizes, and keeps its values in registers.
 
-Set ALL_CANDIDATES=1 to try them all; otherwise only the last of each case is tried.
+With --all-ops they are all tried; otherwise one candidate each of a few cases.
 """
 
-import os
+import random
 import re
 
 import numpy as np
@@ -11,16 +11,21 @@ import pytest
 
 import tinytrt as tp
 from tests.backends.cuda.cases import CASES, F16, F32, Case, Dim
+from tests.backends.cuda.test_cudnn import CONVOLUTIONS, TAKEN
 from tests.backends.cuda.test_kernels import resource_report
+from tests.backends.cuda.test_quantized import PRODUCTS
 from tinytrt.backends.cuda import candidates
 from tinytrt.ir.text.parser import parse
 from tinytrt.ir.text.printer import to_text
 
-EVERY = os.environ.get("ALL_CANDIDATES") == "1"
-
 
 def biased(x, y, b):
     return abs(x @ y + b)
+
+
+def by_heads(x, y):
+    """No one stride leads from each matrix to the next."""
+    return x.transpose(1, 2) @ y.transpose(1, 2).transpose(2, 3)
 
 
 OFFERED = {
@@ -28,31 +33,81 @@ OFFERED = {
         biased, biased, [(F16, 3, Dim("m", 99, 35), 528), (F16, 3, 528, 70), (F16, 70)], ""
     ),
     "few rows": Case(biased, biased, [(F32, 3, 528), (F32, 528, 42), (F32, 42)], ""),
+    "heads": Case(
+        by_heads,
+        lambda x, y: x.transpose(0, 2, 1, 3) @ y.transpose(0, 2, 3, 1),
+        [(F16, 2, 35, 3, 24), (F16, 2, 38, 3, 24)],
+        "",
+    ),
+    "deep int8": Case(
+        lambda x, y: x.cast(tp.int32) @ y.cast(tp.int32).transpose(0, 1),
+        lambda x, y: x @ y.T,
+        [(tp.int8, 37, 528), (tp.int8, 44, 528)],
+        "",
+    ),
+    "quantized float8": PRODUCTS["float8 in float32"][1],
+    "grouped convolution": CONVOLUTIONS["groups"],
+    "convolution, channels second": CONVOLUTIONS["channels second"],
+    "grouped attention": TAKEN["grouped"],
 }
-if EVERY:
-    names = ["large tiles", "float32 tiles", "float64 tiles", "int8 tiles", "convolution"]
-    names += ["attention", "long attention", "keys among warps", "float32 attention"]
-    OFFERED |= {name: CASES[name] for name in names}
+names = ["large tiles", "float32 tiles", "float64 tiles", "int8 tiles", "dequantized tiles"]
+names += ["int8 cores", "float8 cores", "convolution"]
+names += ["attention", "long attention", "keys among warps", "float32 attention"]
+OFFERED |= {name: CASES[name] for name in names}
+each_case = pytest.mark.parametrize("case", OFFERED.values(), ids=OFFERED)
 
 
-@pytest.mark.parametrize("case", OFFERED.values(), ids=OFFERED)
-def test_each_candidate_is_right_and_does_not_spill(case, cuda, monkeypatch):
-    def offered(op, *arguments):
-        found = list(usual(op, *arguments))
-        labels[:] = [each.label for each in found] or labels
-        return iter(found[position:])
+@pytest.fixture
+def each_candidate(request, monkeypatch):
+    """Gives a generator of labels. At each one, that candidate is the default."""
+    usual = candidates.of
 
-    usual, labels, position = candidates.of, [], 0
-    monkeypatch.setattr(candidates, "of", offered)
-    tp.lower(case.function, args=case.infos(), target="cuda:sm_90")
-    assert len(set(labels)) == len(labels) > 1
-    for position in range(len(labels))[0 if EVERY else -1 :]:
-        compiled = tp.compile(case.function, args=case.infos())
-        assert compiled.lowered.kernels[0].choice == f"{labels[position]}: not measured"
+    def labels(case, architecture):
+        offered = []
+
+        def recording(*given):
+            offered.extend(each.label for each in usual(*given))
+            return usual(*given)
+
+        monkeypatch.setattr(candidates, "of", recording)
+        tp.lower(case.function, args=case.infos(), target=f"cuda:{architecture}")
+        assert len(set(offered)) == len(offered) > 1
+        if not request.config.getoption("all_ops"):
+            seed = f"{request.config.getoption('sample_seed')} {request.node.name}"
+            offered = [random.Random(seed).choice(offered)]
+        for label in offered:
+
+            def only(*given, label=label):
+                return (each for each in usual(*given) if each.label == label)
+
+            monkeypatch.setattr(candidates, "of", only)
+            yield label
+
+    return labels
+
+
+@each_case
+@pytest.mark.sweep(3)
+def test_each_candidate_is_right(case, cuda, each_candidate, request):
+    if cuda:
+        request.getfixturevalue("simulated_cudnn")
+        cuda.takes_odd_pitches = True
+    for label in each_candidate(case, "sm_90" if cuda else tp.device("gpu")._gpu.architecture):
+        compiled, calls = tp.compile(case.function, args=case.infos()), cuda and cuda.calls.copy()
+        assert f"{label}: not measured" in [each.choice for each in compiled.lowered.kernels]
         case.check(compiled(*case.arrays()), case.arrays())
-        for architecture in ["sm_80", "sm_90", "sm_100"] if EVERY else ["sm_90"]:
-            report = resource_report(compiled.lowered.source, architecture)
-            assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, labels[position]
+        if cuda and label.startswith("cu"):
+            assert any(name.startswith("library") for name in cuda.calls - calls), label
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
+@each_case
+@pytest.mark.sweep(4)
+def test_no_candidate_spills(case, architecture, each_candidate):
+    for label in each_candidate(case, architecture):
+        found = tp.lower(case.function, args=case.infos(), target=f"cuda:{architecture}")
+        report = resource_report(found.source, architecture)
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, label
 
 
 def test_a_deep_product_with_a_small_result_fills_the_gpu():

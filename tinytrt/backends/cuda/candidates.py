@@ -6,14 +6,16 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from tinytrt.backends.cuda import library_attention
+from tinytrt.backends.access import accesses
+from tinytrt.backends.cuda import library_attention, library_convolution
 from tinytrt.backends.cuda.machine import Machine, capability
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block, Op, map_sizes
-from tinytrt.ir.sizes import Size
+from tinytrt.ir.dtypes import DType
+from tinytrt.ir.sizes import Axis, Size
 from tinytrt.ir.types import TensorType
-from tinytrt.kernel.fused import Attention, Dotted, Matmul
+from tinytrt.kernel.fused import Attention, Dotted, Matmul, Nest, Yield
 from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.passes.fusion.candidates import Candidate, changed, pointers
 from tinytrt.passes.fusion.parts import fold, with_epilogue
@@ -29,9 +31,12 @@ def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
     if isinstance(op, Matmul):
         is_large = multiply_adds(op) >= _LARGE and not matmul.has_few_rows(op)
         own, library = _own_products(op, machine), _library(op, architecture) if libraries else ()
-        yield from library if is_large else itertools.islice(own, 1)
-        yield from () if is_large else library
-        yield from own
+        usual = itertools.chain(itertools.islice(own, 0 if is_large else 1), library, own)
+        yield next(usual)
+        if libraries:
+            yield from _cudnn_convolution(op)
+            yield from _library_on_copies(op, architecture)
+        yield from usual
     # The parts of split attention depend on the tiling, so their results cannot be compared.
     elif type(op) is Attention:
         yield Candidate("default tiles", (op,))
@@ -48,8 +53,8 @@ def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
 
 
 def library_of(candidate: Candidate) -> str:
-    method = getattr(candidate.roots[0], "method", "")
-    return method if method in (CUBLASLT, CUDNN) else ""
+    methods = (getattr(root, "method", "") for root in candidate.roots)
+    return next((each for each in methods if each in (CUBLASLT, CUDNN)), "")
 
 
 def plain(op: Op) -> Candidate:
@@ -73,11 +78,47 @@ def _library(op: Matmul, architecture: str) -> Iterator[Candidate]:
     if takes(op):
         yield Candidate("cuBLASLt", (changed(op, method=CUBLASLT),))
         return
-    shape = (op.batch.extent, op.row.extent, op.column.extent)
-    sums = Pointer(TensorType(shape, op.dtype), written=True)
-    place = sizes.linearize((op.batch, op.row, op.column), shape)
+    sums, place = _temporary((op.batch, op.row, op.column), op.dtype)
     if takes(bare := changed(op, epilogue=_storing(sums, place), method=CUBLASLT)):
         yield Candidate("cuBLASLt and an epilogue", (bare, with_epilogue(op, Load(sums, place))))
+
+
+def _library_on_copies(op: Matmul, architecture: str) -> Iterator[Candidate]:
+    """Where a factor is computed, or is not a strided matrix, a kernel stores it first."""
+    if matmul.has_few_rows(op) or next(_library(op, architecture), None):
+        return
+    copies = {"lhs": _copy(op, op.lhs, op.row), "rhs": _copy(op, op.rhs, op.column)}
+    for names in (["lhs"], ["rhs"], ["lhs", "rhs"]):
+        chosen = {name: copy for name in names if (copy := copies[name])}
+        regions = {name: Block((), [load, Yield(load)]) for name, (_, load) in chosen.items()}
+        if found := next(_library(changed(op, **regions), architecture), None):
+            nests = (nest for nest, _ in chosen.values())
+            yield Candidate(f"{found.label}, on a stored factor", (*nests, *found.roots))
+            return
+
+
+def _copy(op: Matmul, region: Block, side: Axis) -> tuple[Nest, Load] | None:
+    """A kernel that stores a factor, and its load. None if the factor repeats what it reads."""
+    *ops, end = region.clone().ops
+    is_batched = any(op.batch in each.used_symbols() for each in ops)
+    axes = (op.batch, side, op.depth) if is_batched else (side, op.depth)
+    factor, place = _temporary(axes, op.factors or op.dtype)
+    read = sizes.total(buffer.size for buffer in {each.buffer for each in accesses(region)})
+    if sizes.typical(factor.size) > sizes.typical(read):  # as the patches of an image do
+        return None
+    return Nest(axes, Block((), [*ops, Store(factor, end.value, place)])), Load(factor, place)
+
+
+def _cudnn_convolution(op: Matmul) -> Iterator[Candidate]:
+    """Its result has the type of its factors, so it rounds the sums before an epilogue."""
+    if library_convolution.describe(op, pointers(op)):
+        yield Candidate("cuDNN", (changed(op, method=CUDNN),))
+    elif op.convolution and op.factors:
+        sums, _ = _temporary((op.batch, op.row, op.column), op.factors)
+        place = library_convolution.result_place(op)
+        bare = changed(op, epilogue=_storing(sums, place), method=CUDNN)
+        if library_convolution.describe(bare, pointers(bare)):
+            yield Candidate("cuDNN and an epilogue", (bare, with_epilogue(op, Load(sums, place))))
 
 
 def _own_products(op: Matmul, machine: Machine) -> Iterator[Candidate]:
@@ -133,6 +174,12 @@ def _split(op: Matmul, tiling: matmul.Tiling, count: int) -> Candidate:
     return Candidate(f"{_name(tiling)}, depth split in {count}", (first, second))
 
 
+def _temporary(axes: tuple[Axis, ...], dtype: DType) -> tuple[Pointer, Size]:
+    """A buffer with an element for each point of `axes`, and that element's offset."""
+    shape = tuple(axis.extent for axis in axes)
+    return Pointer(TensorType(shape, dtype), written=True), sizes.linearize(axes, shape)
+
+
 def _storing(pointer: Pointer, place: Size) -> Block:
-    dotted = Dotted(pointer.dtype)
+    dotted = Dotted(pointer.dtype.computed)
     return Block([dotted], [Store(pointer, dotted, place)])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from tinytrt.backends.cuda import candidates, library_attention
+from tinytrt.backends.cuda import candidates, library_attention, library_convolution
 from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, pairs, sort
@@ -85,9 +85,13 @@ class CudaTarget:
         root, method = op.body.ops[0], getattr(op.body.ops[0], "method", "")
         if method == candidates.CUBLASLT and (product := gemm.describe(root, op.body.args)):
             return gemm.GemmCall(op.buffers, "", gemm=product)
-        if method == candidates.CUDNN and (sdpa := library_attention.describe(root, op.body.args)):
-            return library_attention.SdpaCall(op.buffers, "", sdpa=sdpa)
-        return None
+        if method != candidates.CUDNN:
+            return None
+        if isinstance(root, fused.Matmul):
+            conv = library_convolution.describe(root, op.body.args)
+            return library_convolution.ConvCall(op.buffers, "", conv=conv) if conv else None
+        sdpa = library_attention.describe(root, op.body.args)
+        return library_attention.SdpaCall(op.buffers, "", sdpa=sdpa) if sdpa else None
 
     def _tiled(self, family: Any, body: Block) -> Kernel:
         """With the op's own tiling, or else the family's first that fits in shared memory."""

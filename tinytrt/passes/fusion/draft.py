@@ -79,6 +79,7 @@ class Draft:
     at: Loops | None = None  # the position in its product's loops
     factors: set[DType] = field(default_factory=set)  # the types that its products multiply
     zeroes_nan: bool = False  # of attention
+    convolution: fused.Sliding | None = None
     pointers: dict[TensorOp, Pointer] = field(default_factory=dict)
     # For each index that is read from a tensor, the loop axes that it depends on.
     looked_up: dict[Axis, frozenset[Axis]] = field(default_factory=dict)

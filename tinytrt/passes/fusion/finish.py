@@ -43,7 +43,7 @@ def _product(draft: Draft) -> Op:
     factors = next(iter(draft.factors)) if len(draft.factors) == 1 else None
     if "score" in blocks:
         return fused.Attention(**flat, **blocks, factors=factors, zeroes_nan=draft.zeroes_nan)
-    return fused.Matmul(**flat, **blocks, factors=factors)
+    return fused.Matmul(**flat, **blocks, factors=factors, convolution=draft.convolution)
 
 
 def _nest(draft: Draft) -> Op:

@@ -19,7 +19,7 @@ from tinytrt.kernel import fused
 from tinytrt.kernel.memory import Pointer
 from tinytrt.kernel.scalar import ScalarOp, const
 from tinytrt.ops.base import Contraction, Pointwise, Reduction, TensorOp, Writer
-from tinytrt.ops.contractions import SoftmaxDot
+from tinytrt.ops.contractions import Convolution, SoftmaxDot
 from tinytrt.ops.creation import Literal, SizeValue
 from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.sorting import SortWords
@@ -280,6 +280,7 @@ def _inline_product(op: Contraction, site: Site) -> ScalarOp:
         score.fill(lambda s: op.left(s, at))
     else:
         draft.groups["depth"] = axes_in(depth)
+        draft.convolution = op.sliding() if isinstance(op, Convolution) else None
         draft.region("lhs", *left, repeats=True).fill(lambda s: op.left(s, at))
     name = "values" if isinstance(op, SoftmaxDot) else "rhs"
     draft.region(name, *batch, *columns, *depth, repeats=True).fill(lambda s: op.right(s, at))

@@ -9,6 +9,7 @@ from typing import Any
 
 from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
 from tinytrt.backends.cuda.library_attention import SdpaCall
+from tinytrt.backends.cuda.library_convolution import ConvCall
 from tinytrt.backends.cuda.runtime import cublaslt, cudnn, faults
 from tinytrt.backends.cuda.runtime.call import Code, CudaCall
 from tinytrt.backends.cuda.runtime.graphs import Graphs, pin_temporaries
@@ -80,11 +81,13 @@ class CudaProgram(Program):
         if isinstance(step, KernelLaunch):
             return LoadedKernel(step, function)
         fallback, op = LoadedKernel(step.fallback, function), step.op
+        tf32 = os.environ.get("TINYTRT_TF32") == "1"
         if isinstance(op, GemmCall) and (blas := cublaslt.library(self._gpu)):
-            tf32 = os.environ.get("TINYTRT_TF32") == "1"
             return LoadedLibraryCall(step, fallback, partial(blas.multiply, op.gemm, tf32))
         if isinstance(op, SdpaCall) and (dnn := cudnn.library(self._gpu)):
             return LoadedLibraryCall(step, fallback, partial(dnn.attend, op.sdpa))
+        if isinstance(op, ConvCall) and (dnn := cudnn.library(self._gpu)):
+            return LoadedLibraryCall(step, fallback, partial(dnn.convolve, op.conv, tf32))
         return fallback
 
     def _load(self, cubin: bytes, names: list[str], what: str) -> dict[str, Any]:
