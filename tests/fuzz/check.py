@@ -10,22 +10,41 @@ from tests.fuzz.programs import generate, pruned
 from tinytrt.compiler import eager
 
 
+def arguments(program, call):
+    given = program.values[: len(program.inputs)]
+    return [value.arrays[call].astype(value.dtype.numpy) for value in given]
+
+
+def compare(program, call, results):
+    for result, number in zip(results, program.results, strict=True):
+        value = program.values[number]
+        wanted = value.arrays[call]
+        assert (result.dtype, result.shape) == (value.dtype, wanted.shape)
+        got = result.numpy().astype(wanted.dtype)
+        if value.dtype.is_float:
+            np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=value.error + 1e-6)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def run_eagerly(seed, device):
+    """From the second call on, the sizes that have changed are symbols."""
+    program = generate(seed)
+    for call in range(len(program.values[0].arrays)):
+        inputs = [tp.Tensor(array, device=device) for array in arguments(program, call)]
+        try:
+            compare(program, call, program(*inputs))
+        except Exception as error:
+            raise AssertionError(f"Eagerly, in call {call} on {device}: {program}") from error
+
+
 def check(program, level, device):
     exe = tp.compile(program, level, args=program.infos(), device=device)
     for call in range(len(program.values[0].arrays)):
-        given = program.values[: len(program.inputs)]
-        arrays = [value.arrays[call].astype(value.dtype.numpy) for value in given]
+        arrays = arguments(program, call)
         inputs = [tp.Tensor(array.copy(), device=device) for array in arrays]
         results = exe(*inputs)
-        for result, number in zip(results, program.results, strict=True):
-            value = program.values[number]
-            wanted = value.arrays[call]
-            assert (result.dtype, result.shape) == (value.dtype, wanted.shape)
-            got = result.numpy().astype(wanted.dtype)
-            if value.dtype.is_float:
-                np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=value.error + 1e-6)
-            else:
-                np.testing.assert_array_equal(got, wanted)
+        compare(program, call, results)
         kept = [i for i, (_, _, donated) in enumerate(program.inputs) if not donated]
         assert all(inputs[i].numpy().tobytes() == arrays[i].tobytes() for i in kept), (
             "an input changed"

@@ -5,7 +5,7 @@ import pytest
 
 import tinytrt as tp
 from tests.fuzz import control
-from tests.fuzz.check import run_seed
+from tests.fuzz.check import run_eagerly, run_seed
 from tests.support import assert_close, normal, run
 from tinytrt.backends.cpu.schedules import vectors
 from tinytrt.ops.views import Transpose
@@ -24,6 +24,11 @@ def checked(monkeypatch):
 def test_random_programs(first, device):
     for seed in range(first, first + (10 if device == "cpu" else 1)):
         run_seed(seed, with_gpu=device != "cpu")
+
+
+def test_random_eager_programs_as_sizes_change(device):
+    for seed in range(25) if device == "cpu" else [3]:
+        run_eagerly(seed, device)
 
 
 def test_random_programs_with_control_flow(device):

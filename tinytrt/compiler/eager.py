@@ -1,4 +1,7 @@
-"""Evaluates a lazy graph. Programs are cached by structure: data and numbers are arguments."""
+"""Evaluates a lazy graph.
+
+Programs are cached by structure. Data and numbers are arguments, and so are sizes that have varied.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinytrt.backends import select
-from tinytrt.compiler import pipeline
+from tinytrt.compiler import patterns, pipeline, reuse
 from tinytrt.compiler.graph import Data, Unset, reachable, to_module, unknown_value
-from tinytrt.ir import sizes
-from tinytrt.ir.core import Block, Op, sizes_in
+from tinytrt.compiler.patterns import Pattern
+from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module, free_symbols
 from tinytrt.ir.locks import fork_safe
 from tinytrt.ir.sizes import Symbol
@@ -22,7 +25,6 @@ from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.control import ReadSize
 from tinytrt.ops.creation import Literal
 from tinytrt.ops.indexing import Status
-from tinytrt.ops.views import Slice
 from tinytrt.program.base import Program
 from tinytrt.program.frame import Sized
 from tinytrt.runtime import buffers, progress
@@ -31,68 +33,72 @@ from tinytrt.runtime.devices import CPU, Device, default_device
 
 MOST_PROGRAMS = 256
 MOST_CACHED_OPS = 500_000
+_MOST_ALIKE = 8  # programs of one structure
+_MOST_SYMBOLS = 128  # Proofs about more would take longer than compiling for each size.
 
 
 class _Entry(NamedTuple):
     program: Program
     statuses: list[int | Status]  # for each status word: its place in the graph, unless in a region
-    sized: Sized | None  # unless the program has run-time sizes
+    pattern: Pattern
+    symbols: dict[int, Symbol]  # by position among a graph's sizes
+    sized: Sized | None  # unless it has symbols
 
 
-_programs: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
+# For each structure, its programs, from the most specific to the most general.
+_programs: collections.OrderedDict[Any, list[_Entry]] = collections.OrderedDict()
 # Evaluating turns an op into a leaf, which must not happen while another thread reads its graph.
 _lock = fork_safe(threading.RLock())
 
 
 class _Graph:
-    """A lazy graph, split into its structure and the values that it is to run on."""
+    """A lazy graph, split into its structure, its sizes and the values that it is to run on.
 
-    def __init__(self, roots: Sequence[TensorOp]) -> None:
-        self.roots, self.ops = roots, reachable(roots)
+    It is made under the lock, and runs outside it.
+    """
+
+    def __init__(self, ops: list[Any], roots: Sequence[TensorOp]) -> None:
+        self.ops, self.roots = ops, roots
         self.data: list[Data] = []
         self.numbers: list[Literal] = []
         self.statuses: list[Status] = []
-        self.starts: dict[Symbol, int] = {}
-        self.parameterized: dict[Op, tuple[Any, ...]] = {}
-        position: dict[Op, int] = {}
-        rows: list[Any] = []
-        for op in self.ops:
-            kind, attrs = type(op), op.attrs
+        for op in ops:
+            kind = type(op)
             if kind is Data:
                 self.data.append(op)
-                attrs = op.type
             elif kind is Literal:
                 self.numbers.append(op)
-                attrs = op.type
             elif kind is Status:
                 self.statuses.append(op)
-                attrs = ()
             elif kind is Argument or kind is Unset:
                 raise unknown_value(op)
-            elif op.is_control:
-                attrs = op.map_regions(Block.fingerprint)
-            elif kind is Slice and not any(sizes_in((attrs, op.x.shape))):
-                attrs = self.parameterized[op] = (self._parameterize(op), *attrs[1:])
-            position[op] = len(rows)
-            rows.append((kind, attrs, *[position[x] for x in op.operands]))
         self.device = device_of(self.data)
-        self.key = (self.device, *rows, *[position[root] for root in roots])
+        structure, self.sizes = patterns.describe(ops, roots)
+        self.key = self.device, structure
+        self.extent = max([0, *self.sizes, *[op.attrs[0].nbytes for op in self.data]])
+        self.inputs = self._inputs()
+        self._entry = self._cached()
+        if not self._entry:
+            self._uncompiled = self._module()
 
-    def _parameterize(self, op: Any) -> tuple[Any, ...]:
-        """Makes the starts run-time sizes, so that `x[i]` compiles once for every `i`."""
-        starts: list[Any] = []
-        for start, stride, count, size in zip(
-            op.starts, op.strides, op.to, op.x.shape, strict=True
-        ):
-            if count and (latest := size - 1 - (count - 1) * stride):
-                self.starts[symbol := sizes.symbol(f"start{len(self.starts)}", 0, 0, latest)] = (
-                    start
-                )
-                start = symbol
-            starts.append(start)
-        return tuple(starts)
+    def run(self) -> tuple[list[Buffer], Sized]:
+        entry = self._entry or _compile(self._uncompiled, self)
+        program, places, _, symbols, sized = entry
+        sized = sized or program.sized({each: self.sizes[at] for at, each in symbols.items()})
+        results = [buffers.allocate(self.device, nbytes) for nbytes in sized.result_bytes]
+        statuses = [self.statuses[at] if isinstance(at, int) else at for at in places]
+        sized = program.run(sized, self.inputs, results, statuses, None)
+        program.release()
+        return results, sized
 
-    def module(self) -> Module:
+    def _cached(self) -> _Entry | None:
+        for entry in _programs.get(self.key, ()):
+            if entry.pattern.matches(self.sizes, self.extent):
+                _programs.move_to_end(self.key)
+                return entry
+        return None
+
+    def _module(self) -> Module:
         read = {op.defines for op in self.ops if isinstance(op, ReadSize)}
         for op in self.ops:
             if not read.issuperset(free_symbols(op)):
@@ -102,14 +108,14 @@ class _Graph:
         leaves |= {op: Status(str(number), None) for number, op in enumerate(self.statuses)}
 
         def twin(op: Op, operands: list[Op]) -> Op:
-            return leaves.get(op) or op.rebuilt(operands, self.parameterized.get(op))
+            return leaves.get(op) or op.rebuilt(operands)
 
-        return to_module(self.ops, self.roots, arguments, list(self.starts), twin)
+        return to_module(self.ops, self.roots, arguments, (), twin)
 
-    def inputs(self) -> list[Buffer]:
+    def _inputs(self) -> list[Buffer]:
         found = [op.live_buffer().on(self.device) for op in self.data]
         if self.numbers:
-            packed = b"".join([op.attrs[0].data.ljust(8, b"\0") for op in self.numbers])
+            packed = bytearray().join([op.attrs[0].data.ljust(8, b"\0") for op in self.numbers])
             whole = buffers.from_array(np.frombuffer(packed, np.uint8)).on(self.device)
             offsets = range(0, len(packed), 8)
             found += [Buffer(self.device, whole.address + at, 8, whole.owner) for at in offsets]
@@ -124,14 +130,11 @@ def device_of(data: list[Data]) -> Device:
 
 def evaluate(root: Any) -> Buffer:
     """The op's value. The op becomes a leaf that holds it, and drops its graph."""
-    if type(root) is Data:
-        return root.live_buffer()
-    if not root.type.is_static:  # Its users are typed by the dynamic size, so it must stay.
-        raise unknown_value(root)
-    (result,), _ = _run([root])
-    with _lock:
-        if type(root) is not Data:
-            Data.replace(root, result)
+    if type(root) is not Data:
+        if not root.type.is_static:  # Its users are typed by the dynamic size, so it must stay.
+            raise unknown_value(root)
+        # What else a trace has made must stay lazy, or the compiled function would hold its value.
+        _store([root], _run([root], stores_shared=not scopes.is_tracing())[0])
     return root.live_buffer()
 
 
@@ -143,36 +146,60 @@ def staged(build: Callable[[], Sequence[TensorOp]]) -> Sequence[TensorOp]:
     if scopes.is_tracing():
         return build()
     with scopes.tracing():
-        results, sized = _run(build())
+        results, sized = _run(build(), stores_shared=True)
     return list(map(Data, results, sized.results))
 
 
-def _run(roots: Sequence[TensorOp]) -> tuple[list[Buffer], Sized]:
+def _store(ops: Sequence[TensorOp], values: Sequence[Buffer]) -> None:
     with _lock:
-        graph = _Graph(roots)
-        inputs = graph.inputs()
-        if entry := _programs.get(graph.key):
-            _programs.move_to_end(graph.key)
+        for op, value in zip(ops, values, strict=True):
+            if type(op) is not Data:
+                Data.replace(op, value)
+
+
+def _run(roots: Sequence[TensorOp], stores_shared: bool = False) -> tuple[list[Buffer], Sized]:
+    with _lock:
+        ops = reachable(roots)
+        shared = reuse.shared(ops, roots) if stores_shared else set()
+        if stores_shared and reuse.is_long(ops, shared):
+            pieces = collections.deque(reuse.pieces(ops, shared))
+            del ops, shared  # They would keep the values of every piece alive.
+            graph = None
         else:
-            module = graph.module()
-    if not entry:
-        entry = _compile(module, graph)
-    program, sized = entry.program, entry.sized or entry.program.sized(graph.starts)
-    results = [buffers.allocate(graph.device, nbytes) for nbytes in sized.result_bytes]
-    statuses = [graph.statuses[at] if isinstance(at, int) else at for at in entry.statuses]
-    sized = program.run(sized, inputs, results, statuses, None)
-    program.release()
-    return results, sized
+            others = reuse.worth_storing(ops, shared) if shared else []
+            graph = _Graph(ops, [*roots, *others])
+    if graph is None:
+        while pieces:
+            piece = pieces.popleft()
+            _store(piece, _run(piece)[0])
+        return _run(roots)
+    results, sized = graph.run()
+    if others:
+        _store(others, results[len(roots) :])
+    return results[: len(roots)], sized
 
 
 def _compile(module: Module, graph: _Graph) -> _Entry:
+    known = _programs.get(graph.key, [])
+    pattern = Pattern.exactly(graph.sizes, graph.extent)
+    if known:
+        wider = known[-1].pattern.widened(graph.sizes, graph.extent)
+        if len(wider.symbols()) <= _MOST_SYMBOLS:
+            patterns.generalize(module.main, pattern := wider)
+    symbols = pattern.symbols()
     target = select.target_for(graph.device)
     with progress.task("Compiling"):
         program = select.load(pipeline.lower(module, target, optimize=True), target, graph.device)
     statuses = [int(x.subject) if x.subject.isdecimal() else x for x in program.statuses]
-    entry = _Entry(program, statuses, None if graph.starts else program.sized({}))
+    entry = _Entry(program, statuses, pattern, symbols, None if symbols else program.sized({}))
     with _lock:
-        _programs[graph.key] = entry
-        while len(_programs) > MOST_PROGRAMS or sum(map(len, _programs)) > MOST_CACHED_OPS:
+        _programs[graph.key] = [*known, entry][-_MOST_ALIKE:]
+        _programs.move_to_end(graph.key)
+        while _is_overfull():
             _programs.popitem(last=False)
     return entry
+
+
+def _is_overfull() -> bool:
+    ops = sum(len(structure) * len(alike) for (_, structure), alike in _programs.items())
+    return ops > MOST_CACHED_OPS or sum(map(len, _programs.values())) > MOST_PROGRAMS

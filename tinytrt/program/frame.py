@@ -7,6 +7,7 @@ refers to them by position, so a call with new tensors or new sizes only has to 
 from __future__ import annotations
 
 import ctypes
+import math
 from array import array
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from tinytrt.ir.function import Condition, Function
 from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import TensorType
 from tinytrt.program.bufferized import BindSize, ForLoop, Global, StatusWord, Temporary
+from tinytrt.program.evaluator import evaluator
 
 WORKSPACE, STATUS = 0, 1  # the first two entries of a frame
 
@@ -118,18 +120,24 @@ class Layout:
         for condition in self._function.conditions:
             check_condition(condition, values)
         values = {**self.run_time_sizes, **values}
+        *numbers, workspace = evaluator(*self._numbers, self._function.workspace)(values)
         try:
-            packed = array("q", [sizes.evaluate(size, values) for size in self._numbers]).tobytes()
+            packed = array("q", numbers).tobytes()
         except OverflowError:
             raise too_large() from None
-        workspace = sizes.evaluate(self._function.workspace, values)
-        return self.with_results(Sized(values, [], [], workspace, packed))
+        return Sized(values, *self._results(values), workspace, packed)
 
     def with_results(self, sized: Sized) -> Sized:
-        results = list(map(sized.type_of, self._function.results))
-        return sized._replace(
-            results=results, result_bytes=[sizes.upper(x.nbytes) for x in results]
-        )
+        results, result_bytes = self._results(sized.values)
+        return sized._replace(results=results, result_bytes=result_bytes)
+
+    def _results(self, values: Mapping[Symbol, int]) -> tuple[list[TensorType], list[int]]:
+        results, result_bytes = [], []
+        for of in self._function.results:
+            shape = tuple(evaluator(*of.shape)(values))
+            results.append(TensorType(shape, of.dtype))
+            result_bytes.append(math.prod(shape) * of.dtype.numpy.itemsize)
+        return results, result_bytes
 
 
 def too_large() -> ShapeError:
