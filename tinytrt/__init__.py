@@ -10,6 +10,7 @@ if sys.platform == "win32":
     raise ImportError("tinytrt does not support Windows. It does support Linux under WSL.")
 
 from tinytrt import ir, random, renamed, types
+from tinytrt.executable import compiling
 from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable
 from tinytrt.executable.lowered import Lowered
@@ -173,6 +174,7 @@ sys.meta_path.insert(0, renamed.Finder())
 _IMPORTERS = {
     "from_onnx": "tinytrt.formats.onnx.module",
     "from_stablehlo": "tinytrt.formats.stablehlo.program",
+    "from_torch": "tinytrt.formats.torch.entry",
     "to_stablehlo": "tinytrt.formats.stablehlo.export",
 }
 
@@ -189,6 +191,9 @@ def __dir__():
 
 ir.api.handles.readers.append(
     lambda *text: importlib.import_module(_IMPORTERS["from_stablehlo"]).as_module(*text)
+)
+compiling.importers.append(
+    lambda *given: importlib.import_module(_IMPORTERS["from_torch"]).for_compile(*given)
 )
 
 __all__ = [
@@ -214,6 +219,6 @@ __all__ = [
     "expm1", "eye", "grid_sample", "irfft", "isfinite", "isinf", "linspace", "log10", "log1p",
     "log2", "logsumexp", "meshgrid", "norm", "one_hot", "pow", "rfft", "roll", "searchsorted",
     "sinh", "softplus", "square", "std", "stft", "take_along_axis", "tan", "tile",
-    "random",
+    "random", "from_torch",
     "nms", "nonzero", "unique",
 ]  # fmt: skip

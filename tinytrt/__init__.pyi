@@ -12,6 +12,7 @@ from tinytrt.executable.profile import Profile as Profile
 from tinytrt.formats.onnx.module import from_onnx as from_onnx
 from tinytrt.formats.stablehlo.export import to_stablehlo as to_stablehlo
 from tinytrt.formats.stablehlo.program import from_stablehlo as from_stablehlo
+from tinytrt.formats.torch.entry import from_torch as from_torch
 from tinytrt.frontend.functions.arranging import diagonal as diagonal
 from tinytrt.frontend.functions.arranging import eye as eye
 from tinytrt.frontend.functions.arranging import linspace as linspace
@@ -272,15 +273,15 @@ __all__ = ['BatchNorm', 'Bounds', 'Conv', 'ConvTranspose', 'DimensionInputInfo',
     'compile', 'concatenate', 'cond', 'copy', 'cos', 'cosh', 'cumprod', 'cumsum', 'custom_op',
     'default_stream', 'dequantize', 'device', 'diagonal', 'dtype', 'einsum', 'equal', 'erf', 'exp',
     'expand', 'expm1', 'eye', 'flatten', 'flip', 'float16', 'float32', 'float64', 'float8',
-    'floating', 'floor', 'fori_loop', 'from_onnx', 'from_stablehlo', 'full', 'full_like', 'gather',
-    'gelu', 'grid_sample', 'int16', 'int32', 'int4', 'int64', 'int8', 'integer', 'iota',
-    'iota_like', 'ir', 'irfft', 'isfinite', 'isinf', 'isnan', 'linspace', 'log', 'log10', 'log1p',
-    'log2', 'log_softmax', 'logsumexp', 'lower', 'masked_fill', 'matmul', 'max', 'maximum',
-    'maxpool', 'mean', 'meshgrid', 'min', 'minimum', 'nms', 'nonzero', 'norm', 'one_hot', 'ones',
-    'ones_like', 'outer', 'pad', 'permute', 'pow', 'prod', 'quantize', 'random', 'relu', 'repeat',
-    'reshape', 'resize', 'rfft', 'roll', 'round', 'rsqrt', 'scaled_dot_product_attention', 'scan',
-    'scatter', 'scatter_add', 'searchsorted', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax',
-    'softplus', 'sort', 'split', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'stft', 'sum',
-    'switch', 'take_along_axis', 'tan', 'tanh', 'tensor', 'tile', 'to_stablehlo', 'topk',
+    'floating', 'floor', 'fori_loop', 'from_onnx', 'from_stablehlo', 'from_torch', 'full',
+    'full_like', 'gather', 'gelu', 'grid_sample', 'int16', 'int32', 'int4', 'int64', 'int8',
+    'integer', 'iota', 'iota_like', 'ir', 'irfft', 'isfinite', 'isinf', 'isnan', 'linspace', 'log',
+    'log10', 'log1p', 'log2', 'log_softmax', 'logsumexp', 'lower', 'masked_fill', 'matmul', 'max',
+    'maximum', 'maxpool', 'mean', 'meshgrid', 'min', 'minimum', 'nms', 'nonzero', 'norm', 'one_hot',
+    'ones', 'ones_like', 'outer', 'pad', 'permute', 'pow', 'prod', 'quantize', 'random', 'relu',
+    'repeat', 'reshape', 'resize', 'rfft', 'roll', 'round', 'rsqrt', 'scaled_dot_product_attention',
+    'scan', 'scatter', 'scatter_add', 'searchsorted', 'sigmoid', 'sign', 'silu', 'sin', 'sinh',
+    'softmax', 'softplus', 'sort', 'split', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'stft',
+    'sum', 'switch', 'take_along_axis', 'tan', 'tanh', 'tensor', 'tile', 'to_stablehlo', 'topk',
     'transpose', 'tril', 'triu', 'types', 'uint16', 'uint32', 'uint64', 'uint8', 'unique',
     'unsqueeze', 'update_slice', 'var', 'where', 'while_loop', 'zeros', 'zeros_like']

@@ -14,6 +14,9 @@ from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.runtime import progress
 from tinytrt.runtime.devices import Device, default_device
 
+# Each takes what `compile` was given, and turns another framework's model into a Module.
+importers: list[Callable[..., Any]] = []
+
 
 @entry_point
 def compile(
@@ -24,7 +27,7 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     device: Device | str | None = None,
 ) -> Executable:
-    """Traces a function or a Module once, and compiles it.
+    """Traces a function, a Module or a `torch.nn.Module` once, and compiles it.
 
     Each `InputInfo` or `DimensionInputInfo` in `args` and `kwargs` becomes a run-time parameter,
     also inside lists, tuples and dicts. Any other argument is baked in, as it is now.
@@ -38,8 +41,10 @@ def compile(
     [3.0, 6.0]
     """
     level = _level(optimization_level)
-    device = default_device() if device is None else Device(device)
+    device = None if device is None else Device(device)
     with progress.task("Compiling"):
+        func = _imported(func, args, kwargs)
+        device = device or getattr(func, "_home_gpu", None) or default_device()
         return Executable(trace(func, args, kwargs), level, device)
 
 
@@ -60,7 +65,13 @@ def lower(
     """
     optimize, chosen = _level(optimization_level) > 0, select.target_named(target)
     with progress.task("Lowering"):
-        return Lowered(trace(func, args, kwargs).module, chosen, optimize)
+        return Lowered(trace(_imported(func, args, kwargs), args, kwargs).module, chosen, optimize)
+
+
+def _imported(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
+    for importer in importers:
+        func = importer(func, args, kwargs)
+    return func
 
 
 def _level(level: Any) -> int:

@@ -19,20 +19,20 @@ from tinytrt.ops.composites import FloorDivision
 from tinytrt.ops.indexing import CheckIndex, Gather, Scatter, Status
 
 
-def checked(needs: Needs, indices: TensorOp, extent: Size) -> TensorOp:
-    """The indices as int64, counted from the front."""
+def checked(needs: Needs, indices: TensorOp, extent: Size, wraps: bool = True) -> TensorOp:
+    """The indices as int64, counted from the front. Unless it `wraps`, a negative one raises."""
     check_dtype(f"The index of {needs.name}", indices, dtypes.INTEGERS)
     needs.at_most(sizes.minimum(indices.type.size, 1), extent, "cannot index an empty dimension")
-    return CheckIndex(indices, Status(f"a dimension of size {extent}", caller()), extent)
+    return CheckIndex(indices, Status(f"a dimension of size {extent}", caller()), extent, wraps)
 
 
-def gather(x: TensorOp, dim: int, indices: TensorOp) -> TensorOp:
+def gather(x: TensorOp, dim: int, indices: TensorOp, *, wraps: bool = True) -> TensorOp:
     """As `np.take`."""
     needs = Needs("gather", x, indices)
     if not x.rank:
         raise needs.fail("cannot index a scalar")
     check_rank(x.rank + indices.rank - 1)
-    return needs.on(Gather(x, checked(needs, indices, x.shape[dim]), dim))
+    return needs.on(Gather(x, checked(needs, indices, x.shape[dim], wraps), dim))
 
 
 def row_numbers(indices: Sequence[TensorOp], extents: Sequence[Size]) -> TensorOp:
@@ -43,28 +43,36 @@ def row_numbers(indices: Sequence[TensorOp], extents: Sequence[Size]) -> TensorO
     return rows
 
 
-def _checked_rows(needs: Needs, indices: Sequence[TensorOp], extents: Sequence[Size]) -> TensorOp:
+def checked_rows(needs: Needs, indices: Sequence[TensorOp], extents: Sequence[Size]) -> TensorOp:
     pairs = zip(broadcast(needs.name, indices), extents, strict=True)
     return row_numbers([checked(needs, index, extent) for index, extent in pairs], extents)
 
 
 def take(needs: Needs, x: TensorOp, indices: Mapping[int, TensorOp], at: int) -> TensorOp:
     """Indexes several dimensions at once. The indices broadcast, and their shape goes at `at`."""
-    rows = _checked_rows(needs, list(indices.values()), [x.shape[dim] for dim in indices])
+    rows = checked_rows(needs, list(indices.values()), [x.shape[dim] for dim in indices])
     check_rank(x.rank - len(indices) + rows.rank)
     return Gather(shapes.merge_dims(x, list(indices), at), rows, at)
 
 
-def take_along(name: str, x: TensorOp, dim: int, indices: TensorOp) -> TensorOp:
+def take_along(name: str, x: TensorOp, dim: int, indices: TensorOp, wraps: bool = True) -> TensorOp:
     """As `torch.gather`: the result has the shape of `indices`."""
     needs, shape = Needs(name, x, indices), replaced(indices.shape, dim, x.shape[dim])
     for wanted, size in zip(shape, x.shape, strict=True):
         needs.at_most(wanted, size, "needs indices no larger than its input")
-    return needs.on(Gather(shapes.crop(x, shape), checked(needs, indices, shape[dim]), dim, True))
+    return needs.on(
+        Gather(shapes.crop(x, shape), checked(needs, indices, shape[dim], wraps), dim, True)
+    )
 
 
 def scatter(
-    name: str, x: TensorOp, dim: int, indices: TensorOp, updates: TensorOp, applies: str | None
+    name: str,
+    x: TensorOp,
+    dim: int,
+    indices: TensorOp,
+    updates: TensorOp,
+    applies: str | None,
+    wraps: bool = True,
 ) -> TensorOp:
     """As `torch.scatter_reduce`. `applies` is add, mul, max, min or mean; None replaces."""
     needs = Needs(name, x, indices, updates)
@@ -77,7 +85,10 @@ def scatter(
             needs.at_most(size, x.shape[d], "needs an index no larger than its input")
     if applies:
         check_dtype(name, x, dtypes.NUMBERS)
-    updates, indices = shapes.crop(updates, indices.shape), checked(needs, indices, x.shape[dim])
+    updates, indices = (
+        shapes.crop(updates, indices.shape),
+        checked(needs, indices, x.shape[dim], wraps),
+    )
     return needs.on(scatter_unchecked(x, dim, indices, updates, applies))
 
 
@@ -102,7 +113,7 @@ def put(
 ) -> TensorOp:
     """`x` after `x[*indices] = updates`, or after combining the two as `scatter` does."""
     needs, depth = Needs(name, x, updates), len(indices)
-    rows = _checked_rows(needs, indices, x.shape[:depth])
+    rows = checked_rows(needs, indices, x.shape[:depth])
     if applies:
         check_dtype(name, x, dtypes.NUMBERS)
     shape = (rows.type.size, sizes.product(x.shape[depth:]))

@@ -24,6 +24,7 @@ PACKAGES = {
     "onnx": ("onnx",),
     "display": ("jinja2", "matplotlib", "pygments", "pygraphviz"),
     "ray": ("ray",),
+    "torch": ("torch",),
 }
 
 

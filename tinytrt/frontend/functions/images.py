@@ -108,25 +108,31 @@ def resize(
     factors: list[Any] = [None] * x.rank
     if output_shape is None or any(isinstance(each, float) for each in given):
         factors = [rules.as_float(each, "A scale") for each in given]
-        given = list(map(_scaled, x.shape, factors))
+        given = list(map(scaled, x.shape, factors))
     needs = Needs("resize", x)
     shape = needs.sizes(rules.as_shape(given))
-    result = x if mode == "nearest" else a.widen(check_dtype(f"{mode} resize", x, dtypes.FLOATS))
+    return wrap(needs.on(resized(needs, x, shape, factors, mode, bool(align_corners))))
+
+
+def resized(
+    needs: Needs, x: TensorOp, shape: Sequence[Size], factors: Sequence[Any], mode: str, align: bool
+) -> TensorOp:
+    """A factor is None where it is the ratio of the sizes. There is also "nearest-exact"."""
+    picks = mode.startswith("nearest")
+    result = x if picks else a.widen(check_dtype(f"{mode} resize", x, dtypes.FLOATS))
     for dim in reversed(range(x.rank)):
         if shape[dim] != x.shape[dim] or (mode != "linear" and factors[dim] not in (None, 1)):
-            at = _positions(result, dim, shape[dim], factors[dim], mode, bool(align_corners))
-            if mode == "nearest":
-                result = nearest(
-                    needs, result, dim, a.floor(a.add(at, 0.5) if align_corners else at)
-                )
+            at = _positions(result, dim, shape[dim], factors[dim], mode, align)
+            if picks:
+                result = nearest(needs, result, dim, a.floor(a.add(at, 0.5) if align else at))
             elif mode == "linear":
                 result = interpolate(needs, result, dim, a.maximum(at, 0))
             else:
                 result = interpolate(needs, result, dim, at, cubic=-0.75)
-    return wrap(needs.on(a.convert(result, x.dtype)))
+    return a.convert(result, x.dtype)
 
 
-def _scaled(size: Size, factor: float) -> Size:
+def scaled(size: Size, factor: float) -> Size:
     if not 0 < factor < math.inf:
         raise ArgumentError(f"A scale must be positive and finite, but got {factor}.")
     if isinstance(size, int):
@@ -140,12 +146,15 @@ def _positions(
     x: TensorOp, dim: int, count: Size, factor: float | None, mode: str, align: bool
 ) -> TensorOp:
     """PyTorch multiplies each index by a step, which it rounds first."""
-    work = dtypes.float64 if x.dtype is dtypes.float64 and mode != "nearest" else dtypes.float32
+    exact = x.dtype is dtypes.float64 and not mode.startswith("nearest")
+    work = dtypes.float64 if exact else dtypes.float32
     old, new = a.size(x.shape[dim], work), a.size(count, work)
     step = a.div(old, new) if factor is None else a.literal(1 / factor, work)
     if align:
         step = a.div(a.sub(old, 1), a.maximum(a.sub(new, 1), 1))
     elif factor is not None and mode == "linear":  # PyTorch copies where the size stays the same.
         step = a.select(a.compare(old, "EQ", new), 1, step)
-    mapping = "asymmetric" if align or mode == "nearest" else "half_pixel"
-    return positions(mapping, x.shape[dim], count, step, inverted=True)
+    mapping = {"nearest": "asymmetric", "nearest-exact": "tf_half_pixel_for_nn"}.get(
+        mode, "half_pixel"
+    )
+    return positions("asymmetric" if align else mapping, x.shape[dim], count, step, inverted=True)

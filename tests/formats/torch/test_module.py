@@ -1,0 +1,265 @@
+"""`from_torch` and `compile` of an `nn.Module`, against PyTorch itself."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tinytrt as tp
+
+torch = pytest.importorskip("torch")
+nn, F, Dim = torch.nn, torch.nn.functional, torch.export.Dim
+pytree = torch.utils._pytree
+
+
+class Call(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *xs):
+        return self.function(*xs)
+
+
+def randn(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def assert_same(got, wanted):
+    for x, y in zip(pytree.tree_leaves(got), pytree.tree_leaves(wanted), strict=True):
+        if isinstance(y, torch.Tensor):
+            x = torch.from_dlpack(tp.copy(x, "cpu"))
+            torch.testing.assert_close(x, y.detach(), equal_nan=True)
+        else:
+            assert y is None if x is None else x.item() == y
+
+
+def vector(least=1, most=16, dtype=tp.float32):
+    return tp.InputInfo(((least, 4, most),), dtype)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(True))
+        self.norm, self.mix = nn.LayerNorm(8), nn.Linear(8, 24)
+
+    def forward(self, image):
+        x = self.stem(image).flatten(2).transpose(1, 2)
+        q, k, v = self.mix(self.norm(x)).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        y = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        y += x
+        return y
+
+
+def test_a_model_compiles_for_its_bounds_and_keeps_its_layers_whole(device):
+    torch.manual_seed(0)
+    model = Block().eval()
+    fast = tp.compile(model, args=[tp.InputInfo(((1, 2, 4), 3, 4, 4), tp.float32)])
+    for batch in (1, 3):
+        assert_same(fast(image=randn(batch, 3, 4, 4)), model(randn(batch, 3, 4, 4)))
+    assert any("attention" in kernel.name for kernel in fast.lowered.kernels)
+    places = {str(op.location) for op in fast.lowered._traced.main.body.ops}
+    assert any(place.startswith("stem.0 (test_module.py:") for place in places)
+
+
+def test_types_and_division_are_as_in_pytorch():
+    def function(i, u, h, d, empty):
+        return (
+            *(i / 2, i // -2, i % -2, i * 0.5, i + u, u + 300, u > 0.5, (i > 0) + (i < 0), i.sum()),
+            *(torch.div(i, -2, rounding_mode="trunc"), h * 0.1, h + d[0], h + d, d.exp(), h.to(u)),
+            *(i[-1], i[torch.tensor([-1, 0])], i[5:], empty.sum(0), torch.cat([empty[0:0, 0], d])),
+        )
+
+    i = torch.tensor([-7, 0, 7], dtype=torch.int32)
+    args = (i, i.abs().byte(), torch.tensor([1.0, 2.5, 3]).half(), randn(3).double(), randn(0, 2))
+    assert_same(tp.from_torch(Call(function), args)(*args), function(*args))
+    assert tp.from_torch(Call(lambda x: x.max(0)), (i,))(i).indices.item() == 2
+
+
+@dataclasses.dataclass
+class Output:
+    total: torch.Tensor
+    nothing: list
+
+
+torch.export.register_dataclass(Output, serialized_type_name="tests.Output")
+
+
+class Nested(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.second.weight = self.first.weight
+        self.register_buffer("shift", randn(3), persistent=False)
+
+    def forward(self, pair, factor, *, extras):
+        y = self.second(self.first(pair[0])) * factor + pair[1] + extras["bias"] + self.shift
+        return {"out": Output(y, []), "top": y.amax(1), "rows": y.shape[0]}
+
+
+def test_structures_keywords_and_tied_weights_reach_a_file_that_needs_no_pytorch(tmp_path):
+    model, pair, extras = Nested(), [randn(4, 3), randn(3)], {"bias": randn(1, 3)}
+    shapes = {"pair": [{0: Dim("n", max=9)}, None], "factor": None, "extras": {"bias": None}}
+    program = torch.export.export(model, (pair, 2), {"extras": extras}, dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "model.pt2")
+    module, wanted = tp.from_torch(tmp_path / "model.pt2"), model(pair, 2, extras=extras)
+    got = module(pair=tuple(pair), extras=extras)
+    assert_same([got["out"].total, got["out"][0]], [wanted["out"].total] * 2)
+    with pytest.raises(tp.TinyTRTError, match="factor must be 2"):
+        module(pair, 3, extras=extras)
+    with pytest.raises(tp.TinyTRTError, match="pair must be a list of 2"):
+        module(pair[:1], extras=extras)
+
+    module = tp.from_torch(program)
+    state = module.state_dict()
+    assert list(state) == list(model.state_dict())
+    assert state["first.weight"] is state["second.weight"]
+    assert state["first.bias"].numpy().ctypes.data == model.first.bias.data_ptr()
+
+    *args, keyword = module.input_infos()
+    assert args[0][0].shape_bounds.max == (9, 3)
+    tp.compile(module, args=args, kwargs={"extras": keyword}).save(tmp_path / "model.ttrt")
+    script = """if True:
+        import sys, numpy as np, tinytrt as tp
+        sys.modules["torch"] = None
+        ones = [np.ones(shape, np.float32) for shape in [(2, 3), (3,), (1, 3)]]
+        got = tp.Executable.load(sys.argv[1])(ones[:2], {"bias": ones[2]})
+        print(got["rows"], *got["top"].tolist())
+    """
+    command = [sys.executable, "-c", script, tmp_path / "model.ttrt"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": os.getcwd()})
+    wanted = model([torch.ones(2, 3), torch.ones(3)], 2, extras={"bias": torch.ones(1, 3)})
+    expected = [2, *wanted["top"].tolist()]
+    np.testing.assert_allclose(np.array(printed.split(), float), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_bounds_and_guards_are_checked(saved, tmp_path):
+    def function(x, y, z):
+        return (x + 1 if x.shape[0] % 2 == 0 else x), y[1:] + z
+
+    n = Dim("n", min=3, max=8)
+    shapes = (({0: Dim.AUTO}, {0: n + 1}, {0: n}),)
+    program = torch.export.export(
+        Call(function), (randn(4), randn(5), randn(4)), None, dynamic_shapes=shapes
+    )
+    if saved:
+        torch.export.save(program, tmp_path / "guarded.pt2")
+    module = tp.from_torch(tmp_path / "guarded.pt2" if saved else program)
+    for run in (module, tp.compile(module, args=[vector()] * 3)):
+        args = (randn(6), randn(7), randn(6))
+        assert_same(run(*args), function(*args))
+        for lengths, message in [
+            ((5, 5, 4), "% 2"),
+            ((4, 10, 9), "up to"),
+            ((4, 3, 2), "from"),
+            ((4, 5, 5), "follows"),
+        ]:
+            with pytest.raises(tp.TinyTRTError, match=message):
+                run(*map(randn, lengths))
+
+
+def test_a_size_of_one_is_refused_only_if_it_takes_another_path():
+    fast = tp.compile(
+        Call(lambda x: -x if len(x.shape) and x.shape[0] == 1 else x), args=[vector()]
+    )
+    assert_same(fast(randn(2)), randn(2))
+    with pytest.raises(tp.TinyTRTError, match="another path"):
+        fast(randn(1))
+    fast = tp.compile(Call(lambda x: x if x.shape[0] == 1 else x.cumsum(0)), args=[vector()])
+    assert_same(fast(randn(1)), randn(1))
+
+
+def test_control_flow_and_sizes_from_data():
+    def function(x, n):
+        chosen = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x.shape[0], (x,))
+        steps, grown = torch._higher_order_ops.while_loop(
+            lambda i, y: y.abs().sum() < 50, lambda i, y: (i + 1, y * 2), (torch.tensor(0), x)
+        )
+        count = (x > 0).sum().item()
+        torch._check(count <= 3)
+        scaled = x * x.shape[0] ** -0.5 + x.max().item()
+        return chosen, steps, grown, x[x > 0], torch.ones(count), scaled, torch.arange(n) * n
+
+    fast = tp.compile(Call(function), args=[vector(2), tp.DimensionInputInfo((2, 3, 9))])
+    for x in (torch.tensor([1.0, -2, 3]), torch.tensor([-1.0, -2])):
+        assert_same(fast(x, 5), function(x, 5))
+    with pytest.raises(tp.TinyTRTError, match="3"):
+        fast(torch.ones(4), 2)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.total += x
+        view = x[1:]
+        x.mul_(2)
+        return view + self.total[1:]
+
+
+def test_mutations_come_back_as_results():
+    model, x = Counter(), randn(3)
+    module = tp.from_torch(model, (x,))
+    result, updates = tp.compile(module, args=module.input_infos())(x)
+    assert_same([tp.Tensor(x), module.state_dict()["total"]], [randn(3), torch.zeros(3)])
+    assert_same([result, updates["x"], updates["total"]], [model(x), x, model.total])
+
+
+def test_a_mutation_is_seen_through_views_and_autocast_is_kept():
+    def through_view(x):
+        y = x + 1
+        row = y[0]
+        y.relu_()
+        z = x * 2
+        z[:, 1:].zero_()
+        return row, z
+
+    def autocast(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return x @ x
+
+    for function in (through_view, autocast):
+        assert_same(
+            tp.from_torch(Call(function), (randn(3, 3),))(randn(3, 3)), function(randn(3, 3))
+        )
+
+
+def test_one_error_lists_every_missing_op_with_its_line():
+    class Missing(nn.Module):
+        def forward(self, x):
+            values = torch.linalg.eigvalsh(x)
+            return F.dropout(values) + torch.rand_like(x)
+
+    with pytest.raises(NotImplementedError, match="3 ops") as raised:
+        tp.from_torch(Missing(), (randn(3, 3),))
+    for part in ("eigvalsh", "aten.dropout", "aten.rand_like", "values = torch.linalg.eigvalsh(x)"):
+        assert part in str(raised.value)
+
+
+def test_a_bad_index_names_its_layer():
+    model = nn.Sequential(nn.Embedding(5, 2))
+    fast = tp.compile(model, args=[tp.InputInfo((2,), tp.int64)])
+    with pytest.raises(IndexError, match=r"(?s)Index -1 .*\n  0 \("):
+        fast(torch.tensor([0, -1])).numpy()
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        ((3,), "takes an nn.Module"),
+        (("missing.pt2",), "Cannot load missing.pt2"),
+        ((__file__,), "Cannot load"),
+        ((Call(lambda x: x if x.sum() > 0 else -x), (torch.ones(2),)), "cannot export Call"),
+        ((nn.Linear(2, 2, device="meta"), (torch.ones(2, device="meta"),)), "weight has no data"),
+    ],
+)
+def test_bad_arguments_are_explained(args, message):
+    with pytest.raises(tp.TinyTRTError, match=message):
+        tp.from_torch(*args)

@@ -1,0 +1,15 @@
+"""The translations of ATen's ops, by family. Importing a family registers its ops."""
+
+from tinytrt.formats.torch.ops import (  # noqa: F401
+    creation,
+    indexed,
+    layers,
+    pointwise,
+    reductions,
+    selection,
+    shapes,
+    windows,
+)
+from tinytrt.formats.torch.ops.control import HIGHER_ORDER
+
+__all__ = ["HIGHER_ORDER"]

@@ -1,0 +1,43 @@
+"""Ops whose result's size depends on the data."""
+
+from __future__ import annotations
+
+from tinytrt.formats.torch.ops.indexed import flat, index
+from tinytrt.formats.torch.ops.registry import op
+from tinytrt.formats.torch.values import Value, cast
+from tinytrt.frontend.rules import as_dim
+from tinytrt.ir.dtypes import float64, int64
+from tinytrt.lowering import selection
+from tinytrt.lowering.checks import Needs, broadcast, respelled
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import TensorOp, replaced
+
+op("nonzero")(lambda x: selection.nonzero(x, int64))
+op("torchvision::nms")(
+    lambda boxes, scores, limit: selection.nms(boxes, scores, cast(limit, float64))
+)
+
+
+@op("masked_select")
+def masked_select(x: TensorOp, mask: TensorOp) -> TensorOp:
+    x, mask = map(flat, broadcast("masked_select", [x, mask]))
+    return index(x, [mask])
+
+
+@op("repeat_interleave.self_Tensor")
+def repeat_each(
+    x: TensorOp, counts: TensorOp, dim: int | None, *, output_size: Value, needs: Needs
+) -> TensorOp:
+    x = flat(x) if dim is None else x
+    dim = as_dim(dim or 0, x)
+    result = selection.repeat_each(x, needs.stretch(flat(counts), (x.shape[dim],)), dim)
+    if output_size is None:
+        return result
+    needs.equal(result.shape[dim], output_size, "needs counts that add up to output_size")
+    return respelled(result, replaced(result.shape, dim, output_size))
+
+
+@op("repeat_interleave.Tensor")
+def repeat_indices(counts: TensorOp, *, output_size: Value, needs: Needs) -> TensorOp:
+    numbers = a.iota(counts.shape, 0, int64)
+    return repeat_each(numbers, counts, 0, output_size=output_size, needs=needs)
