@@ -145,10 +145,11 @@ def test_a_long_loop_stores_few_of_its_states_if_they_are_large(monkeypatch, wor
 def test_what_is_smaller_while_it_is_lazy_stays_lazy():
     quantized = tp.Tensor(np.ones((8, 8), np.int8))
     weight, mask = tp.dequantize(quantized, 0.5, tp.float16), tp.tril(tp.ones((8, 8), tp.float16))
+    flipped = weight.transpose(0, 1)
     huge = tp.expand(tp.Tensor([1.0], tp.float16), (1 << 40,))
     for _ in range(3):
-        assert tp.sum(weight * mask + huge[:8]).item() == 36 * 0.5 + 64
-    assert not any(isinstance(x._op, Data) for x in (weight, mask, huge))
+        assert tp.sum(flipped * mask + huge[:8]).item() == 36 * 0.5 + 64
+    assert not any(isinstance(x._op, Data) for x in (weight, flipped, mask, huge))
 
 
 def test_a_cached_program_blames_the_line_that_is_running(compiles):

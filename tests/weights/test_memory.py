@@ -6,6 +6,7 @@ import itertools
 import mmap
 import multiprocessing
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
+from benchmarks import timing
 from tests.support import assert_close, f32, normal
 from tinytrt.runtime import buffers, dlpack, pages
 from tinytrt.runtime.devices import CPU
@@ -171,3 +173,62 @@ threading.Thread(target=serve).start()
 """
     settings = os.environ | {"TINYTRT_NUM_THREADS": "2"}
     assert subprocess.check_output([sys.executable, "-c", code], env=settings) == b"1048576.0\n"
+
+
+def resident_after_loading(path):
+    tp.ones((1,)).eval()  # loads LLVM
+    before = timing.resident("VmRSS")
+    loaded = tp.Executable.load(path)
+    loaded(np.ones((1, 1024), np.float32))
+    return timing.resident("VmRSS") - before
+
+
+def test_a_loaded_executable_holds_its_weights_once(tmp_path):
+    model = tp.Sequential(*(tp.Linear(1024, 1024, bias=False) for _ in range(12)))
+    model.initialize_dummy_parameters()
+    tp.compile(model, args=[f32(1, 1024)]).save(tmp_path / "model")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        assert fresh.submit(resident_after_loading, tmp_path / "model").result() < 1.5 * (48 << 20)
+
+
+@pytest.mark.parametrize("change", [lambda path: path.unlink(), lambda path: path.write_text("")])
+def test_a_loaded_executable_does_not_need_its_file(change, tmp_path):
+    model, x = tp.Sequential(*(tp.Linear(200, 200, bias=False) for _ in range(2))), normal(2, 200)
+    first, second, third = (normal(200, 200, seed=seed) / 16 for seed in range(3))
+    model.load_state_dict({"0.weight": first, "1.weight": second})
+    tp.compile(model, args=[f32(2, 200)]).save(path := tmp_path / "model")
+    loaded = tp.Executable.load(path)
+    change(path)
+    loaded.update_weights({"1.weight": third})
+    loaded.save(path)
+    for each in (loaded, tp.Executable.load(path), pickle.loads(pickle.dumps(loaded))):
+        assert_close(each(x), x @ first.T @ third.T, 1e-4)
+
+
+DEQUANTIZED = {
+    "function": lambda q, scale: tp.dequantize(tp.Tensor(q), tp.Tensor(scale), tp.float32, 0),
+    "cast": lambda q, scale: tp.Tensor(q).cast(tp.float32) * tp.Tensor(scale)[:, None],
+    "round trip": lambda q, scale: tp.dequantize(
+        tp.quantize(tp.Tensor(q * scale[:, None]), scale, tp.int8, 0), scale, tp.float32, 0
+    ),
+}
+
+
+@pytest.mark.parametrize("lazy", DEQUANTIZED.values(), ids=DEQUANTIZED)
+def test_a_dequantized_weight_stays_quantized_and_can_be_swapped(lazy, tmp_path):
+    rng, x, layer = np.random.default_rng(0), normal(2, 256), tp.Linear(256, 256, bias=False)
+    q, other = rng.integers(-127, 128, (2, 256, 256), np.int8)
+    scale = rng.uniform(0.001, 0.002, 256).astype(np.float32)
+    layer.weight = lazy(q, scale)
+    assert_close(layer(x), x @ q.T * scale, 1e-4)
+    fast = tp.compile(layer, args=[f32(2, 256)])
+    fast.save(tmp_path / "layer")
+    assert layer.weight._op.operands and (tmp_path / "layer").stat().st_size < 1.2 * q.nbytes
+    assert sum(each.nbytes for each in fast._program.constants) < 1.2 * q.nbytes
+    for each in (fast, tp.Executable.load(tmp_path / "layer")):
+        assert_close(each(x), x @ q.T * scale, 1e-4)
+        each.update_weights({"weight": lazy(other, 2 * scale)})
+        for unfit in (normal(256, 256), lazy(other, scale) + 1):
+            with pytest.raises(tp.TinyTRTError, match="dequantized in the same way"):
+                each.update_weights({"weight": unfit})
+        assert_close(each(x), x @ other.T * 2 * scale, 1e-4)

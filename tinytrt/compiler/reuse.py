@@ -26,6 +26,7 @@ from tinytrt.ops.views import Concatenate, View
 MOST_STORED = 256 << 20  # bytes that were not asked for, beyond what later pieces need
 _LONG, _PIECE = 10_000, 64  # ops
 _MOST_SHARED = 64  # values that one program stores
+_DECODING_STEPS = 3  # values on the way to a dequantized weight that its maker may have kept
 _NARROW = (*QUANTIZED, dtypes.uint8)
 _DECODING = (View, Pointwise, Concatenate, Dequantize)
 
@@ -53,7 +54,6 @@ class _Source(enum.IntEnum):
     NO_DATA = enum.auto()  # a fill or a mask
     DATA = enum.auto()
     QUANTIZED = enum.auto()  # data of a narrow type, element by element
-    LEFT_LAZY = enum.auto()  # a value that an evaluation chose not to store
 
 
 def _source_of(op: Any, known: Mapping[Op, _Source]) -> _Source:
@@ -66,36 +66,38 @@ def _source_of(op: Any, known: Mapping[Op, _Source]) -> _Source:
     return _Source.QUANTIZED if narrow and source is _Source.DATA else source
 
 
-def is_dequantized(root: TensorOp) -> bool:
-    """Whether it is a float that is lazily decoded from narrower data."""
+def is_widened(root: TensorOp) -> bool:
+    """Whether it is lazily decoded from data of a narrower type."""
     sources: dict[Op, _Source] = {}
     for op in reachable([root]):
         sources[op] = _source_of(op, sources)
-    return _dequantizes(root, sources[root])
+    return _widens(root, sources[root])
 
 
-def _dequantizes(op: TensorOp, source: _Source) -> bool:
-    return source is _Source.QUANTIZED and op.dtype.is_float and op.dtype not in _NARROW
+def _widens(op: TensorOp, source: _Source) -> bool:
+    return source is _Source.QUANTIZED and op.dtype not in _NARROW
 
 
 def worth_storing(ops: Sequence[Any], candidates: set[Op]) -> list[TensorOp]:
     """Leaves out what is much smaller while it is lazy: fills, masks and dequantized weights.
 
-    What is then computed from such a value is stored, since that may be the state of a loop.
+    A chain of such values, each from the last, is the state of a loop, and is stored.
     Up to a limit, sizes play no part, so that every step of a loop has the same program.
     """
     limit = max(MOST_STORED, 2 * sum([op.attrs[0].nbytes for op in ops if type(op) is Data]))
     sources: dict[Op, _Source] = {}
+    chains: dict[Op, int] = {}  # how many values in a row were left lazy, up to each op
     found = []
     for op in ops:
         source = sources[op] = _source_of(op, sources)
+        chain = max(map(chains.__getitem__, op.operands), default=0)
         if op in candidates and isinstance(op, TensorOp) and op.type.is_static:
-            if source is _Source.NO_DATA or _dequantizes(op, source):
+            fill = source is _Source.NO_DATA and not chain
+            if fill or (_widens(op, source) and chain < _DECODING_STEPS):
                 _left_lazy.add(op)
             elif _nbytes(op) <= limit:
                 found.append(op)
-        if _left_lazy and op.operands and op in _left_lazy:
-            sources[op] = _Source.LEFT_LAZY
+        chains[op] = chain + (op in _left_lazy) if op.operands else 0
     return found
 
 

@@ -18,6 +18,7 @@ from tinytrt.executable.lowered import Lowered
 from tinytrt.executable.profile import Profile, measure
 from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.inputs import Info, InputInfo
+from tinytrt.frontend.modules import dequantized
 from tinytrt.frontend.modules.base import fitting
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.frontend.tracing import Trace
@@ -42,7 +43,7 @@ from tinytrt.ops.weights import Weight
 from tinytrt.program.call import Timings
 from tinytrt.program.frame import Sized, check_condition
 from tinytrt.program.steps import leaves
-from tinytrt.runtime import dlpack, progress
+from tinytrt.runtime import dlpack, pages, progress
 from tinytrt.runtime.buffers import Buffer, Recycler, from_array, overlapping
 from tinytrt.runtime.devices import CPU, Device, Stream, default_device, default_stream
 from tinytrt.runtime.interrupts import uninterrupted
@@ -51,6 +52,7 @@ from tinytrt.weights import store
 _REMEMBERED_SIZES = 256
 _WHY_FIXED = (
     "a mask or the like needs eval() before compiling; "
+    "so does a dequantized weight, unless its new value is lazily dequantized in the same way; "
     "and `forward` must not print or evaluate anything that a weight goes into"
 )
 
@@ -202,6 +204,8 @@ class Executable:
             tensor = fitting(name, value, of)
             if old is not None:
                 values[name] = eager.evaluate(tensor._op)
+            elif parts := self._swappable_parts(name, tensor._op):
+                values |= parts
             elif name not in self._fixed or not _same(tensor._op, self._fixed[name]):
                 message = f"{name} cannot be swapped, because its value was compiled in."
                 raise ArgumentError(message, hint=_WHY_FIXED)
@@ -224,7 +228,10 @@ class Executable:
         """Checks a saved file, and compiles it for a device. Nothing in the file is run."""
         chosen = default_device() if device is None else Device(device)
         with progress.task("Loading"):
-            return Executable(*saving.unpack(saving.read(path), os.fspath(path)), chosen)
+            archive = saving.read(path)
+            loaded = Executable(*saving.unpack(archive, os.fspath(path)), chosen)
+        pages.page_out(archive.arrays.values())  # Most have been packed, or copied to a GPU.
+        return loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
         on_cpu = self._device is CPU
@@ -235,6 +242,13 @@ class Executable:
             module, named = self._lowered._traced.clone(), self._weights
         traced = Trace(module, self._signature, self._results, named, {})
         return saving.pack(traced, self._level)
+
+    def _swappable_parts(self, name: str, value: TensorOp) -> dict[str, Buffer]:
+        """The parts of a value that is dequantized in the same way as the compiled weight was."""
+        parts = dequantized.parts(name, value)
+        if all(part in self._weights and self._weights[part][1] for part in parts):
+            return {part: op.live_buffer() for part, op in parts.items()}
+        return {}
 
     def _swap(self, values: Mapping[str, Buffer]) -> None:
         """All that can fail or take long comes first, and changes nothing."""

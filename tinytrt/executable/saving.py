@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -216,10 +217,11 @@ def write(archive: Archive, path: Any) -> None:
 
 
 def read(path: Any) -> Archive:
+    """Large arrays go to a temporary file, as only `save` and `update_weights` may need them."""
     lfs.refuse_pointer(_path(path), error=FileError)
     try:
-        with safetensors.safe_open(_path(path), "numpy") as file:
-            arrays = {key: file.get_tensor(key) for key in file.offset_keys()}
+        with safetensors.safe_open(_path(path), "numpy") as file, closing(pages.Snapshot()) as kept:
+            arrays = {key: kept.moved(file.get_tensor(key)) for key in file.offset_keys()}
             return Archive(file.metadata() or {}, arrays)
     except TinyTRTError:
         raise

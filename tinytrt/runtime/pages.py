@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -36,6 +37,15 @@ class Snapshot:
 
     def add(self, source: IO[bytes], offset: int, nbytes: int) -> memoryview | None:
         """A page-aligned copy of these bytes, or None if that fails, as on a full disk."""
+        return self._append(lambda at, count: os.pread(source.fileno(), count, offset + at), nbytes)
+
+    def moved(self, array: np.ndarray) -> np.ndarray:
+        """A read-only copy of a dense array; or the array itself, if it is small or that fails."""
+        raw = array.reshape(-1).view(np.uint8).data
+        copy = len(raw) >= LARGE and self._append(lambda at, count: raw[at : at + count], len(raw))
+        return np.frombuffer(copy, array.dtype).reshape(array.shape) if copy else array
+
+    def _append(self, read: Callable[[int, int], Any], nbytes: int) -> memoryview | None:
         try:
             if self._file is None or self._used + nbytes > len(self._mapping):
                 self.close()
@@ -44,7 +54,7 @@ class Snapshot:
                 self._mapping = _PrivateMapping(self._file.fileno(), size, access=mmap.ACCESS_READ)
             start, done = self._file.seek(self._used), 0
             while done < nbytes:
-                chunk = os.pread(source.fileno(), min(_CHUNK, nbytes - done), offset + done)
+                chunk = read(done, min(_CHUNK, nbytes - done))
                 if not chunk:
                     return None
                 done += self._file.write(chunk)
@@ -88,6 +98,14 @@ def is_frozen(array: Any) -> bool:
 def mapping_of(array: Any) -> mmap.mmap | None:
     *_, owner = _bases(array)
     return owner if isinstance(owner, mmap.mmap) else None
+
+
+def page_out(arrays: Iterable[np.ndarray]) -> None:
+    """Takes the snapshots behind these arrays out of the process's memory until they are read."""
+    for mapping in set(map(mapping_of, arrays)):
+        if isinstance(mapping, _PrivateMapping):
+            with contextlib.suppress(OSError):  # The process has locked its memory.
+                mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def check_readable(array: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tinytrt.compiler.graph import Data, Unset, reachable
 from tinytrt.frontend import data, rules, suggestions, trees
+from tinytrt.frontend.modules import dequantized
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import (
@@ -211,16 +212,22 @@ class Module:
 
 
 def settled_weights(module: Module) -> dict[str, TensorOp]:
-    """The parameters, evaluated so that they can be swapped. A computed mask stays lazy."""
+    """The parameters, evaluated so that they can be swapped. A computed mask stays lazy.
+
+    So does a dequantized weight, whose parts are listed after it.
+    """
     found = {}
     for name, owner, path, tensor in module._slots():
         if tensor is not None:
             kinds = set(map(type, reachable([tensor._op])))
             filled = Iota not in kinds and sizes.upper(tensor._op.type.nbytes) <= _SMALL
             is_weight = Data in kinds or filled or path[0] in owner._declared
-            if is_weight and kinds.isdisjoint((Unset, Argument, SizeValue)):
-                tensor.eval()
             found[name] = tensor._op
+            if is_weight and kinds.isdisjoint((Unset, Argument, SizeValue)):
+                if parts := dequantized.parts(name, tensor._op):
+                    found |= parts
+                else:
+                    tensor.eval()
     return found
 
 
