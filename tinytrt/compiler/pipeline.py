@@ -23,7 +23,7 @@ from tinytrt.passes.fusion.split_rows import split_rows
 from tinytrt.passes.fusion.sweep import fuse
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.attention import match_attention
-from tinytrt.passes.tensor.convolution import lay_out_convolutions
+from tinytrt.passes.tensor.channels_last import lay_out_convolutions
 from tinytrt.passes.tensor.decompose import decompose
 from tinytrt.passes.tensor.fold import fold_weights
 from tinytrt.passes.tensor.layout import lay_out_matmuls

@@ -112,6 +112,49 @@ def test_convolutions_of_every_form(seed):
     assert ("x6x33xf32" in fast.lowered.ir("fused")) == (form == 2)
 
 
+@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.sweep(9, simulated=2)
+def test_grouped_transposed_and_narrow_convolutions(seed, device):
+    """Each follows a plain convolution, so that its image has the channels last."""
+    torch = pytest.importorskip("torch")
+    rng, form = random.Random(seed), seed % 3
+    rank = rng.choice([1, 2, 2, 3])
+    kernel, stride, padding = ([rng.randint(1, n) for _ in range(rank)] for n in (4, 3, 2))
+    groups, inputs, outputs = (rng.choice(each) for each in ([1, 3], [1, 5, 16], [1, 2, 9, 16]))
+    if form == 2:
+        groups, inputs, outputs, stride = 1, 20, rng.randint(1, 7), [1] * rank
+    sizes, pairs = (groups * inputs, groups * outputs, kernel, stride), [(n, n) for n in padding]
+    first = seeded(tp.Conv(6, max(groups * inputs, 8), [2] * rank))
+    last = seeded((tp.ConvTranspose if form == 1 else tp.Conv)(*sizes, pairs, groups=groups))
+    x = normal(2, 6, *(rng.randint(7, 12) for _ in range(rank)))
+    info = info_for(x, rng.choice([(), (0,), (0, *range(2, x.ndim))]))
+    fast = tp.compile(lambda x: last(first(x)[:, : groups * inputs]), args=[info])
+
+    y = by_pytorch(first, x)[:, : groups * inputs]
+    given = (torch.tensor(np.asarray(each, np.float64)) for each in (y, last.weight, last.bias))
+    function = getattr(torch.nn.functional, f"conv{'_transpose' * (form == 1)}{rank}d")
+    assert_close(fast(x).numpy(), function(*given, stride, padding, groups=groups).numpy(), 1e-4)
+
+
+@pytest.mark.parametrize("dynamic", [(), (0, 2, 3)])
+@pytest.mark.parametrize("groups", [1, 4, 24])
+@pytest.mark.sweep(3, simulated=1)
+def test_a_group_norm_and_a_resize_keep_the_channels_last(groups, dynamic, device):
+    torch = pytest.importorskip("torch")
+    first, last = seeded(tp.Conv(4, 24, (3, 3))), seeded(tp.Conv(24, 8, (3, 3)))
+    norm, x = seeded(tp.GroupNorm(groups, 24)), normal(2, 4, 11, 9)
+
+    def network(x):
+        return last(tp.resize(tp.silu(norm(first(x))), mode="linear", scales=(1, 1, 2, 2)))
+
+    f, given = torch.nn.functional, (by_pytorch(first, x), norm.weight, norm.bias)
+    y, weight, bias = (torch.tensor(np.asarray(each, np.float64)) for each in given)
+    y = f.interpolate(f.silu(f.group_norm(y, groups, weight, bias)), None, 2, "bilinear")
+    fast = tp.compile(network, args=[info_for(x, dynamic)])
+    assert_close(fast(x).numpy(), by_pytorch(last, y.numpy()), 5e-5)
+    assert dynamic or not re.search(r"2x24x(9x7|18x14)xf32", fast.lowered.ir("fused"))
+
+
 def test_what_follows_a_convolution_keeps_its_layout():
     first, second = seeded(tp.Conv(4, 16, (3, 3))), seeded(tp.Conv(28, 8, (1, 1)))
     offsets = normal(16, 9, 7)
@@ -298,7 +341,8 @@ def test_no_kernel_gathers_where_the_channels_move():
 
 
 def test_convolutions_that_keep_their_channels_second_get_them_there():
-    layers = [seeded(tp.Conv(i, o, (3, 3))) for i, o in [(3, 16), (16, 24), (24, 3)]]
+    forms = [(3, 16, (1, 1)), (16, 24, (1, 1)), (24, 3, (2, 2))]
+    layers = [seeded(tp.Conv(i, o, (3, 3), stride)) for i, o, stride in forms]
     wanted = x = normal(1, 3, 12, 12)
     for layer in layers:
         wanted = by_pytorch(layer, wanted)

@@ -63,7 +63,9 @@ class _Sweep:
         self.work: dict[Op, float] = {}  # the cost of one element, with all it depends on
         self.statistics: set[Op] = set()  # computed from reductions, and no larger than they
         for op in body.ops:
-            if hasattr(op, "element") and not isinstance(op, Reduction):
+            if isinstance(op, Stored):
+                self.work[op] = 0
+            elif hasattr(op, "element") and not isinstance(op, Reduction):
                 self.work[op] = op.cost + sum(self.work.get(x, 0) for x in op.operands)
                 if any(x in self.statistics and x.type.size == op.type.size for x in op.operands):
                     self.statistics.add(op)
@@ -173,9 +175,10 @@ class _Sweep:
         return None
 
     def _repeats(self, op: TensorOp, site: Site) -> bool:
-        """Whether inlining the op here would compute each of its elements more than once."""
+        """Whether inlining the op here would compute each of its elements twice or more."""
         hoisted = op in self.statistics and site.region.takes_reductions
-        return _count(site.varies_with() if hoisted else site.scope) > sizes.typical(op.type.size)
+        count = _count(site.varies_with() if hoisted else site.scope)
+        return count >= 2 * max(sizes.typical(op.type.size), 1)
 
     # Building kernels
 

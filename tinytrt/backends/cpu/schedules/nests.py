@@ -1,6 +1,7 @@
-"""Pointwise kernels and reductions. There are three schedules:
+"""Pointwise kernels and reductions. There are four schedules:
 
 - If the inner loops are contiguous, a task is one row, and the lanes split its inner loops.
+- If it reduces small windows, it goes to `windows`.
 - If the kernel reads along one axis and writes along another, it goes to `transposes`.
 - Otherwise the lanes run along the last outer axis, and a task is one chunk of that axis.
 """
@@ -9,7 +10,7 @@ from __future__ import annotations
 
 from tinytrt.backends.access import runs_along_rows, varying
 from tinytrt.backends.cpu.machine import Machine
-from tinytrt.backends.cpu.schedules import transposes
+from tinytrt.backends.cpu.schedules import transposes, windows
 from tinytrt.backends.cpu.schedules.costs import cost
 from tinytrt.backends.cpu.schedules.row_cache import with_row_caches
 from tinytrt.backends.cpu.schedules.row_prefetch import add_prefetches
@@ -31,6 +32,8 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
         )
     if not nest.axes:
         return _row_per_task(nest, Vectors(builder, machine, width=1), kind)
+    if windows.suits(nest):
+        return windows.schedule(nest, builder, machine)
     if reads := transposes.axis_of_reads(nest, machine.lanes):
         return transposes.schedule(nest, reads, builder, machine, kind)
     return _row_per_lane(nest, builder, machine, kind)

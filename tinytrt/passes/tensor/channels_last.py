@@ -1,0 +1,170 @@
+"""Moves the channels of convolutions last, where they become plain matrix products.
+
+The ops that follow a convolution take its layout, so that a network transposes only at its ends.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinytrt.ir.core import Op
+from tinytrt.ir.function import Module
+from tinytrt.ir.rewrite import remove_dead_ops, rewrite
+from tinytrt.ir.types import Shape
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import Pointwise, TensorOp
+from tinytrt.ops.contractions import Convolution
+from tinytrt.ops.creation import Constant
+from tinytrt.ops.indexing import Gather
+from tinytrt.ops.reductions import Reduce, ReduceWindow, Window, Windows
+from tinytrt.ops.views import (
+    Assume,
+    Broadcast,
+    Concatenate,
+    Pad,
+    Reshape,
+    Reverse,
+    Slice,
+    Stored,
+    Transpose,
+)
+from tinytrt.passes.target import Target
+from tinytrt.passes.tensor.convolution import with_channels_last
+from tinytrt.passes.tensor.fold import folded
+
+_KEEP_LAYOUT = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Reverse, Assume)
+
+
+def lay_out_convolutions(module: Module, target: Target) -> None:
+    layout = _Layout(target)
+    rewrite(module.main.body, layout.move)
+    remove_dead_ops(module.main.body)
+    rewrite(module.main.body, layout.store_windows)
+
+
+class _Layout:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.moved: set[Op] = set()  # the transposes that put channels back in second place
+        # Reshapes to [batch, groups, ...], as a group norm makes, and the images that they show.
+        self.grouped: dict[Op, TensorOp] = {}
+        self.windowed: set[Op] = set()  # reductions of windows, and what may be fused after them
+
+    def move(self, op: Any) -> Op | None:
+        if type(op) is Convolution:
+            is_moved = op.image in self.moved
+            if new := with_channels_last(op, _last(op.image), is_moved, self.target):
+                return self._back(new)
+            # One copy costs less than a gather for each tap.
+            return op.rebuilt([Stored(op.image), op.kernel]) if is_moved else None
+        if isinstance(op, Reshape):
+            return self._regroup(op)
+        if not self.grouped.keys().isdisjoint(op.operands):
+            return self._on_groups(op)
+        if isinstance(op, _KEEP_LAYOUT) and not self.moved.isdisjoint(op.operands):
+            return self._back(_reordered(op, [_last(x) if x.rank else x for x in op.operands]))
+        if isinstance(op, Gather) and op.x in self.moved and op.indices.rank == 1:
+            return self._back(Gather(_last(op.x), op.indices, _position(op.dim, op.rank)))
+        return None
+
+    def store_windows(self, op: Any) -> Op | None:
+        """A reduction of windows that wrote its channels second would have to gather each tap."""
+        follows = isinstance(op, Pointwise | Reduce) and not self.windowed.isdisjoint(op.operands)
+        if follows or isinstance(op, Windows | ReduceWindow):
+            self.windowed.add(op)
+        if op in self.moved and op.x in self.windowed:
+            return Transpose(Stored(op.x), op.dims)
+        return None
+
+    def _back(self, new: TensorOp) -> TensorOp:
+        self.moved.add(back := a.move_dim(new, new.rank - 1, 1))
+        return back
+
+    def _regroup(self, op: Reshape) -> Op | None:
+        image = self.grouped.get(op.x, op.x)
+        if image not in self.moved or op in self.grouped:
+            return None
+        if op.shape == image.shape:
+            return image
+        if op.rank > 2 and op.shape[0] == image.shape[0] and op.dtype.is_float:
+            channels, groups = image.shape[1], op.shape[1]
+            if isinstance(groups, int) and groups > 0 and channels % groups == 0:
+                # A norm reads it in three kernels, each of which may then subtract the mean.
+                self.grouped[op] = self._back(Stored(_last(image)))
+        return None
+
+    def _on_groups(self, op: Any) -> Op | None:
+        """Does the op on the image itself, so that its loops run along the channels."""
+        if isinstance(op, Reduce) and op.dims == tuple(range(2, op.x.rank)):
+            return _reduce_groups(op, _last(self.grouped[op.x]))
+        if not isinstance(op, Pointwise):
+            return None
+        shape = next(_last(self.grouped[x]).shape for x in op.operands if x in self.grouped)
+        operands = [
+            _last(self.grouped[x]) if x in self.grouped else _for_each_channel(x, shape)
+            for x in op.operands
+        ]
+        fitting = [x for x in operands if x is not None and x.shape == shape]
+        if len(fitting) < len(operands):
+            return None
+        image = self._back(op.rebuilt(fitting, op.attrs))
+        self.grouped[view := Reshape(image, op.shape)] = image
+        return view
+
+
+def _last(x: TensorOp) -> TensorOp:
+    if isinstance(x, Transpose) and x.dims == (0, x.rank - 1, *range(1, x.rank - 1)):
+        return x.x
+    view = a.move_dim(x, 1, x.rank - 1)
+    return folded(view) if isinstance(x, Constant) else view
+
+
+def _position(dim: int, rank: int) -> int:
+    """Where a dimension is once the channels are last."""
+    return (0, *range(2, rank), 1).index(dim)
+
+
+def _reordered(op: Any, operands: list[TensorOp]) -> TensorOp:
+    """The same op, on operands whose channels are last."""
+
+    def reordered(items: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (items[0], *items[2:], items[1])
+
+    match op:
+        case ReduceWindow():
+            windows = (Window(1),) * (op.rank - len(op.windows)) + op.windows
+            return ReduceWindow(operands[0], op.applies, reordered(windows))
+        case Concatenate():
+            return Concatenate(tuple(operands), _position(op.dim, op.rank))
+        case Reverse():
+            return Reverse(operands[0], tuple(sorted(_position(dim, op.rank) for dim in op.dims)))
+        case Pad() | Slice():
+            return op.rebuilt(operands, tuple(map(reordered, op.attrs)))
+        case Assume():
+            return Assume(operands[0], reordered(op.to), op.conditions)
+    return op.rebuilt(operands, op.attrs)
+
+
+def _reduce_groups(op: Reduce, image: TensorOp) -> TensorOp:
+    """Reduces each row of pixels, which leaves little, and then the rest of each group."""
+    rows = Reduce(a.widen(image), op.applies, (image.rank - 2,))
+    *lead, channels = rows.shape
+    split = a.reshape(Stored(rows), (*lead, op.shape[1], channels // op.shape[1]))
+    rest = (*range(1, len(lead)), split.rank - 1)
+    return a.convert(Reduce(split, op.applies, rest), op.dtype)
+
+
+def _for_each_channel(x: TensorOp, shape: Shape) -> TensorOp | None:
+    """A broadcast to [batch, groups, ...] as one to `shape`, unless it differs between pixels."""
+    if not isinstance(x, Broadcast):
+        return None
+    dims = tuple(dim for dim, size in zip(x.dims, x.x.shape, strict=True) if size != 1)
+    values = a.reshape(x.x, [x.shape[dim] for dim in dims])
+    if not dims:
+        return Broadcast(values, (), shape)
+    split = (x.shape[0] if 0 in dims else 1, x.shape[1], shape[-1] // x.shape[1])
+    if dims[-1] > 2 or (dims[-1] == 2 and x.shape[2] != split[2]):
+        return None
+    table = a.reshape(Broadcast(values, dims, split), (split[0], shape[-1]))
+    prepared = folded if isinstance(x.x, Constant) else Stored
+    return Broadcast(prepared(table), (0, len(shape) - 1), shape)
