@@ -9,13 +9,14 @@ from pathlib import Path
 
 import tinytrt as tp
 from tinytrt.frontend import spellings
+from tinytrt.frontend.functions import synonyms
 from tinytrt.frontend.methods import Methods
 
 PAGE = Path(__file__).with_name("api.md")
 PACKAGE = PAGE.parent.parent / "tinytrt"
 NOTICE = "# Written by `make reference`."
 SECTIONS = {
-    "Compiling": "compiling executable comparing inputs lowered profile custom",
+    "Compiling": "compiling jit executable comparing inputs lowered profile custom",
     "Tensors, types and devices": "tensor dtypes devices errors types",
     "Creation": "creation",
     "Pointwise": "pointwise elementary",
@@ -39,7 +40,7 @@ SECTIONS = {
 def documented():
     """The public names, less those that another name's docstring covers."""
     members = {name: getattr(tp, name) for name in tp.__all__}
-    covered = ("__version__", "TripyException")
+    covered = ("__version__", "TripyException", *synonyms.__all__)
     return {
         name: member
         for name, member in members.items()
@@ -71,10 +72,23 @@ def members_of(kind):
     return vars(kind) | {name: each for name, each in added.items() if not public_name(each)}
 
 
+def other_spellings():
+    """One table, since each takes a line to describe."""
+    yield "## Other spellings\n\n| Name | Meaning |\n|---|---|"
+    for name in synonyms.__all__:
+        member = getattr(tp, name)
+        if not inspect.isfunction(member):
+            meaning = member.__doc__ if member is tp.linalg else f"`{member}`"
+        elif public_name(member) != name:
+            meaning = f"`{member.__name__}`"
+        else:
+            name, meaning = name + signature(member), member.__doc__
+        yield f"| `{name}` | {meaning} |"
+    for name in ("double", "float", "half", "long"):
+        yield f"| `{name}` | `{getattr(tp, name)}` |"
+
+
 def entry(name, member, level):
-    if inspect.isfunction(member) and public_name(member) not in (None, name):
-        yield f"{'#' * level} `{name}`\n\nAnother name for `{member.__name__}`.\n"
-        return
     text = re.sub(r"(?ms)^>>> .*?(?=\n\n|\Z)", r"```pycon\n\g<0>\n```", inspect.getdoc(member))
     yield f"{'#' * level} `{name}{signature(member)}`\n\n{text}\n"
     for key, value in (
@@ -99,7 +113,7 @@ def page():
     parts.append("[Methods and other spellings](migrating.md#spellings) apply throughout.\n")
     for title, entries in sections.items():
         parts += [f"## {title}\n", *entries] if entries else []
-    return "\n".join(parts)
+    return "\n".join([*parts, *other_spellings(), ""])
 
 
 def imports_for(function):
@@ -132,8 +146,8 @@ def declarations(name, function, is_method=False):
     for form in forms:
         line = f"({', '.join(form)}) -> {whole.return_annotation}:"
         yield from ["@overload"] * (len(forms) > 1)
-        # `tp.bool` and `Tensor.float` hide the built-in types.
-        yield f"def {name}" + re.sub(r"\b(bool|float)\b", r"builtins.\1", line)
+        # Names such as `Tensor.float` hide the built-in types.
+        yield f"def {name}" + re.sub(r"\b(bool|float|int)\b", r"builtins.\1", line)
         yield f'    """{function.__doc__.splitlines()[0]}"""'
 
 
@@ -146,7 +160,9 @@ def stub(imports, lines):
 
 def is_spelled(member):
     is_ours = inspect.isfunction(member) and ".frontend.functions." in member.__module__
-    return is_ours and spellings.spellings_of(member) != ({}, None)
+    return is_ours and (
+        member.__name__ in synonyms.__all__ or spellings.spellings_of(member) != ({}, None)
+    )
 
 
 def package_stub():
@@ -157,6 +173,8 @@ def package_stub():
             imports.add("from tinytrt.version import __version__ as __version__")
         elif inspect.ismodule(member):
             imports.add(f"from tinytrt import {name} as {name}")
+        elif name in synonyms.__all__ and not inspect.isfunction(member):
+            imports.add(f"from {synonyms.__name__} import {name} as {name}")
         elif inspect.isfunction(member) and public_name(member) != name:
             other_names.append(f"{name} = {member.__name__}")
         elif is_spelled(member):

@@ -3,6 +3,7 @@
 Type checkers and editors read `__init__.pyi`, which `make reference` writes.
 """
 
+# ruff: noqa: F403, F405 (`synonyms` lists its own names)
 import importlib
 import sys
 
@@ -13,10 +14,11 @@ from tinytrt import ir, random, renamed, types
 from tinytrt.executable import compiling
 from tinytrt.executable.compiling import compile, lower
 from tinytrt.executable.executable import Executable
+from tinytrt.executable.jit import jit
 from tinytrt.executable.lowered import Lowered
 from tinytrt.executable.profile import Profile
 from tinytrt.frontend import suggestions
-from tinytrt.frontend.functions import members  # noqa: F401 (it adds to Tensors)
+from tinytrt.frontend.functions import members, synonyms  # noqa: F401 (members adds to Tensors)
 from tinytrt.frontend.functions.arranging import (
     diagonal,
     eye,
@@ -134,6 +136,7 @@ from tinytrt.frontend.functions.shapes import (
 )
 from tinytrt.frontend.functions.signals import irfft, rfft, stft
 from tinytrt.frontend.functions.statistics import cumprod, logsumexp, norm, std
+from tinytrt.frontend.functions.synonyms import *
 from tinytrt.frontend.inputs import Bounds, DimensionInputInfo, InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module, Sequential
 from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
@@ -166,7 +169,7 @@ from tinytrt.tools.comparing import compare
 from tinytrt.version import __version__
 
 TripyException = TinyTRTError
-cat, clamp = concatenate, clip
+double, float, half, long = float64, float32, float16, int64
 
 sys.meta_path.insert(0, renamed.Finder())
 
@@ -181,7 +184,7 @@ _IMPORTERS = {
 
 def __getattr__(name):
     if name not in _IMPORTERS:
-        raise suggestions.missing_function(name, __all__)
+        raise suggestions.missing_function("", name, __all__)
     return getattr(importlib.import_module(_IMPORTERS[name]), name)
 
 
@@ -213,7 +216,7 @@ __all__ = [
     "softmax", "sort", "split", "sqrt", "squeeze", "stack", "sum", "tanh", "to_stablehlo", "topk",
     "transpose", "tril", "triu", "types", "uint16", "uint32", "uint64", "uint8", "unsqueeze",
     "update_slice", "var", "where", "zeros", "zeros_like",
-    "asarray", "cat", "clamp", "tensor",
+    "asarray", "double", "float", "half", "jit", "long", "tensor", *synonyms.__all__,
     "cond", "fori_loop", "scan", "switch", "while_loop",
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "cumprod", "diagonal",
     "expm1", "eye", "grid_sample", "irfft", "isfinite", "isinf", "linspace", "log10", "log1p",

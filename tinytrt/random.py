@@ -11,10 +11,10 @@ A key is a Tensor of two uint32. The same key always gives the same numbers, so 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tinytrt.compiler import eager
-from tinytrt.frontend import rules
+from tinytrt.frontend import rules, suggestions
 from tinytrt.frontend.rules import DTypeLike
 from tinytrt.frontend.tensor import (
     DimensionSize,
@@ -231,3 +231,9 @@ def _is_high(mode: Any) -> bool:
     if not isinstance(mode, str) or mode not in ("low", "high"):
         raise ArgumentError(f'mode must be "low" or "high", but got {mode!r}.')
     return mode == "high"
+
+
+if not TYPE_CHECKING:  # A type checker would then accept any attribute.
+
+    def __getattr__(name):
+        raise suggestions.missing_function("random", name, __all__)

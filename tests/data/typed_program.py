@@ -15,10 +15,17 @@ class Block(tp.Module):
         return tp.topk(assert_type(self.linear(x), tp.Tensor) * scale, 2, dim=-1)
 
 
+@tp.jit
+def twice(x: tp.Tensor) -> tp.Tensor:
+    return x + x
+
+
 def spell(x: tp.Tensor) -> None:
     assert_type(tp.sum(x, axis=1, keepdims=True) + x.mean(axis=(0, 1)).T.abs(), tp.Tensor)
     assert_type(tp.cat([x.view(2, -1), x.reshape((2, -1)), tp.zeros(2, 3)], axis=1), tp.Tensor)
     assert_type(x.astype(np.float16).to("cpu").clamp(min=0).mT.float(), tp.Tensor)
+    assert_type(twice(tp.vstack([x.t(), x.long().add(1).take([0], axis=0)])), tp.Tensor)
+    assert_type(twice.executables, list[tp.Executable])
     assert_type(x.size + x.numel(), Any)
     assert_type(x.equal(tp.ones(x.size(0), dtype="int8")), bool)
 

@@ -49,7 +49,7 @@ MISTAKES = {
     "Expected a type such as": lambda: tp.ones((2,), np.complex64),
     "Expected a Tensor": lambda: tp.exp(None),
     "exp does not take int32": lambda: tp.exp(INTS),
-    "missing 1 required": lambda: tp.cumsum(X),
+    "missing 1 required": lambda: tp.unsqueeze(X),
     "Dimension 2 is out of range": lambda: tp.sum(X, 2),
     "named twice": lambda: tp.sum(X, (0, -2)),
     "must keep the number of elements": lambda: X.reshape((4, -1)),

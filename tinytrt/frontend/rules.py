@@ -23,6 +23,7 @@ from tinytrt.lowering.checks import (
 )
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
+from tinytrt.ops.views import may_equal
 
 
 class _TorchType(Protocol):
@@ -42,6 +43,11 @@ def unlike_an_int(what: str) -> None:
         raise TraceError(f"{what} needs a static size.")
 
 
+def may_turn_out(size: Size, number: int) -> bool:
+    """Whether a size is dynamic, and may be this number at run time."""
+    return size != number and may_equal(size, number)
+
+
 def as_int(value: Any, what: str) -> int:
     try:
         return operator.index(value)
@@ -57,6 +63,11 @@ def as_float(value: Any, what: str) -> float:
     return float(value)
 
 
+def if_whole(value: Any) -> Any:
+    """A whole float, such as `x.shape[0] / 2` may give, as an int. Anything else is kept."""
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+
+
 def as_size(value: Any, what: str, most: int | None = None) -> Size:
     """A whole number, a DimensionSize or an integer Tensor, which is evaluated unless traced.
 
@@ -65,10 +76,8 @@ def as_size(value: Any, what: str, most: int | None = None) -> Size:
     size = getattr(value, "_size", value)
     if isinstance(size, Expr):
         return size
-    if isinstance(size, float | np.floating) and size.is_integer():  # as from `x.shape[0] / 2`
-        return int(size)
     try:
-        return as_int(size, what)
+        return as_int(if_whole(size), what)
     except TraceError:
         if not scopes.is_tracing():
             raise
@@ -86,10 +95,13 @@ def as_list(value: Any, what: str, length: int | None = None) -> list[Any]:
     return items
 
 
-def one_or_more(value: Any) -> list[Any]:
+def is_many(value: Any) -> bool:
     scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
-    many = isinstance(value, Iterable) and not scalar
-    return list(value) if many else [value]
+    return isinstance(value, Iterable) and not scalar
+
+
+def one_or_more(value: Any) -> list[Any]:
+    return list(value) if is_many(value) else [value]
 
 
 def as_shape(value: Any, what: str = "A size") -> Shape:
@@ -106,8 +118,12 @@ def as_dtype(value: Any) -> DType:
     return dtype
 
 
+def is_dtype(value: Any) -> bool:
+    return isinstance(value, DType) or _foreign_type(value) is not None
+
+
 def _foreign_type(value: Any) -> DType | None:
-    if type(value).__module__ == "torch":
+    if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
         value = str(value).removeprefix("torch.")
     if not isinstance(value, type | np.dtype | str):
         return None

@@ -12,7 +12,7 @@ from tinytrt.ir.errors import ArgumentError
 from tinytrt.lowering.checks import Needs, check_dtype, check_rank, operand_notes, respelled
 from tinytrt.ops.base import TensorOp, replaced, without
 from tinytrt.ops.contractions import Dot
-from tinytrt.ops.views import Reshape, Transpose, may_equal
+from tinytrt.ops.views import Reshape, Transpose
 
 
 def reshape(x: TensorOp, shape: Any) -> TensorOp:
@@ -43,6 +43,11 @@ def transpose(x: TensorOp, dim0: Any, dim1: Any) -> TensorOp:
     return Transpose(x, tuple({first: second, second: first}.get(d, d) for d in range(x.rank)))
 
 
+def flat_if_none(x: TensorOp, dim: Any) -> tuple[TensorOp, int]:
+    """An input and a dimension of it. As in NumPy, None means the only one of the flat input."""
+    return (Reshape(x, (x.type.size,)), 0) if dim is None else (x, as_dim(dim, x))
+
+
 def flatten(x: TensorOp, start_dim: Any, end_dim: Any) -> TensorOp:
     start, end = as_dim(start_dim, x), as_dim(end_dim, x) + 1
     if start >= end:
@@ -53,10 +58,12 @@ def flatten(x: TensorOp, start_dim: Any, end_dim: Any) -> TensorOp:
 def squeeze(x: TensorOp, dims: Any) -> TensorOp:
     needs = Needs("squeeze", x)
     gone = [d for d, size in enumerate(x.shape) if size == 1] if dims is None else as_dims(dims, x)
-    if dims is None and any(may_equal(size, 1) and size != 1 for size in x.shape):
+    if dims is None and any(rules.may_turn_out(size, 1) for size in x.shape):
         rules.unlike_an_int("squeeze")
     for dim in gone:
-        needs.equal(x.shape[dim], 1, "removes only sizes equal to 1")
+        needs.equal(
+            x.shape[dim], 1, "removes only sizes equal to 1", "write x.squeeze() for all of those"
+        )
     ones = [1 if dim in gone else size for dim, size in enumerate(x.shape)]
     return needs.on(Reshape(respelled(x, ones), without(x.shape, gone)))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -21,11 +21,22 @@ R = TypeVar("R")
 # Other names for a parameter: in any function that has it, and in particular ones.
 _EVERYWHERE = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
 _PARTICULAR = {
+    "diag": {"diagonal": "k"},
+    "diagonal": {"axis1": "dim1", "axis2": "dim2"},
     "flip": {"dims": "dim"},
+    "full": {"fill_value": "value"},
+    "full_like": {"fill_value": "value"},
+    "linspace": {"end": "stop", "steps": "num"},
+    "pad": {"constant_values": "value", "pad_width": "pad"},
     "permute": {"dims": "perm"},
+    "roll": {"shifts": "shift", "dims": "dim"},
     "squeeze": {"dim": "dims"},
+    "std": {"ddof": "correction", "unbiased": "correction"},
+    "transpose": {"axes": "dim0"},
+    "tril": {"k": "diagonal"},
+    "triu": {"k": "diagonal"},
+    "var": {"ddof": "correction", "unbiased": "correction"},
 }
-_OTHER_METHOD_NAMES = {"cast": "astype", "clip": "clamp", "reshape": "view"}
 _TENSORS = ("Tensor", "TensorLike")
 _UNPACKED = ("shape", "sizes", "perm", "reps")
 
@@ -53,8 +64,6 @@ def tensor_function(function: Callable[P, R]) -> Callable[P, R]:
     code = function.__code__
     if code.co_argcount and function.__annotations__[code.co_varnames[0]] in _TENSORS:
         add_member(function.__name__, spelled)
-        if other := _OTHER_METHOD_NAMES.get(function.__name__):
-            add_member(other, spelled)
     return spelled
 
 
@@ -66,6 +75,13 @@ def method(function: Callable[P, R]) -> Callable[P, R]:
 
 def add_member(name: str, member: Any) -> None:
     setattr(Methods, name, member)
+
+
+def add_other_names(functions: Mapping[str, Any]) -> None:
+    """Each of these that is a method becomes one under its key too."""
+    for name, function in functions.items():
+        if function in vars(Methods).values():
+            add_member(name, function)
 
 
 def _spelled(function: Callable[P, R]) -> Callable[P, R]:

@@ -4,86 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from tinytrt.ir.errors import TinyTRTError, did_you_mean
 
-# Names of NumPy and PyTorch that are spelled otherwise here, and that no similar name gives away.
-MEMBERS = {
-    "bool": "x.to(tp.bool)",
-    "chunk": "x.split(chunks, dim)",
-    "clone": "x.copy()",
-    "cpu": 'x.to("cpu")',
-    "cuda": 'x.to("gpu")',
-    "detach": "x",
-    "dim": "x.ndim",
-    "double": "x.to(tp.float64)",
-    "expand_as": "x.expand(y.shape)",
-    "indices": "x.argmax(dim), x.argmin(dim) or x.argsort(dim)",
-    "int": "x.to(tp.int32)",
-    "long": "x.to(tp.int64)",
-    "t": "x.T",
-    "type": "x.to(dtype)",
-    "type_as": "x.to(y.dtype)",
-    "values": "the result itself: max, min and sort give only values",
-    "view_as": "x.view(y.shape)",
+# What to write for a name of NumPy, PyTorch or Tripy that no similar name gives away.
+_NO_GRADIENTS = "leave it out: tinytrt is for inference, and has no gradients"
+_MEMBERS = {
+    "backward": _NO_GRADIENTS,
+    "grad": _NO_GRADIENTS,
+    "indices": "write x.argmax(dim), x.argmin(dim) or x.argsort(dim)",
+    "requires_grad": _NO_GRADIENTS,
+    "requires_grad_": _NO_GRADIENTS,
+    "values": "leave it out: max, min and sort give only the values",
 }
-FUNCTIONS = {
-    "array": "tp.tensor(data)",
-    "as_tensor": "tp.asarray(data)",
-    "double": "tp.float64",
-    "empty": "tp.zeros(shape)",
-    "float": "tp.float32",
-    "from_numpy": "tp.asarray(array)",
-    "half": "tp.float16",
-    "hstack": "tp.cat([x, y], -1)",
-    "identity": "tp.eye(n)",
-    "inf": "math.inf",
-    "int": "tp.int32",
-    "linalg": "tp.norm(x), the only one of its functions here",
-    "long": "tp.int64",
-    "nan": "math.nan",
-    "newaxis": "None",
-    "pi": "math.pi",
-    "rand": "tp.random.uniform(tp.random.key(0), shape)",
-    "randint": "tp.random.randint(tp.random.key(0), shape, low, high)",
-    "randn": "tp.random.normal(tp.random.key(0), shape)",
-    "vstack": "tp.cat([x, y]), or for vectors tp.stack([x, y])",
-}
-EITHER = {
-    "add": "x + y",
-    "amax": "x.max(dim)",
-    "amin": "x.min(dim)",
-    "arccos": "x.acos()",
-    "arcsin": "x.asin()",
-    "arctan": "x.atan()",
-    "arctan2": "y.atan2(x)",
-    "bmm": "x @ y",
-    "broadcast_to": "x.expand(shape)",
-    "count_nonzero": "(x != 0).sum()",
-    "diag": "x.diagonal(), or for a vector tp.eye(len(v)) * v",
-    "diff": "x[..., 1:] - x[..., :-1]",
-    "div": "x / y",
-    "divide": "x / y",
-    "dot": "x @ y",
-    "eq": "x == y",
-    "expand_dims": "x.unsqueeze(dim)",
-    "index_select": "x.gather(dim, index)",
-    "logical_and": "x & y",
-    "logical_not": "~x",
-    "logical_or": "x | y",
-    "mm": "x @ y",
-    "moveaxis": "x.permute(order)",
-    "mul": "x * y",
-    "multiply": "x * y",
-    "neg": "-x",
-    "power": "x ** y",
-    "ravel": "x.flatten()",
-    "reciprocal": "1 / x",
-    "repeat_interleave": "x.repeat(count, dim)",
-    "sub": "x - y",
-    "subtract": "x - y",
-    "swapaxes": "x.transpose(dim0, dim1)",
-    "take": "x.gather(dim, index)",
-    "trace": "x.diagonal().sum()",
+_FUNCTIONS = {
+    "config": "set TINYTRT_CACHE_DIR or TINYTRT_TUNE in the environment; types are always checked",
+    "int": "write tp.int32",
+    "logger": "for the IR of each stage, write tp.compile(...).lowered.ir(stage)",
+    "nn": "write tp.Module, tp.Linear, tp.relu and so on",
+    "no_grad": _NO_GRADIENTS,
+    "plugin": "write tp.custom_op",
+    "random.rand": "write tp.rand",
+    "random.randn": "write tp.randn",
+    "random.seed": "write tp.manual_seed, or pass tp.random.key(seed)",
 }
 
 
@@ -100,20 +44,20 @@ class MissingName(TinyTRTError, AttributeError):
         return f"{owner} has no attribute {name!r}." + (f"\n  hint: {hint}" if hint else "")
 
 
-def _instead(name: str, table: dict[str, str]) -> str | None:
-    spelling = table.get(name) or EITHER.get(name)
-    return spelling and f"write {spelling}"
-
-
 def missing_member(tensor: object, name: str) -> AttributeError:
     if name.startswith("_"):  # Other libraries probe for these all the time.
         return MissingName("A Tensor", name, (), None)
-    hint = _instead(name, MEMBERS)
-    if name.endswith("_"):
-        hint = _instead(name[:-1], MEMBERS) or "keep the result, as in x = x.relu()"
-        hint = f"a Tensor cannot be changed in place; {hint}"
+    hint = _MEMBERS.get(name)
+    if name.endswith("_") and not hint:
+        function = name[:-1] if hasattr(type(tensor), name[:-1]) else "where"
+        hint = f"a Tensor cannot be changed in place; write x = x.{function}(...)"
     return MissingName("A Tensor", name, dir(tensor), hint)
 
 
-def missing_function(name: str, known: Iterable[str]) -> AttributeError:
-    return MissingName("module 'tinytrt'", name, known, _instead(name, FUNCTIONS))
+def missing_function(module: str, name: str, known: Iterable[str]) -> AttributeError:
+    """`module` is the name of a module under `tinytrt`, or empty."""
+    path = f"{module}.{name}".lstrip(".")
+    hint = _FUNCTIONS.get(path)
+    if not hint and not name.startswith("_") and callable(vars(getattr(np, module, np)).get(name)):
+        hint = f"outside a compiled function, write np.{path}, which takes Tensors"
+    return MissingName(f"module {f'tinytrt.{module}'.rstrip('.')!r}", name, known, hint)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.functions.creation import scalar
+from tinytrt.frontend.functions.creation import placed, scalar
 from tinytrt.frontend.rules import DTypeLike, as_dim, as_dtype, as_size
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
@@ -18,6 +18,7 @@ from tinytrt.lowering.indexing import take_along
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.reductions import Reduce
+from tinytrt.runtime.devices import Device
 
 
 def _flat(x: TensorOp) -> TensorOp:
@@ -112,7 +113,14 @@ def one_hot(input: Tensor, num_classes: IntLike = -1, dtype: DTypeLike = int32) 
 
 
 @tensor_function
-def eye(n: IntLike, m: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike = float32) -> Tensor:
+def eye(
+    n: IntLike,
+    m: IntLike | None = None,
+    k: IntLike = 0,
+    dtype: DTypeLike = float32,
+    *,
+    device: Device | str | None = None,
+) -> Tensor:
     """`n` rows and `m` columns, by default `n`, with ones on the diagonal `k` above the main one.
 
     >>> tp.eye(2).tolist()
@@ -120,7 +128,7 @@ def eye(n: IntLike, m: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike =
     """
     needs = Needs("eye")
     rows, columns = needs.sizes(rules.as_shape((n, n if m is None else m)))
-    return wrap(needs.on(arranging.eye(rows, columns, as_size(k, "k"), as_dtype(dtype))))
+    return placed(needs.on(arranging.eye(rows, columns, as_size(k, "k"), as_dtype(dtype))), device)
 
 
 @tensor_function
@@ -130,6 +138,8 @@ def linspace(
     num: IntLike = 50,
     endpoint: bool = True,
     dtype: DTypeLike = float32,
+    *,
+    device: Device | str | None = None,
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`. An integer type rounds them down.
 
@@ -140,7 +150,9 @@ def linspace(
     (count,) = needs.sizes([as_size(num, "num")])
     first, last = (scalar("linspace", each, dtypes.float64) for each in (start, stop))
     values = arranging.linspace(first, last, count, bool(endpoint))
-    return wrap(needs.on(a.convert(a.floor(values) if dtype.is_integer else values, dtype)))
+    return placed(
+        needs.on(a.convert(a.floor(values) if dtype.is_integer else values, dtype)), device
+    )
 
 
 @tensor_function

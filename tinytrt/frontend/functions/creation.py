@@ -31,6 +31,11 @@ def scalar(name: str, value: Any, dtype: DType) -> TensorOp:
     return a.convert(a.reshape(op, ()), dtype)
 
 
+def placed(op: TensorOp, device: Device | str | None) -> Tensor:
+    """It stays lazy, unless `device` is another than the one that would compute it."""
+    return wrap(op) if device is None else Tensor(wrap(op), device=device)
+
+
 @tensor_function
 def tensor(data: Any, dtype: DTypeLike | None = None, device: Device | str | None = None) -> Tensor:
     """As `Tensor(data)`, but an array is copied, so later changes to it do not show.
@@ -56,7 +61,13 @@ def asarray(
 
 
 @tensor_function
-def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike = float32) -> Tensor:
+def full(
+    shape: ShapeLike,
+    value: TensorLike,
+    dtype: DTypeLike = float32,
+    *,
+    device: Device | str | None = None,
+) -> Tensor:
     """A Tensor whose every element is `value`, which may be a scalar Tensor.
 
     >>> tp.full((2,), 7, tp.int32).tolist()
@@ -64,27 +75,31 @@ def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike = float32) -> Ten
     """
     needs = Needs("full")
     checked = needs.sizes(rules.as_shape(shape))
-    return wrap(needs.on(a.broadcast(scalar("full", value, as_dtype(dtype)), checked)))
+    return placed(needs.on(a.broadcast(scalar("full", value, as_dtype(dtype)), checked)), device)
 
 
 @tensor_function
-def zeros(shape: ShapeLike, dtype: DTypeLike = float32) -> Tensor:
+def zeros(
+    shape: ShapeLike, dtype: DTypeLike = float32, *, device: Device | str | None = None
+) -> Tensor:
     """A Tensor of zeros.
 
     >>> tp.zeros((1, 2)).tolist()
     [[0.0, 0.0]]
     """
-    return full(shape, 0, dtype)
+    return full(shape, 0, dtype, device=device)
 
 
 @tensor_function
-def ones(shape: ShapeLike, dtype: DTypeLike = float32) -> Tensor:
+def ones(
+    shape: ShapeLike, dtype: DTypeLike = float32, *, device: Device | str | None = None
+) -> Tensor:
     """A Tensor of ones.
 
     >>> tp.ones((2,), tp.bool).tolist()
     [True, True]
     """
-    return full(shape, 1, dtype)
+    return full(shape, 1, dtype, device=device)
 
 
 @tensor_function
@@ -144,14 +159,19 @@ def iota_like(input: Tensor, dim: int = 0, dtype: DTypeLike | None = None) -> Te
 
 @tensor_function
 def arange(
-    start: Any = None, stop: Any = None, step: Any = 1, dtype: DTypeLike = float32
+    start: Any = None,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: DTypeLike = float32,
+    *,
+    device: Device | str | None = None,
 ) -> Tensor:
     """`arange(stop)` or `arange(start, stop, step)`: evenly spaced values, without `stop`.
 
     >>> tp.arange(3).tolist(), tp.arange(5, 0, -2, dtype=tp.int32).tolist()
     ([0.0, 1.0, 2.0], [5, 3, 1])
     """
-    if isinstance(stop, type | np.dtype):
+    if rules.is_dtype(stop):
         stop, dtype = None, stop
     if stop is None:
         start, stop = 0, start
@@ -168,11 +188,11 @@ def arange(
             sizes.maximum((end - first) * sign, 0), sizes.maximum(stride * sign, 1)
         )
     if (first, stride) == (0, 1):
-        return wrap(needs.on(a.iota((count,), 0, as_dtype(dtype))))
+        return placed(needs.on(a.iota((count,), 0, as_dtype(dtype))), device)
     values = a.add(
         a.mul(a.iota((count,), 0, work), as_scalar(stride, work)), as_scalar(first, work)
     )
-    return wrap(needs.on(a.convert(values, as_dtype(dtype))))
+    return placed(needs.on(a.convert(values, as_dtype(dtype))), device)
 
 
 def _bound(value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tinytrt.frontend.functions.pointwise import as_floats
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes
@@ -13,6 +14,8 @@ from tinytrt.ops import algebra as a
 
 
 def _on_floats(name: str, function: elementary.Function, *inputs: Any) -> Tensor:
+    if not any(operand(x).dtype.is_float for x in inputs):
+        inputs = tuple(wrap(as_floats(name, x)) for x in inputs)
     ops = [check_dtype(name, x, dtypes.FLOATS) for x in operands(name, *inputs)]
     return wrap(function(*broadcast(name, ops)))
 

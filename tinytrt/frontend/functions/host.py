@@ -11,6 +11,7 @@ from tinytrt.compiler.graph import Data
 from tinytrt.frontend import rules
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, operand, operands, wrap
+from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import broadcast
 from tinytrt.runtime.devices import Device
 
@@ -53,5 +54,7 @@ def copy(input: Tensor, device: Device | str | None = None) -> Tensor:
     cpu
     """
     x = operand(input)
+    if device is None and scopes.is_tracing():  # A compiled function's results are copies anyway.
+        return wrap(x)
     buffer = eager.evaluate(x)
     return wrap(Data(buffer.copy(buffer.device if device is None else Device(device)), x.type))

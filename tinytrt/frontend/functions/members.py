@@ -6,14 +6,26 @@ import re
 from typing import Any
 
 from tinytrt.frontend import rules, shaping
-from tinytrt.frontend.functions import pointwise
+from tinytrt.frontend.functions import creation, pointwise, shapes
 from tinytrt.frontend.rules import DTypeLike
-from tinytrt.frontend.spellings import add_member, method
-from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, wrap
+from tinytrt.frontend.spellings import add_member, add_other_names, method
+from tinytrt.frontend.tensor import DimensionSize, ShapeLike, Tensor, TensorLike, operand, wrap
 from tinytrt.ir import dtypes
+from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.lowering.checks import Needs
 from tinytrt.runtime.devices import Device
+
+_CONVERSIONS: dict[str, DType | str] = {
+    "bool": dtypes.bool_,
+    "cpu": "cpu",
+    "cuda": "gpu",
+    "double": dtypes.float64,
+    "float": dtypes.float32,
+    "half": dtypes.float16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+}
 
 
 class _Sizes:
@@ -43,6 +55,16 @@ def size(input: Tensor) -> Count:
     count: Any = Count(number) if isinstance(number, int) else _DynamicCount(number)
     count._of = input.shape
     return count
+
+
+def itemsize(input: Tensor) -> int:
+    """The bytes of one element in memory."""
+    return input.dtype.numpy.itemsize
+
+
+def nbytes(input: Tensor) -> Any:
+    """`size * itemsize`."""
+    return input.numel() * input.itemsize
 
 
 def T(input: Tensor) -> Tensor:
@@ -87,21 +109,66 @@ def to(
 
 
 @method
-def float(input: Tensor) -> Tensor:
-    """Casts to float32."""
-    return pointwise.cast(input, dtypes.float32)
-
-
-@method
-def half(input: Tensor) -> Tensor:
-    """Casts to float16."""
-    return pointwise.cast(input, dtypes.float16)
-
-
-@method
 def contiguous(input: Tensor) -> Tensor:
     """The Tensor itself: every Tensor is dense."""
     return input
+
+
+@method
+def detach(input: Tensor) -> Tensor:
+    """The Tensor itself: there are no gradients."""
+    return input
+
+
+@method
+def dim(input: Tensor) -> int:
+    """`ndim`."""
+    return input.rank
+
+
+@method
+def t(input: Tensor) -> Tensor:
+    """`T`."""
+    return input.T
+
+
+@method
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape(other.shape)`."""
+    return input.reshape(other.shape)
+
+
+@method
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand(other.shape)`."""
+    return input.expand(other.shape)
+
+
+@method
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """`cast(other.dtype)`."""
+    return input.cast(other.dtype)
+
+
+@method
+def new_zeros(input: Tensor, shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """`zeros`, by default of this Tensor's type."""
+    return creation.zeros(shape, input.dtype if dtype is None else dtype)
+
+
+@method
+def new_ones(input: Tensor, shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """`ones`, by default of this Tensor's type."""
+    return creation.ones(shape, input.dtype if dtype is None else dtype)
+
+
+def _add_conversion(name: str, target: DType | str) -> None:
+    def convert(input: Tensor) -> Tensor:
+        return input.to(target)
+
+    convert.__name__ = convert.__qualname__ = name
+    convert.__doc__ = f"`to({target!r})`."
+    method(convert)
 
 
 @method
@@ -115,5 +182,13 @@ def where(input: Tensor, first: TensorLike, other: TensorLike) -> Tensor:
     return pointwise.where(input, first, other)
 
 
-for getter in (size, T, mT):
-    add_member(getter.__name__, property(entry_point(getter)))
+def _add_the_rest() -> None:
+    for getter in (size, itemsize, nbytes, T, mT):
+        add_member(getter.__name__, property(entry_point(getter)))
+    for name, target in _CONVERSIONS.items():
+        _add_conversion(name, target)
+    add_other_names({"astype": pointwise.cast, "type": pointwise.cast, "view": shapes.reshape})
+    add_other_names({"__round__": pointwise.round})
+
+
+_add_the_rest()

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import Any
 
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions.creation import scalar
+from tinytrt.frontend.functions.selection import nonzero
 from tinytrt.frontend.rules import DTypeLike
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.errors import ArgumentError
+from tinytrt.ir.sizes import Size
+from tinytrt.lowering import evaluation
 from tinytrt.lowering.checks import broadcast, check_dtype
 from tinytrt.ops import algebra as a
 from tinytrt.ops import composites, pointwise
@@ -18,11 +22,16 @@ from tinytrt.ops.base import TensorOp
 
 
 def _unary(name: str, kind: type[pointwise.Arithmetic], input: Any) -> Tensor:
-    return wrap(kind((check_dtype(name, operand(input), kind.types),)))
+    x = operand(input) if dtypes.int32 in kind.types else as_floats(name, input)
+    return wrap(kind((check_dtype(name, x, kind.types),)))
 
 
-def _floats(name: str, input: Any) -> TensorOp:
-    return check_dtype(name, operand(input), dtypes.FLOATS)
+def as_floats(name: str, input: Any) -> TensorOp:
+    """Integers that would take the type of a Tensor beside them count as float32."""
+    x = operand(input)
+    if x.dtype.is_integer and (isinstance(input, DimensionSize) or not isinstance(input, Tensor)):
+        x = a.convert(operand(input, dtypes.float32), dtypes.float32)
+    return check_dtype(name, x, dtypes.FLOATS)
 
 
 def _rounding(name: str, kind: type[pointwise.Arithmetic], input: Any) -> Tensor:
@@ -160,13 +169,19 @@ def ceil(input: Tensor) -> Tensor:
 
 
 @tensor_function
-def round(input: Tensor) -> Tensor:
-    """Rounds to the nearest whole number, and a half to the even one.
+def round(input: Tensor, decimals: int = 0) -> Tensor:
+    """Rounds to the nearest whole number, or to some decimal places, and a half to the even one.
 
     >>> tp.round(tp.Tensor([0.5, 1.5, 2.6])).tolist()
     [0.0, 2.0, 3.0]
     """
-    return _rounding("round", pointwise.RoundEven, input)
+    x, places = operand(input), rules.as_int(decimals, "decimals")
+    if places == 0 or (places > 0 and not x.dtype.is_float):
+        return _rounding("round", pointwise.RoundEven, wrap(x))
+    wide = a.widen(x) if x.dtype.is_float else a.convert(x, dtypes.float64)
+    factor = rules.number(10 ** builtins.abs(places), wide.dtype)
+    there, back = (a.mul, a.div) if places > 0 else (a.div, a.mul)
+    return wrap(a.convert(back(a.round_(there(wide, factor)), factor), x.dtype))
 
 
 @tensor_function
@@ -186,7 +201,7 @@ def sigmoid(input: Tensor) -> Tensor:
     >>> tp.sigmoid(tp.Tensor([0.0])).tolist()
     [0.5]
     """
-    return wrap(composites.Sigmoid(_floats("sigmoid", input)))
+    return wrap(composites.Sigmoid(as_floats("sigmoid", input)))
 
 
 @tensor_function
@@ -196,7 +211,7 @@ def silu(input: Tensor) -> Tensor:
     >>> tp.silu(tp.Tensor([0.0, 30.0])).tolist()
     [0.0, 30.0]
     """
-    return wrap(composites.Silu(_floats("silu", input)))
+    return wrap(composites.Silu(as_floats("silu", input)))
 
 
 @tensor_function
@@ -208,7 +223,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f"approximate must be 'none' or 'tanh', but got {approximate!r}.")
-    return wrap(composites.Gelu(_floats("gelu", input), approximate == "tanh"))
+    return wrap(composites.Gelu(as_floats("gelu", input), approximate == "tanh"))
 
 
 @tensor_function
@@ -254,14 +269,34 @@ def clip(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = 
 
 
 @tensor_function
-def where(condition: Tensor, input: TensorLike, other: TensorLike) -> Tensor:
-    """`input` where `condition` is true, and `other` elsewhere.
+def where(
+    condition: Tensor, input: TensorLike | None = None, other: TensorLike | None = None
+) -> Tensor:
+    """`input` where `condition` is true, and `other` elsewhere. Of sizes alone, it is a size.
+
+    With only a condition, it gives a tuple with the indices of its true elements in each dimension.
 
     >>> tp.where(tp.Tensor([True, False]), tp.Tensor([1, 2]), 0).tolist()
     [1, 0]
     """
+    if input is None and other is None:
+        return tuple(nonzero(condition).T)  # type: ignore[return-value]
     mask = check_dtype("The condition of where", operand(condition), [dtypes.bool_])
+    if (size := _chosen_size(mask, input, other)) is not None:
+        return DimensionSize(size)
     return wrap(pointwise.Select(*broadcast("where", [mask, *operands("where", input, other)])))
+
+
+def _chosen_size(mask: TensorOp, *choices: Any) -> Size | None:
+    """None unless both choices are sizes, and the mask follows from sizes and numbers."""
+    sized = all(isinstance(x, int | DimensionSize) and not isinstance(x, bool) for x in choices)
+    if mask.rank or not sized:
+        return None
+    if (truth := evaluation.values(mask, {})) is None:
+        return None
+    first, second = (rules.as_size(x, "A size") for x in choices)
+    least, most = min(map(sizes.lower, (first, second))), max(map(sizes.upper, (first, second)))
+    return sizes.clamp(second + truth.item() * (first - second), least, most)
 
 
 @tensor_function

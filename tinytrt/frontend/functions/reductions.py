@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.rules import as_dim, as_dims
+from tinytrt.frontend.functions.pointwise import cast, maximum, minimum
+from tinytrt.frontend.rules import DTypeLike, as_dim, as_dims
+from tinytrt.frontend.shaping import flat_if_none
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, Tensor, operand, wrap
-from tinytrt.ir import dtypes
+from tinytrt.ir import dtypes, sizes
 from tinytrt.lowering import reductions
 from tinytrt.lowering.checks import Needs, check_dtype
 from tinytrt.lowering.shapes import keep_dims
@@ -41,6 +43,14 @@ def _not_empty(name: str, x: TensorOp, dims: Sequence[int]) -> TensorOp:
     return needs.on(x)
 
 
+def _is_second_operand(dim: Any, x: TensorOp) -> TypeGuard[Tensor]:
+    """Whether `dim` is a Tensor that cannot be a list of the dimensions of `x`."""
+    if not isinstance(dim, Tensor):
+        return False
+    few = dim.rank <= 1 and sizes.at_most(dim._op.type.size, x.rank or 1)
+    return not (few and dim.dtype.is_integer)
+
+
 def _arg_extreme(function: str, input: Any, dim: int | None, keepdim: bool) -> Tensor:
     x, name = operand(input), f"arg{function}"
 
@@ -56,13 +66,15 @@ def _arg_extreme(function: str, input: Any, dim: int | None, keepdim: bool) -> T
 
 
 @tensor_function
-def sum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The sum, in the input's type. Bools count as int32.
+def sum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The sum, in `dtype` or else the input's type. Bools count as int32.
 
     >>> tp.sum(tp.Tensor([[1, 2], [3, 4]]), dim=1).tolist()
     [3, 7]
     """
-    x = _bools_as_int32(input)
+    x = _bools_as_int32(input if dtype is None else cast(input, dtype))
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "add", dims))
 
 
@@ -78,13 +90,16 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 @tensor_function
-def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The mean. That of integers truncates, as their `/` does.
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The mean, in `dtype` if given. That of integers truncates, and that of bools is float32.
 
     >>> tp.mean(tp.Tensor([[1.0, 2.0]]), dim=1, keepdim=True).tolist()
     [[1.5]]
     """
-    x = check_dtype("mean", operand(input), dtypes.NUMBERS)
+    x = operand(input if dtype is None else cast(input, dtype))
+    x = a.convert(x, dtypes.float32) if x.dtype is dtypes.bool_ else x
     return _reduced(x, dim, keepdim, lambda dims: Mean(x, dims))
 
 
@@ -103,24 +118,28 @@ def var(input: Tensor, dim: Dims = None, keepdim: bool = False, correction: int 
 
 
 @tensor_function
-def max(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The greatest element, or NaN if there is one.
+def max(input: Tensor, dim: Dims | Tensor = None, keepdim: bool = False) -> Tensor:
+    """The greatest element, or NaN if there is one. Of two Tensors, it is `maximum`.
 
     >>> tp.max(tp.Tensor([[1, 5], [4, 2]]), dim=0).tolist()
     [4, 5]
     """
     x = operand(input)
+    if _is_second_operand(dim, x):
+        return maximum(input, dim)
     return _reduced(x, dim, keepdim, lambda dims: Reduce(_not_empty("max", x, dims), "max", dims))
 
 
 @tensor_function
-def min(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The least element, or NaN if there is one.
+def min(input: Tensor, dim: Dims | Tensor = None, keepdim: bool = False) -> Tensor:
+    """The least element, or NaN if there is one. Of two Tensors, it is `minimum`.
 
     >>> tp.min(tp.Tensor([3, 1, 2])).item()
     1
     """
     x = operand(input)
+    if _is_second_operand(dim, x):
+        return minimum(input, dim)
     return _reduced(x, dim, keepdim, lambda dims: Reduce(_not_empty("min", x, dims), "min", dims))
 
 
@@ -189,37 +208,40 @@ def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
 
 
 @tensor_function
-def cumsum(input: Tensor, dim: int) -> Tensor:
-    """The running sum along `dim`.
+def cumsum(input: Tensor, dim: int | None = None) -> Tensor:
+    """The running sum along `dim`, or of all the elements in a row.
 
     >>> tp.cumsum(tp.Tensor([1, 2, 3]), 0).tolist()
     [1, 3, 6]
     """
-    x = _bools_as_int32(input)
-    dim = as_dim(dim, x)
+    x, dim = flat_if_none(_bools_as_int32(input), dim)
     return wrap(CumulativeSum(x, dim) if x.rank else x)
 
 
-def _sorted(name: str, input: Any, dim: int, descending: bool, k: Any = None) -> list[TensorOp]:
+def _sorted(name: str, input: Any, dim: Any, descending: bool, k: Any = None) -> list[TensorOp]:
     """Values and indices."""
-    x = operand(input)
-    return reductions.sort(name, x, as_dim(dim, x), bool(descending), k)
+    return reductions.sort(name, *flat_if_none(operand(input), dim), bool(descending), k)
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 @tensor_function
-def topk(input: Tensor, k: IntLike, dim: int) -> tuple[Tensor, Tensor]:
-    """The `k` greatest elements along `dim`, in falling order, and their int32 indices.
+def topk(input: Tensor, k: IntLike, dim: int = -1, largest: bool = True) -> TopK:
+    """The `k` greatest or least `values` along `dim`, in order, and their int32 `indices`.
 
     >>> values, indices = tp.topk(tp.Tensor([1.0, 9.0, 4.0]), 2, dim=0)
     >>> values.tolist(), indices.tolist()
     ([9.0, 4.0], [1, 2])
     """
-    values, indices = _sorted("topk", input, dim, True, rules.as_size(k, "k"))
-    return wrap(values), wrap(indices)
+    values, indices = _sorted("topk", input, dim, largest, rules.as_size(k, "k"))
+    return TopK(wrap(values), wrap(indices))
 
 
 @tensor_function
-def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
+def sort(input: Tensor, dim: int | None = -1, descending: bool = False) -> Tensor:
     """The elements in order along `dim`. NaN is the greatest.
 
     >>> tp.sort(tp.Tensor([3, 1, 2])).tolist()
@@ -229,7 +251,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
 
 
 @tensor_function
-def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
+def argsort(input: Tensor, dim: int | None = -1, descending: bool = False) -> Tensor:
     """The int32 indices that sort along `dim`. Equal elements keep their order.
 
     >>> tp.argsort(tp.Tensor([3, 1, 3]), descending=True).tolist()

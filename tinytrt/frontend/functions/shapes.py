@@ -11,13 +11,16 @@ from tinytrt.frontend.rules import as_dim, as_size
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.errors import ArgumentError, TraceError
+from tinytrt.ir.errors import ArgumentError, BoundsError, TraceError
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import indexing, scopes, selection, shapes
 from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.views import Concatenate, Pad, Reverse
+
+_PAD_MODES = {mode: mode for mode in ("reflect", "edge", "wrap")}
+_PAD_MODES |= {"replicate": "edge", "circular": "wrap"}  # PyTorch's names
 
 
 @tensor_function
@@ -41,13 +44,20 @@ def permute(input: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 @tensor_function
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swaps two dimensions.
+def transpose(
+    input: Tensor, dim0: int | Sequence[int] | None = None, dim1: int | None = None, *more: int
+) -> Tensor:
+    """Swaps two dimensions. With none it reverses them all, and with a whole order it is `permute`.
 
     >>> tp.transpose(tp.Tensor([[1, 2]]), 0, 1).tolist()
     [[1], [2]]
     """
-    return wrap(shaping.transpose(operand(input), dim0, dim1))
+    x = operand(input)
+    if dim1 is None:
+        return wrap(shaping.permute(x, range(x.rank)[::-1] if dim0 is None else dim0))
+    return wrap(
+        shaping.permute(x, (dim0, dim1, *more)) if more else shaping.transpose(x, dim0, dim1)
+    )
 
 
 @tensor_function
@@ -61,8 +71,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @tensor_function
-def squeeze(input: Tensor, dims: int | Sequence[int]) -> Tensor:
-    """Removes dimensions of size 1.
+def squeeze(input: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
+    """Removes dimensions of size 1; by default, all whose size is always 1.
 
     >>> tp.squeeze(tp.ones((1, 2, 1)), (0, 2)).shape
     (2,)
@@ -94,14 +104,21 @@ def expand(input: Tensor, sizes: ShapeLike) -> Tensor:
 
 
 @tensor_function
-def repeat(input: Tensor, repeats: IntLike | Sequence[int], dim: int) -> Tensor:
-    """Repeats each element along `dim`, as `np.repeat` does.
+def repeat(
+    input: Tensor, repeats: IntLike | Sequence[int], dim: int | None = None, *more: int
+) -> Tensor:
+    """Repeats each element along `dim`, as `np.repeat` does. PyTorch's method is `tile`.
 
     >>> tp.repeat(tp.Tensor([1, 2]), 2, 0).tolist()
     [1, 1, 2, 2]
     """
     x = operand(input)
-    dim, needs = as_dim(dim, x), Needs("repeat", x)
+    if more or (isinstance(dim, int) and dim >= max(x.rank, 1)):
+        given = ", ".join(map(str, (repeats, dim, *more)))
+        message = f"repeat takes a count, and a dimension below {x.rank}, but got {given}."
+        raise BoundsError(message, hint=f"for PyTorch's meaning, write x.tile({given})")
+    x, dim = shaping.flat_if_none(x, dim)
+    needs = Needs("repeat", x)
     x = a.reshape(x, x.shape or (1,))
     if isinstance(repeats, Tensor) and repeats.rank == 1 and repeats._op.shape != (1,):
         try:
@@ -133,7 +150,7 @@ def flip(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     return wrap(Reverse(x, rules.as_dims(dim, x)))
 
 
-def _pieces(name: str, tensors: Any) -> list[TensorOp]:
+def pieces_of(name: str, tensors: Any) -> list[TensorOp]:
     if not (given := rules.as_list(tensors, f"The first argument of {name}")):
         raise ArgumentError(f"{name} needs at least one Tensor.")
     return operands(name, *given)
@@ -152,13 +169,15 @@ def _join(needs: Needs, pieces: Sequence[TensorOp], dim: int) -> Tensor:
 
 
 @tensor_function
-def concatenate(tensors: Sequence[Tensor], dim: int) -> Tensor:
-    """Joins Tensors along one of their dimensions.
+def concatenate(tensors: Sequence[Tensor], dim: int | None = 0) -> Tensor:
+    """Joins Tensors along one of their dimensions. If `dim` is None, they are flattened.
 
     >>> tp.concatenate([tp.Tensor([1]), tp.Tensor([2, 3])], 0).tolist()
     [1, 2, 3]
     """
-    pieces = _pieces("concatenate", tensors)
+    pieces = pieces_of("concatenate", tensors)
+    if dim is None:
+        pieces, dim = [shaping.flatten(piece, 0, -1) for piece in pieces], 0
     return _join(Needs("concatenate", *pieces), pieces, as_dim(dim, pieces[0]))
 
 
@@ -169,7 +188,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     >>> tp.stack([tp.Tensor([1, 2]), tp.Tensor([3, 4])], dim=1).tolist()
     [[1, 3], [2, 4]]
     """
-    pieces = _pieces("stack", tensors)
+    pieces = pieces_of("stack", tensors)
     needs, dim = Needs("stack", *pieces), as_dim(dim, pieces[0], extra=1)
     if len({piece.rank for piece in pieces}) > 1:
         raise needs.fail("needs Tensors of one rank")
@@ -188,14 +207,19 @@ def split(input: Tensor, num_split_or_sizes: int | ShapeLike, dim: int = 0) -> t
     if not x.rank:
         raise needs.fail("cannot cut a scalar")
     whole, given = x.shape[dim], rules.one_or_more(num_split_or_sizes)
-    if len(given) == 1 and given[0] is num_split_or_sizes:
-        if (count := rules.as_int(given[0], "The number of chunks")) < 1:
+    if not rules.is_many(num_split_or_sizes):
+        if (count := rules.as_int(rules.if_whole(given[0]), "The number of chunks")) < 1:
             raise ArgumentError(f"split needs at least one chunk, but got {count}.")
         each = sizes.ceil_div(whole, count)
         lengths = tuple(sizes.clamp(whole - i * each, 0, each) for i in range(count))
     else:
         lengths = needs.sizes(list(map(_count, given)))
-        needs.equal(sizes.total(lengths), whole, "needs sizes that add up to the dimension's")
+        needs.equal(
+            sizes.total(lengths),
+            whole,
+            "needs sizes that add up to the dimension's",
+            "to cut at indices, as np.split does, write array_split",
+        )
     x, start, chunks = needs.on(x), 0, []
     for length in lengths:
         chunks.append(wrap(a.narrow(x, dim, start if length != 0 else 0, length)))
@@ -205,27 +229,44 @@ def split(input: Tensor, num_split_or_sizes: int | ShapeLike, dim: int = 0) -> t
 
 @tensor_function
 def pad(
-    input: Tensor, pad: Sequence[Sequence[IntLike]], mode: str = "constant", value: TensorLike = 0
+    input: Tensor,
+    pad: IntLike | ShapeLike | Sequence[ShapeLike],
+    mode: str = "constant",
+    value: TensorLike = 0,
 ) -> Tensor:
-    """Adds `(low, high)` elements around each dimension: `value`, or with `"reflect"` a mirror.
+    """Adds `(low, high)` elements around each dimension, or one number of them on every side.
+
+    They are `value`, or as NumPy's modes "reflect", "edge" and "wrap" give them, at any width.
 
     >>> tp.pad(tp.Tensor([1, 2, 3]), [(1, 2)], mode="reflect").tolist()
     [2, 1, 2, 3, 2, 1]
     """
     x = operand(input)
-    needs, what = Needs("pad", x), "The padding, a (low, high) pair for each dimension,"
-    pairs = [
-        rules.as_list(pair, "A (low, high) pair", 2) for pair in rules.as_list(pad, what, x.rank)
-    ]
+    needs, pairs = Needs("pad", x), _padding(pad, x.rank)
     low, high = (needs.sizes([_count(pair[side]) for pair in pairs]) for side in (0, 1))
     if mode == "constant":
         return wrap(needs.on(Pad(x, scalar("pad", value, x.dtype), low, high)))
-    if mode != "reflect":
-        raise ArgumentError(f"mode must be 'constant' or 'reflect', but got {mode!r}.")
+    if mode not in _PAD_MODES:
+        raise ArgumentError(f"mode must be 'constant', 'reflect', 'edge' or 'wrap', not {mode!r}.")
     for dim, (before, after) in enumerate(zip(low, high, strict=True)):
         if before or after:
-            x = shapes.reflect(needs, x, dim, before, after)
+            x = shapes.extend(needs, x, dim, before, after, _PAD_MODES[mode])
     return wrap(needs.on(x))
+
+
+def _padding(pad: Any, rank: int) -> list[list[Any]]:
+    """A pair for each dimension."""
+    what, given = "The padding, a (low, high) pair for each dimension,", rules.one_or_more(pad)
+    if given and not any(map(rules.is_many, given)):
+        if len(given) == 1 or (len(given), rank) == (2, 1):
+            return [[given[0], given[-1]]] * rank
+        # NumPy would put a lone pair around every dimension, and PyTorch around the last.
+        theirs = list(zip(given[::2], given[1::2], strict=False))[::-1]
+        spelled = [(0, 0)] * (rank - len(theirs)) + theirs
+        hint = f"for PyTorch's meaning, write {spelled}"
+        hint += f"; for NumPy's, {theirs * rank}" if len(given) == 2 else ""
+        raise ArgumentError(f"{what} cannot be a flat list, but got {pad!r}.", hint=hint)
+    return [rules.as_list(x, "A (low, high) pair", 2) for x in rules.as_list(given, what, rank)]
 
 
 def _triangle(name: str, tensor: Any, diagonal: Any, upper: bool) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tinytrt.frontend import rules
+from tinytrt.frontend import rules, shaping
 from tinytrt.frontend.rules import as_dim, as_dims
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import Tensor, operand, wrap
@@ -97,6 +97,4 @@ def cumprod(input: Tensor, dim: int | None = None) -> Tensor:
     """
     x = operand(input)
     x = a.convert(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
-    if dim is None:
-        x, dim = a.reshape(x, (x.type.size,)), 0
-    return wrap(reductions.cumulative_product(x, as_dim(dim, x)))
+    return wrap(reductions.cumulative_product(*shaping.flat_if_none(x, dim)))

@@ -75,7 +75,11 @@ class Linear(Module):
         return fitting(name, value, wanted)
 
     def _rounded(self, x: Tensor, scale: Any, dtype: DType, dim: int | None) -> Tensor:
-        return dequantize(quantize(x, scale, dtype, dim), scale, self.dtype, dim)
+        block = None
+        if len(scale.shape) == 2:
+            block = [size // count for size, count in zip(x.shape, scale.shape, strict=True)]
+        stored = quantize(x, scale, dtype, dim, block_size=block)
+        return dequantize(stored, scale, self.dtype, dim, block_size=block)
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
