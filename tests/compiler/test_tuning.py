@@ -99,6 +99,22 @@ def test_the_fastest_at_the_optimum_is_chosen(machine, library, name, choice):
     assert choice.partition(":")[0] in compiled.lowered.ir("fused")
 
 
+@pytest.mark.parametrize("keeps_nan", [False, True])
+def test_the_librarys_relu_is_used_only_if_it_passes_nan_on(
+    machine, simulation, monkeypatch, keeps_nan
+):
+    usual, machine.library, simulation.relu_keeps_nan = candidates.of, 0.5, keeps_nan
+    monkeypatch.setattr(candidates, "of", lambda *given: iter(list(usual(*given))[:2]))
+    x, bias = X.copy(), Y[:, 0].copy()
+    x[3, 5] = np.nan
+    infos = [tp.InputInfo(each.shape, tp.float16) for each in (x, Y, bias)]
+    compiled = tp.compile(lambda x, y, bias: tp.relu(product(x, y) + bias), args=infos)
+    (choice,) = choices(compiled)
+    assert choice.startswith("cuBLASLt with its ReLU") == keeps_nan != ("it loses NaN" in choice)
+    wanted = np.maximum(product(x.astype(float), Y.astype(float)) + bias, 0)
+    np.testing.assert_allclose(compiled(x, Y, bias).numpy(), wanted, 2e-3, 1e-4)
+
+
 def test_a_second_compile_measures_nothing_unless_something_has_changed(machine, monkeypatch):
     only_the_library(monkeypatch)
     first = choices(tp.compile(product, args=INFOS))

@@ -257,7 +257,9 @@ def cublasLtMatmul(library, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d
     assert allocations.find(workspace).holds(workspace, workspace_bytes)
     places = [(a, _descriptors[of_a]), (b, _descriptors[of_b]), (d, _descriptors[of_d])]
     places += [(c, _descriptors[of_c])] if beta else []
-    if {1: False, 4: True}[settings.get(7, 1)]:
+    epilogue = {1: "", 2: "relu", 4: "bias", 6: "bias relu"}[settings.get(7, 1)]
+    maximum = np.maximum if simulation.current().relu_keeps_nan else np.fmax
+    if "bias" in epilogue:
         rows, dtype = places[2][1].shape[0], places[2][1].dtype
         column = SimpleNamespace(dtype=dtype, shape=(rows, 1), pitch=rows, settings={})
         places.append((settings[8], column))
@@ -273,7 +275,7 @@ def cublasLtMatmul(library, operation, alpha, a, of_a, b, of_b, beta, c, of_c, d
             addends[0] = beta * addends[0]
         total = alpha * (left @ right) + sum(addends)
         assert total.shape == result.shape
-        result[...] = total
+        result[...] = maximum(total, 0) if "relu" in epilogue else total
         simulation.count("library product", launches=1)
 
     def plan():

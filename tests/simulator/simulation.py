@@ -19,6 +19,8 @@ class Simulation:
     asynchronous: bool = False
     """Whether streams put off their work until something waits for it, as a GPU that is far
     behind does. If not, work is done as it is queued, and faults are raised there."""
+    relu_keeps_nan: bool = False
+    """Whether the ReLU of cuBLASLt passes NaN on. Its manual does not say."""
     takes_odd_pitches: bool = False
     """Whether cuBLASLt does, as the real one would. If not, our kernels get their turn."""
     late_refusals: bool = False

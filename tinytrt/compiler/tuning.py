@@ -16,6 +16,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tinytrt.backends.cuda import candidates
 from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
 from tinytrt.backends.cuda.machine import Machine
@@ -161,7 +163,10 @@ class _Contest:
     def run(self) -> Outcome:
         plain = candidates.plain(self._root)
         with self._built([plain, *self._candidates]) as builds:
-            self._inputs = [self._seeded(x.type, seed) for seed, x in enumerate(self._op.inputs)]
+            self._inputs = [
+                self._on_device(checking.seeded(self._static(x.type), seed))
+                for seed, x in enumerate(self._op.inputs)
+            ]
             reference = self._trial(*builds[0])
             wanted = reference.outputs[-1].array(self._static(self._op.type))
             tried = 0
@@ -198,8 +203,15 @@ class _Contest:
         got = trial.outputs[-1].array(self._static(self._op.type))
         if fault := checking.disagreement(self._root, got, wanted):
             self._drop(candidate, fault)
+        elif not candidate.keeps_nan and self._loses_nan(trial):
+            self._dropped.append(f"{candidate.label}, as it loses NaN")
         else:
             self._seconds[candidate.label] = trial.seconds()
+
+    def _loses_nan(self, trial: trials.Trial) -> bool:
+        types = (self._static(x.type) for x in self._op.inputs)
+        inputs = [self._on_device(np.full(of.shape, np.nan, of.dtype.numpy)) for of in types]
+        return not np.isnan(trial.on(inputs).outputs[-1].array(self._static(self._op.type))).all()
 
     def _drop(self, candidate: Candidate, cause: str) -> None:
         self._dropped.append(f"{candidate.label}, as {cause}")
@@ -236,9 +248,9 @@ class _Contest:
         program = CudaProgram(module, self._target, self._device, cubin.result())
         return trials.Trial(program, program.sized(self._values), self._inputs)
 
-    def _seeded(self, of: TensorType, seed: int) -> buffers.Buffer:
-        buffer = buffers.allocate(self._device, sizes.evaluate(of.nbytes, self._values))
-        buffer.copy_from(buffers.from_array(checking.seeded(self._static(of), seed)))
+    def _on_device(self, array: np.ndarray) -> buffers.Buffer:
+        buffer = buffers.allocate(self._device, array.nbytes)
+        buffer.copy_from(buffers.from_array(array))
         return buffer
 
     def _static(self, of: TensorType) -> TensorType:

@@ -33,6 +33,12 @@ OFFERED = {
         biased, biased, [(F16, 3, Dim("m", 99, 35), 528), (F16, 3, 528, 70), (F16, 70)], ""
     ),
     "few rows": Case(biased, biased, [(F32, 3, 528), (F32, 528, 42), (F32, 42)], ""),
+    "residual and ReLU": Case(
+        lambda x, y, z, b: tp.relu(x @ y + b + z),
+        lambda x, y, z, b: np.maximum(x @ y + b + z, 0),
+        [(F16, 35, 70), (F16, 70, 41), (F16, 35, 41), (F16, 41)],
+        "",
+    ),
     "heads": Case(
         by_heads,
         lambda x, y: x.transpose(0, 2, 1, 3) @ y.transpose(0, 2, 3, 1),

@@ -91,3 +91,47 @@ def test_without_float8_cores_it_is_multiplied_as_float16():
     case = PRODUCTS["float8 in float32"][1]
     found = tp.lower(case.function, args=case.infos(), target="cuda:sm_80")
     assert "m16n8k16.row.col.f32.f16" in found.source and "e4m3" not in found.source
+
+
+def random_operand(rng, stored, of, shape, depth_dim):
+    """A function that decodes an operand, its inputs if it has any, and its values."""
+    is_transposed, dim = rng.random() < 0.5, rng.choice([None, -1, -2, -3 - depth_dim])
+    low = 0 if stored is tp.uint8 else -128
+    raw = (rng.integers(low, low + 256, shape) / (16 if stored.is_float else 1)).astype(
+        stored.numpy
+    )
+    spread = [n if dim is not None and i == dim % len(shape) else 1 for i, n in enumerate(shape)]
+    scale = rng.uniform(0.01, 0.02, spread).astype(of.numpy)
+    zero = rng.integers(low, low + 256, spread) if rng.random() < 0.5 else None
+    kept = np.ascontiguousarray(raw.swapaxes(-1, -2)) if is_transposed else raw
+
+    def decode(x=None):
+        x = tp.Tensor(kept) if x is None else x
+        x = tp.cast(x.transpose(-1, -2) if is_transposed else x, F32)
+        x = x if zero is None else x - tp.Tensor(zero.astype("f4"))
+        return tp.cast(x * tp.cast(tp.Tensor(scale), F32), of)
+
+    return decode, kept, (raw.astype("f8") - (0 if zero is None else zero)) * scale.astype("f8")
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.sweep(1)
+def test_quantized_products_of_every_form(seed, cuda):
+    rng = np.random.default_rng(seed)
+    of, batch = [F32, F16, BF16][rng.integers(3)], [(), (), (2,)][rng.integers(3)]
+    types = (
+        [tp.float8] * 2
+        if seed % 3 == 0
+        else [[tp.int8, tp.uint8][i] for i in rng.integers(0, 2, 2)]
+    )
+    rows, columns, depth = (
+        int(rng.integers(9, 70)),
+        int(rng.integers(65, 99)),
+        int(rng.choice([77, 144])),
+    )
+    left, x, wanted_left = random_operand(rng, types[0], of, (*batch, rows, depth), -1)
+    right, y, wanted_right = random_operand(rng, types[1], of, (*batch, depth, columns), -2)
+    inputs = [x, y][: rng.integers(1, 3)]
+    infos = [tp.InputInfo(each.shape, stored) for each, stored in zip(inputs, types, strict=False)]
+    compiled = tp.compile(lambda x, *y: left(x) @ right(*y), args=infos)
+    Case(None, lambda: wanted_left @ wanted_right, [], "").check(compiled(*inputs), [])

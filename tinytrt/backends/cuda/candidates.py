@@ -11,7 +11,7 @@ from tinytrt.backends.cuda import library_attention, library_convolution
 from tinytrt.backends.cuda.machine import Machine, capability
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.core import Block, Op, map_sizes
+from tinytrt.ir.core import Block, Op, map_sizes, sizes_in
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.ir.types import TensorType
@@ -34,6 +34,7 @@ def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
         usual = itertools.chain(itertools.islice(own, 0 if is_large else 1), library, own)
         yield next(usual)
         if libraries:
+            yield from _library_with_relu(op)
             yield from _cudnn_convolution(op)
             yield from _library_on_copies(op, architecture)
         yield from usual
@@ -73,7 +74,9 @@ def multiply_adds(op: Matmul | Attention) -> int:
 def _library(op: Matmul, architecture: str) -> Iterator[Candidate]:
     def takes(root: Matmul) -> bool:
         found = gemm.describe(root, pointers(root))
-        return bool(found and (found.dtype is not dtypes.float8 or capability(architecture) >= 89))
+        if not found or found.relu:
+            return False
+        return found.dtype is not dtypes.float8 or capability(architecture) >= 89
 
     if takes(op):
         yield Candidate("cuBLASLt", (changed(op, method=CUBLASLT),))
@@ -81,6 +84,13 @@ def _library(op: Matmul, architecture: str) -> Iterator[Candidate]:
     sums, place = _temporary((op.batch, op.row, op.column), op.dtype)
     if takes(bare := changed(op, epilogue=_storing(sums, place), method=CUBLASLT)):
         yield Candidate("cuBLASLt and an epilogue", (bare, with_epilogue(op, Load(sums, place))))
+
+
+def _library_with_relu(op: Matmul) -> Iterator[Candidate]:
+    """Only at static sizes, where the algorithm that the tuner has checked is the one that runs."""
+    found = gemm.describe(op, pointers(op))
+    if found and found.relu and not any(sizes_in(found)):
+        yield Candidate("cuBLASLt with its ReLU", (changed(op, method=CUBLASLT),), keeps_nan=False)
 
 
 def _library_on_copies(op: Matmul, architecture: str) -> Iterator[Candidate]:

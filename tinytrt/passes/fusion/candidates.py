@@ -20,6 +20,7 @@ class Candidate(NamedTuple):
 
     label: str  # unique among the kernel's candidates
     roots: tuple[Op, ...]
+    keeps_nan: bool = True  # If this is not promised, the tuner must see that it does.
 
 
 class Choice(NamedTuple):

@@ -24,7 +24,7 @@ CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32 = 68, 77
 CUBLAS_COMPUTE_64F, CUBLAS_COMPUTE_32I = 70, 72
 CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB = 3, 4
 CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_MATMUL_DESC_BIAS_POINTER = 7, 8
-CUBLASLT_EPILOGUE_BIAS = 4
+CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_BIAS = 2, 4  # Both together are their bitwise or.
 CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 5, 6
 CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 1, 3
 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5  # Those of B, C and D follow.
@@ -129,8 +129,10 @@ class Plan:
             CUBLASLT_MATMUL_DESC_TRANSA: c_int(gemm.matrices[0].transposed),
             CUBLASLT_MATMUL_DESC_TRANSB: c_int(gemm.matrices[1].transposed),
         }
+        epilogue = CUBLASLT_EPILOGUE_RELU if gemm.relu else 0
+        if epilogue := epilogue | (0 if bias is None else CUBLASLT_EPILOGUE_BIAS):
+            settings[CUBLASLT_MATMUL_DESC_EPILOGUE] = c_int(epilogue)
         if bias is not None:
-            settings[CUBLASLT_MATMUL_DESC_EPILOGUE] = c_int(CUBLASLT_EPILOGUE_BIAS)
             # The choice of algorithm, and so the bits of the result, must not vary with addresses.
             settings[CUBLASLT_MATMUL_DESC_BIAS_POINTER] = c_void_p(bias | ALIGNMENT)
         sums = TYPES[gemm.dtype][0]

@@ -48,6 +48,10 @@ class Trial:
                 gpu.cuda.runtime.memsetAsync(each.address, _JUNK, each.nbytes, gpu.stream.ptr)
         program.run(sized, inputs, self.outputs, (), None)
 
+    def on(self, inputs: list[Buffer]) -> Trial:
+        """Another call of the same program."""
+        return Trial(self._program, self._sized, inputs)
+
     @property
     def used_library(self) -> bool:
         calls = (each for each in self._program.launches if isinstance(each, LoadedLibraryCall))

@@ -1,8 +1,7 @@
-"""Describes a matrix product as cuBLASLt sees it: `D = alpha * A @ B + C + bias`.
+"""Describes a matrix product as cuBLASLt sees it: `D = alpha * A @ B + C + bias`, or its ReLU.
 
 Its matrices are column-major, so it computes the transpose: `result.T = rhs.T @ lhs.T`.
-Its activations are left out: its GELU is an approximation, and its ReLU does not promise to pass
-NaN on.
+Its GELU is left out, as an approximation of no stated accuracy.
 """
 
 from __future__ import annotations
@@ -47,6 +46,7 @@ class Gemm(NamedTuple):
     matrices: tuple[Matrix, ...]  # A, B, D, and C if there is one
     bias: int | None  # the argument that has a number for each row
     alpha: float
+    relu: bool  # The library does not promise that it passes NaN on.
 
 
 class GemmCall(LibraryCall, name="cublaslt.matmul"):
@@ -71,7 +71,10 @@ def describe(op: Matmul, arguments: Sequence[Op]) -> Gemm | None:
     sums, results = TYPES.get(dtype, (None, ()))
     if rhs.buffer.dtype is not dtype or op.dtype is not sums or result not in results:
         return None
-    if not (terms := _terms(op, store)):
+    value = store.value
+    value = value.x if isinstance(value, Round) and value.narrow is result else value
+    rectified = _before_relu(value) if dtype in (float32, float16, bfloat16) else None
+    if not (terms := _terms(op, store, rectified or value)):
         return None
     alpha, loads = terms
     biases = [each for each in loads if each.offset == op.column]
@@ -95,7 +98,7 @@ def describe(op: Matmul, arguments: Sequence[Op]) -> Gemm | None:
         if not matrices[0].transposed or matrices[1].transposed or shape[3] % word != 0:
             return None
     bias = arguments.index(biases[0].buffer) if biases else None
-    return Gemm(dtype, result, shape, matrices, bias, alpha)
+    return Gemm(dtype, result, shape, matrices, bias, alpha, rectified is not None)
 
 
 def _factor(region: Block) -> Load | None:
@@ -103,12 +106,19 @@ def _factor(region: Block) -> Load | None:
     return load if load and not load.guards else None
 
 
-def _terms(op: Matmul, store: Store) -> tuple[float, list[Load]] | None:
-    """`alpha` and the addends, if the epilogue is a sum of the scaled product and of loads."""
-    value, dotted, result = store.value, op.epilogue.args[0], store.buffer.dtype
+def _before_relu(value: ScalarOp) -> ScalarOp | None:
+    match value:
+        case Apply(function="maximum", inputs=(x, Const() as zero) | (Const() as zero, x)):
+            return None if any(zero.value.data) else x
+    return None
+
+
+def _terms(op: Matmul, store: Store, value: ScalarOp) -> tuple[float, list[Load]] | None:
+    """`alpha` and the addends, if the value is a sum of the scaled product and of loads."""
+    dotted, result = op.epilogue.args[0], store.buffer.dtype
     if not all(isinstance(each, ScalarOp) for each in op.epilogue.ops[:-1]):
         return None
-    pending = [value.x if isinstance(value, Round) and value.narrow is result else value]
+    pending = [value]
     alphas, loads = [], []
     while pending:
         match term := pending.pop():
