@@ -31,7 +31,7 @@ def test_a_placeholder_gives_its_bounds_to_each_of_its_axes(tmp_path, capsys):
     assert "y.shape[1]" in capsys.readouterr().out
 
 
-CACHED = """(float[batch, n] "x.1", float[batch, past_length] "past_key_values.0.key")
+CACHED = """(float[batch, n] "x.1", float[batch, seen] "past_key_values.0.key")
     => (float[batch, total] y) { y = Concat<axis = 1>("past_key_values.0.key", "x.1") }"""
 
 

@@ -86,6 +86,7 @@ CASES = {
     "FusedMatMul, batch inside": Node(
         "ms.FusedMatMul", real(5, 2, 3, 4), real(6, 2, 3, 4), transBatchA=1, transBatchB=1, transB=1
     ),
+    "norm before its opset": Node("LayerNormalization", X, weight(32), weight(32), opset=12),
     "simplified norm": Node("SimplifiedLayerNormalization", X, weight(3, 32), axis=1, outputs=2),
     "skip norm": Node(
         "ms.SkipLayerNormalization", X, real(3, 32), *map(weight, [32] * 3), outputs=[1, 0, 0, 1]

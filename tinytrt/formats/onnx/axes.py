@@ -48,11 +48,11 @@ class Axes:
     def default_bounds(self) -> dict[str, tuple[int, int, int]]:
         """A batch is typically 1, and a cache starts out empty."""
         found: dict[str, tuple[int, int, int]] = {}
-        for shape in filter(None, self.shapes.values()):
-            for dim, axis in enumerate(shape):
+        for name, shape in self.shapes.items():
+            for dim, axis in enumerate(shape or ()):
                 if isinstance(axis, str):
                     is_batch = "batch" in axis.lower() or (dim == 0 and len(shape) > 1)
-                    is_cache = re.search("past|cache", axis, re.I) and not is_batch
+                    is_cache = re.search("past|cache", f"{name} {axis}", re.I) and not is_batch
                     typical = 1 if is_batch else _TYPICAL
                     found.setdefault(axis, (0 if is_cache else 1, typical, _LONGEST))
         return found

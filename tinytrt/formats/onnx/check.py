@@ -19,6 +19,8 @@ from tinytrt.ir.text.scanner import DEEPEST_NESTING, MOST_OPS
 OLDEST_DEFINITIONS = 11  # An older opset is accepted for ops that had not changed by this one.
 NEWEST_OPSET = 29
 _NAMES_SHOWN = 5
+# ONNX Runtime defines these in ONNX's own domain, and its optimizer writes them.
+_IN_ANY_OPSET = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 
 def check(model: Model, lacking_types: dict[str, list[str]]) -> None:
@@ -41,9 +43,9 @@ def _some(names: list[str]) -> str:
 def _problems(node: Node, opset: int) -> list[str]:
     if node.op not in NATIVE and node.op not in BY_BODY:
         return [node.op]
-    if node.op.startswith(MICROSOFT) or node.op == "SimplifiedLayerNormalization":
-        return [f"{node.op} with {what}" for what in _beyond_signature(node)]
     schema = protos.schema(node.op, opset)
+    if node.op.startswith(MICROSOFT) or (node.op in _IN_ANY_OPSET and not schema):
+        return [f"{node.op} with {what}" for what in _beyond_signature(node)]
     oldest = protos.schema(node.op, max(opset, OLDEST_DEFINITIONS))
     if not schema or schema.since_version > NEWEST_OPSET:
         return [f"{node.op} of opset {opset}"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ class OnnxModule(Module):
     def input_infos(self, /, **dimensions: int | Sequence[int]) -> list[InputInfo]:
         """The `args` for `compile`. A dynamic axis may be given a size, or `(min, opt, max)`.
 
-        Any other takes sizes from 1 to 2**20, or from 0 if its name has "past" or "cache" in it.
+        Any other is from 1 to 2**20, or from 0 if it or its input is named for a "past" or "cache".
         An axis that the file leaves unnamed is called as in `"x.shape[0]"`.
 
         >>> import onnx.parser
@@ -139,7 +139,7 @@ class OnnxModule(Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         model = self._model
         values: dict[str, Any] = dict.fromkeys(model.inputs) | self._constants | self._weights
-        values |= _fitted(self._bind(args, kwargs), model.inputs, self._axes)
+        values |= _fitted(self._bind(args, kwargs), model.inputs, self._axes.placeholders)
         outputs = run(model.graph, Scope(values, model.functions, {}), values.get(self._key))
         results = list(map(_result, model.graph.outputs, outputs))
         return results[0] if len(results) == 1 else tuple(results)
@@ -216,7 +216,9 @@ def _dimension(name: str, bounds: Any) -> NamedDimension:
     return NamedDimension(name, *rules.as_list(triple * 3 if len(triple) == 1 else triple, what, 3))
 
 
-def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input], axes: Axes) -> dict[str, Any]:
+def _fitted(
+    given: Mapping[str, Any], declared: Mapping[str, Input], placeholders: Container[str] = ()
+) -> dict[str, Any]:
     """Checks the inputs against the file. Axes with the same name get the same size."""
     lists = {name: rules.as_list(given[name], name) for name in given if declared[name].sequence}
     leaves = [*given.values(), *(x for each in lists.values() for x in each)]
@@ -233,7 +235,7 @@ def _fitted(given: Mapping[str, Any], declared: Mapping[str, Input], axes: Axes)
             raise needs.fail(f"must have {len(shape)} dimensions, but has {x.rank}")
         spelled = list(x._op.shape)
         for dim, (size, wanted) in enumerate(zip(x._op.shape, shape or (), strict=False)):
-            if wanted is not None and wanted not in axes.placeholders:
+            if wanted is not None and wanted not in placeholders:
                 spelled[dim] = named.setdefault(wanted, size) if isinstance(wanted, str) else wanted
                 needs.equal(spelled[dim], size, f"needs the size {wanted} in dimension {dim}")
         op = needs.on(respelled(x._op, spelled))
