@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.cpu import decoding, loops, narrow, peers, report, scaling, selection
+from benchmarks.cpu import decoding, loops, narrow, operations, peers, report, scaling, selection
 from benchmarks.cpu.libraries import LIBRARIES
 from benchmarks.cpu.work import ROWS
 
@@ -17,6 +17,7 @@ SECTIONS = {
     "scaling": scaling,
     "loops": loops,
     "selection": selection,
+    "operations": operations,
 }
 PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
 
@@ -25,6 +26,7 @@ def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks.cpu", description=__doc__)
     for name, choices in (("sections", SECTIONS), ("rows", ROWS), ("libraries", LIBRARIES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
+    parser.add_argument("--operations", default="", help="a pattern for their titles")
     parser.add_argument("--rounds", type=int, default=12, help="the turns that each library gets")
     parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
     parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")

@@ -83,11 +83,11 @@ def enter(process, load, recycled=0):
     return Entry(process, result, loading, building)
 
 
-def race(entries, rounds):
+def race(entries, rounds, turn=TURN):
     entries = list(entries)
     for _ in range(rounds):
         for entry in entries:
-            times, entry.memory, entry.anonymous = entry.process(_take_turn)
+            times, entry.memory, entry.anonymous = entry.process(_take_turn, turn)
             entry.times += times
 
 
@@ -126,6 +126,6 @@ def _build():
     return np.asarray(_call()), seconds
 
 
-def _take_turn():
-    times = timing.samples(_call, TURN, least=2)
+def _take_turn(seconds):
+    times = timing.samples(_call, seconds, least=2)
     return times, timing.resident("VmHWM") - _floor, timing.anonymous() - _anonymous_floor
