@@ -227,6 +227,21 @@ def test_work_on_weights_is_done_once_and_masks_stay_symbolic():
     assert_close(exe(x), np.tril(x) * np.log(np.exp(normal(8)) + 1).sum())
 
 
+@pytest.mark.parametrize("stored", [tp.int8, tp.float8], ids=str)
+def test_a_float16_weight_is_quantized_once(stored):
+    weight, x = np.round(normal(96, 80, dtype=np.float16)), normal(2, 96, dtype=np.float16)
+    scale = tp.Tensor(np.full(80, 0.5, np.float16))
+
+    def function(x):
+        steps = tp.quantize(tp.Tensor(weight), scale, stored, 1)
+        return x @ tp.dequantize(steps, scale, tp.float16, 1)
+
+    exe = tp.compile(function, args=[tp.InputInfo(x.shape, tp.float16)])
+    assert len(exe.lowered.kernels) == 1
+    assert sum(each.nbytes for each in exe._program.constants) < weight.nbytes
+    np.testing.assert_allclose(exe(x).numpy(), x.astype("f8") @ weight, 2e-3, 1e-3)
+
+
 def test_folding_makes_no_large_constant():
     vector = tp.Tensor(normal(1024))
     exe = tp.compile(lambda x: x + tp.outer(vector, vector), args=[f32(1024, 1024)])

@@ -6,7 +6,7 @@ from tinytrt.ir import sizes
 from tinytrt.ir.core import Op, postorder, sizes_in
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
-from tinytrt.ops.base import Composite, TensorOp
+from tinytrt.ops.base import Composite, Pointwise, TensorOp
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.views import Broadcast, Reshape, Slice
@@ -22,6 +22,7 @@ def fold_weights(module: Module) -> None:
     # For each op that could be computed now: the bytes of the weights that it would read, and of
     # the largest tensor that it would make.
     footprints: dict[Op, tuple[int, int]] = {}
+    widened: set[Op] = set()  # Work on 16-bit weights in float32, folded if it ends in bytes.
 
     def fold(op: Op) -> Op | None:
         if not isinstance(op, TensorOp) or not op.type.is_static:
@@ -32,10 +33,14 @@ def fold_weights(module: Module) -> None:
         elif _can_evaluate(op) and all(x in footprints for x in op.operands):
             read = sum(footprints[x][0] for x in op.operands)
             made = max([nbytes, *(footprints[x][1] for x in op.operands)])
+            is_small = made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL)
             if not read or _only_repeats(op):
                 footprints[op] = (read, made)
-            elif made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL):
+            elif (is_small and widened.isdisjoint(op.operands)) or _quantizes(op, read, made):
                 return folded(op)
+            elif isinstance(op, Pointwise) and made <= 2 * read:
+                footprints[op] = (read, made)
+                widened.add(op)
         return None
 
     rewrite(module.main.body, fold)
@@ -47,6 +52,10 @@ def _only_repeats(op: TensorOp) -> bool:
     while isinstance(op, Reshape | Slice):
         op = op.x
     return isinstance(op, Broadcast)
+
+
+def _quantizes(op: TensorOp, read: int, made: int) -> bool:
+    return isinstance(op, Convert) and op.dtype.bits <= 8 < op.x.dtype.bits and made <= 2 * read
 
 
 def _widens_matrix(op: TensorOp) -> bool:
