@@ -154,6 +154,11 @@ def test_tf32_is_used_only_on_request_and_a_refusal_runs_our_kernel(
     assert simulation.calls["library convolution"] == 2
 
 
+def test_a_large_convolution_of_a_computed_image_is_offered(preferred):
+    case = convolution_case(F16, (Dim("b", 64, 1), 64, 28, 28), (64, 4, 3, 2), UNEVEN, groups=16)
+    assert convolution_calls(Case(lambda x: case.function(x + 1), None, case.operands, ""))
+
+
 def test_convolutions_that_it_cannot_take_are_not_offered(preferred):
     image, kernel = (2, 8, 9, 7), (8, 8, 3, 2)
     for case in [

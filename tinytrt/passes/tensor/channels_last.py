@@ -29,7 +29,7 @@ from tinytrt.ops.views import (
     Transpose,
 )
 from tinytrt.passes.target import Target
-from tinytrt.passes.tensor.convolution import with_channels_last
+from tinytrt.passes.tensor.convolution import with_channels_last, with_stored_operands
 from tinytrt.passes.tensor.fold import folded
 
 _KEEP_LAYOUT = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Reverse, Assume)
@@ -55,8 +55,7 @@ class _Layout:
             is_moved = op.image in self.moved
             if new := with_channels_last(op, _last(op.image), is_moved, self.target):
                 return self._back(new)
-            # One copy costs less than a gather for each tap.
-            return op.rebuilt([Stored(op.image), op.kernel]) if is_moved else None
+            return with_stored_operands(op, is_moved, self.target)
         if isinstance(op, Reshape):
             return self._regroup(op)
         if not self.grouped.keys().isdisjoint(op.operands):

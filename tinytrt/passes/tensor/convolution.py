@@ -9,7 +9,7 @@ import math
 from tinytrt.ir import sizes
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced, static
-from tinytrt.ops.contractions import Convolution, Dot, PixelConvolution
+from tinytrt.ops.contractions import Convolution, Dot, PixelConvolution, is_in_memory
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.reductions import Reduce, Window, Windows
 from tinytrt.ops.views import Assume, Pad, Reverse, Slice, Stored, Transpose
@@ -50,17 +50,28 @@ def with_channels_last(
     return _product_of_patches(op, image, kernel)
 
 
+def with_stored_operands(op: Convolution, is_moved: bool, target: Target) -> TensorOp | None:
+    """For a convolution that keeps its layout. None if its operands are better left as they are."""
+    if is_moved:  # One copy costs less than a gather for each tap.
+        return op.rebuilt([Stored(op.image), op.kernel])
+    for_library = target.multiprocessors and _is_large(op) and not _is_plain(op)
+    if for_library and op.dtype.is_float and not all(map(is_in_memory, op.operands)):
+        return op.rebuilt([x if is_in_memory(x) else Stored(x) for x in op.operands])
+    return None
+
+
 def _is_plain(op: Convolution) -> bool:
     """Whether it is a plain product in either layout, as a 1x1 convolution is."""
     return all(window == Window(1) for window in op.windows)
 
 
 def _suits_gpu(op: Convolution) -> bool:
-    outputs, *rest = static(op.kernel.shape)
-    if outputs < _FEWEST_OUTPUTS * op.groups:
-        return False
-    work = sizes.typical(op.type.size) * math.prod(rest)
-    return isinstance(op.kernel, Constant) or work >= _LARGE
+    is_wide = sizes.typical(op.kernel.shape[0]) >= _FEWEST_OUTPUTS * op.groups
+    return is_wide and (isinstance(op.kernel, Constant) or _is_large(op))
+
+
+def _is_large(op: Convolution) -> bool:
+    return sizes.typical(op.type.size * sizes.product(op.kernel.shape[1:])) >= _LARGE
 
 
 def _implicit_product(
