@@ -34,7 +34,7 @@ from tinytrt.ir.text.printer import to_text
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel.fused import Report
 from tinytrt.kernel.memory import Bind
-from tinytrt.ops.base import Argument
+from tinytrt.ops.base import Argument, static
 from tinytrt.ops.control import Check
 from tinytrt.passes.fusion.candidates import Candidate, Choice, replacement
 from tinytrt.program.frame import check_condition
@@ -188,9 +188,11 @@ class _Contest:
         if not self._seconds:
             return plain.label, "; ".join(["no other candidate passed", *notes])
         costs = dict(self._seconds)
-        for each in self._candidates[1:]:
+        default, *rivals = self._candidates
+        for each in rivals:
             if each.label in costs:
-                costs[each.label] *= _LIBRARY_MARGIN if candidates.library_of(each) else _MARGIN
+                brings_library = candidates.library_of(each) and not candidates.library_of(default)
+                costs[each.label] *= _LIBRARY_MARGIN if brings_library else _MARGIN
         best = min(costs, key=costs.__getitem__)
         times = {label: f"{1e6 * seconds:,.1f} µs" for label, seconds in self._seconds.items()}
         others = [f"{label} took {took}" for label, took in times.items() if label != best]
@@ -210,7 +212,7 @@ class _Contest:
 
     def _loses_nan(self, trial: trials.Trial) -> bool:
         types = (self._static(x.type) for x in self._op.inputs)
-        inputs = [self._on_device(np.full(of.shape, np.nan, of.dtype.numpy)) for of in types]
+        inputs = [self._on_device(np.full(static(of.shape), np.nan, of.dtype.numpy)) for of in types]
         return not np.isnan(trial.on(inputs).outputs[-1].array(self._static(self._op.type))).all()
 
     def _drop(self, candidate: Candidate, cause: str) -> None:
