@@ -212,8 +212,9 @@ class _Contest:
 
     def _loses_nan(self, trial: trials.Trial) -> bool:
         types = (self._static(x.type) for x in self._op.inputs)
-        inputs = [self._on_device(np.full(static(of.shape), np.nan, of.dtype.numpy)) for of in types]
-        return not np.isnan(trial.on(inputs).outputs[-1].array(self._static(self._op.type))).all()
+        arrays = (np.full(static(of.shape), np.nan, of.dtype.numpy) for of in types)
+        result = trial.on(list(map(self._on_device, arrays))).outputs[-1]
+        return not np.isnan(result.array(self._static(self._op.type))).all()
 
     def _drop(self, candidate: Candidate, cause: str) -> None:
         self._dropped.append(f"{candidate.label}, as {cause}")
