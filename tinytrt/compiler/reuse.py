@@ -7,7 +7,6 @@ A long graph, as a loop leaves, is cut into short pieces that look alike and so 
 from __future__ import annotations
 
 import collections
-import enum
 import itertools
 import math
 import operator
@@ -26,8 +25,12 @@ from tinytrt.ops.views import Concatenate, View
 MOST_STORED = 256 << 20  # bytes that were not asked for, beyond what later pieces need
 _LONG, _PIECE = 10_000, 64  # ops
 _MOST_SHARED = 64  # values that one program stores
-_DECODING_STEPS = 3  # values on the way to a dequantized weight that its maker may have kept
-_NARROW = (*QUANTIZED, dtypes.uint8)
+_KEPT_STEPS = 3  # values on the way to a dequantized weight that its maker may have kept
+
+# What a lazy value is computed from: nothing, as a fill or a mask is; data; or data of a narrow
+# type, element by element. Of several, the greatest counts.
+_NO_DATA, _DATA, _QUANTIZED = range(3)
+_NARROW = {*QUANTIZED, dtypes.uint8}
 _DECODING = (View, Pointwise, Concatenate, Dequantize)
 
 _UNSHARED = next(map(sys.getrefcount, [object()]))
@@ -39,43 +42,34 @@ def shared(ops: list[Any], roots: Container[Op]) -> set[Op]:
 
     Nothing records an op's users, but Python counts them. A wrong count costs only time.
     """
-    counts = list(map(sys.getrefcount, ops))
-    uses = collections.Counter(itertools.chain.from_iterable([op.operands for op in ops]))
-    return {
-        op
-        for op, count in zip(ops, counts, strict=True)
-        if op.operands and op not in roots and count > _UNSHARED + uses[op]
-    }
+    counts = dict(zip(ops, list(map(sys.getrefcount, ops)), strict=True))
+    for op in ops:
+        for operand in op.operands:
+            counts[operand] -= 1
+    return {op for op in ops if counts[op] > _UNSHARED and op.operands and op not in roots}
 
 
-class _Source(enum.IntEnum):
-    """What a lazy value is computed from. Of several, the greatest counts."""
-
-    NO_DATA = enum.auto()  # a fill or a mask
-    DATA = enum.auto()
-    QUANTIZED = enum.auto()  # data of a narrow type, element by element
-
-
-def _source_of(op: Any, known: Mapping[Op, _Source]) -> _Source:
-    if type(op) is Data:
-        return _Source.QUANTIZED if op.type.dtype in _NARROW else _Source.DATA
-    source = max(map(known.__getitem__, op.operands), default=_Source.NO_DATA)
-    if source is _Source.QUANTIZED and not isinstance(op, _DECODING):
-        source = _Source.DATA
-    narrow = isinstance(op, TensorOp) and op.type.dtype in _NARROW
-    return _Source.QUANTIZED if narrow and source is _Source.DATA else source
+def _source_of(op: Any, known: Mapping[Op, int]) -> int:
+    source = _DATA if type(op) is Data else _NO_DATA
+    for operand in op.operands:
+        if known[operand] > source:
+            source = known[operand]
+    if source == _QUANTIZED and not isinstance(op, _DECODING):
+        source = _DATA
+    narrow = source == _DATA and isinstance(op, TensorOp) and op.type.dtype in _NARROW
+    return _QUANTIZED if narrow else source
 
 
 def is_widened(root: TensorOp) -> bool:
     """Whether it is lazily decoded from data of a narrower type."""
-    sources: dict[Op, _Source] = {}
+    sources: dict[Op, int] = {}
     for op in reachable([root]):
         sources[op] = _source_of(op, sources)
     return _widens(root, sources[root])
 
 
-def _widens(op: TensorOp, source: _Source) -> bool:
-    return source is _Source.QUANTIZED and op.dtype not in _NARROW
+def _widens(op: TensorOp, source: int) -> bool:
+    return source is _QUANTIZED and op.dtype not in _NARROW
 
 
 def worth_storing(ops: Sequence[Any], candidates: set[Op]) -> list[TensorOp]:
@@ -84,21 +78,24 @@ def worth_storing(ops: Sequence[Any], candidates: set[Op]) -> list[TensorOp]:
     A chain of such values, each from the last, is the state of a loop, and is stored.
     Up to a limit, sizes play no part, so that every step of a loop has the same program.
     """
-    limit = max(MOST_STORED, 2 * sum([op.attrs[0].nbytes for op in ops if type(op) is Data]))
-    sources: dict[Op, _Source] = {}
-    chains: dict[Op, int] = {}  # how many values in a row were left lazy, up to each op
-    found = []
+    sources: dict[Op, int] = {}
+    chains: dict[Op, int] = {}  # how many values in a row were left lazy, up to an op
+    found, data = [], 0
     for op in ops:
         source = sources[op] = _source_of(op, sources)
-        chain = max(map(chains.__getitem__, op.operands), default=0)
+        if type(op) is Data:
+            data += op.attrs[0].nbytes
+        chain = max([chains.get(x, 0) for x in op.operands]) if chains and op.operands else 0
         if op in candidates and isinstance(op, TensorOp) and op.type.is_static:
-            fill = source is _Source.NO_DATA and not chain
-            if fill or (_widens(op, source) and chain < _DECODING_STEPS):
+            if (source == _NO_DATA and not chain) or (_widens(op, source) and chain < _KEPT_STEPS):
                 _left_lazy.add(op)
-            elif _nbytes(op) <= limit:
+            else:
                 found.append(op)
-        chains[op] = chain + (op in _left_lazy) if op.operands else 0
-    return found
+        if source != _DATA and op.operands and op in _left_lazy:
+            chain += 1
+        if chain:
+            chains[op] = chain
+    return [op for op in found if _nbytes(op) <= max(MOST_STORED, 2 * data)]
 
 
 def is_long(ops: Sequence[Op], shared: set[Op]) -> bool:

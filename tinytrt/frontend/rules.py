@@ -73,6 +73,8 @@ def as_size(value: Any, what: str, most: int | None = None) -> Size:
 
     A size that is read from data raises at the call if it exceeds `most`.
     """
+    if type(value) is int:
+        return value
     size = getattr(value, "_size", value)
     if isinstance(size, Expr):
         return size
@@ -149,6 +151,8 @@ def as_dim(value: Any, x: TensorOp, extra: int = 0) -> int:
 
 def as_dims(value: Any, x: TensorOp) -> tuple[int, ...]:
     """Dimension numbers, sorted. None means all."""
+    if type(value) is int and x.rank:
+        return (as_dim(value, x),)
     dims = range(x.rank) if value is None else [as_dim(dim, x) for dim in one_or_more(value)]
     if len(set(dims)) < len(dims):
         raise ArgumentError(f"A dimension is named twice in {value!r}.")

@@ -440,6 +440,8 @@ def _is_operand(value: Any) -> bool:
 
 def operand(value: Any, dtype: DType | None = None) -> TensorOp:
     """The op of a Tensor, or of a copy of an array. A number or a size takes `dtype`, if given."""
+    if type(value) is Tensor:
+        return value._op
     if isinstance(value, DimensionSize) and dtype and dtype is not dtypes.bool_:
         if value._truncated and dtype.is_float:
             message = f"`/` on sizes truncates, so the quotient {value} does not mix with {dtype}."
@@ -459,6 +461,12 @@ def operand(value: Any, dtype: DType | None = None) -> TensorOp:
 
 def operands(name: str, *values: Any) -> list[TensorOp]:
     """The ops of values that must be of one type."""
+    if type(values[0]) is Tensor and len(values) == 2:  # The usual cases take a short way.
+        left, other = values[0]._op, values[1]
+        if type(other) is Tensor and other._op.type.dtype is left.type.dtype:
+            return [left, other._op]
+        if type(other) in (int, float):
+            return [left, rules.number(other, left.type.dtype)]
     own = [
         None if isinstance(x, DimensionSize | _Float) or _is_number(x) else operand(x)
         for x in values

@@ -254,8 +254,10 @@ def postorder(roots: Iterable[N], inputs: Callable[[N], Iterable[N]]) -> list[N]
         for node in stack[-1][1]:
             if node not in seen:
                 seen.add(node)
-                stack.append((node, iter(inputs(node))))
-                break
+                if below := inputs(node):
+                    stack.append((node, iter(below)))
+                    break
+                order.append(node)
         else:
             order.append(stack.pop()[0])
     return order[:-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import ml_dtypes
@@ -42,7 +43,7 @@ class DType(type):
     def limits(cls) -> tuple[Any, Any]:
         """The least and the greatest finite value."""
         if cls.is_float:
-            greatest = float(ml_dtypes.finfo(cls.numpy).max)
+            greatest = _greatest_float(cls.numpy)
             return -greatest, greatest
         if cls.kind == "int":
             return -(1 << cls.bits - 1), (1 << cls.bits - 1) - 1
@@ -54,6 +55,11 @@ class DType(type):
         if cls.is_float and cls.bits < 32:
             return float32
         return int8 if cls is int4 else cls
+
+
+@functools.cache
+def _greatest_float(of: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(of).max)
 
 
 class floating(metaclass=DType):
@@ -113,6 +119,8 @@ class Number(NamedTuple):
 
     @staticmethod
     def of(value: Any, dtype: DType) -> Number:
+        if type(value) in (int, float) and -128 < value < 128:  # Every float type holds these.
+            return Number(dtype, np.array(value, dtype.numpy).tobytes())
         with np.errstate(over="ignore"):
             return Number(dtype, np.array(value, dtype.numpy).tobytes())
 

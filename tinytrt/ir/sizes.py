@@ -234,17 +234,21 @@ def _build(found: Terms) -> Size:
 
 def total(parts: Iterable[Size]) -> Size:
     found: Terms = {}
+    constant = 0
     for part in parts:
-        for monomial, c in terms(part).items():
-            found[monomial] = found.get(monomial, 0) + c
+        if type(part) is int:
+            constant += part
+        else:
+            for monomial, c in terms(part).items():
+                found[monomial] = found.get(monomial, 0) + c
+    if not found:
+        return constant
+    found[()] = found.get((), 0) + constant
     return _build(found)
 
 
 def product(parts: Iterable[Size]) -> Size:
-    result: Size = 1
-    for part in parts:
-        result = result * part
-    return result
+    return math.prod(parts)  # type: ignore[type-var]
 
 
 @_cached
@@ -308,11 +312,11 @@ def ceil_div(x: Size, d: Size) -> Size:
 
 
 def minimum(x: Size, y: Size) -> Size:
-    return _extreme("min", x, y)
+    return min(x, y) if type(x) is int and type(y) is int else _extreme("min", x, y)
 
 
 def maximum(x: Size, y: Size) -> Size:
-    return _extreme("max", x, y)
+    return max(x, y) if type(x) is int and type(y) is int else _extreme("max", x, y)
 
 
 def clamp(x: Size, low: Size, high: Size) -> Size:
@@ -350,6 +354,8 @@ CALLS: dict[str, Callable[[Size, Size], Size]] = {
 
 def at_most(x: Size, y: Size) -> bool:
     """Whether the bounds prove `x <= y`. False means "not known"."""
+    if type(x) is int and type(y) is int:
+        return x <= y
     return upper(x) <= lower(y) or _nonnegative(y - x)
 
 

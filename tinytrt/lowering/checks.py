@@ -144,9 +144,9 @@ def respelled(x: TensorOp, shape: Sequence[Size]) -> TensorOp:
 
 
 def broadcast(name: str, ops: Sequence[TensorOp]) -> tuple[TensorOp, ...]:
-    shapes = {op.type.shape for op in ops} - {()}
-    if len(shapes) <= 1:
-        shape = shapes.pop() if shapes else ()
+    shapes = [op.type.shape for op in ops]
+    shape = max(shapes, key=len, default=())
+    if all([each == shape[len(shape) - len(each) :] for each in shapes]):  # Nothing is stretched.
         return tuple([a.broadcast(op, shape) for op in ops])
     needs = Needs(name, *ops)
     shape = needs.common([op.shape for op in ops])

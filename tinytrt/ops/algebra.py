@@ -32,9 +32,9 @@ def iota(shape: Shape, dim: int, dtype: DType) -> TensorOp:
 
 
 def broadcast(x: TensorOp, shape: Shape) -> TensorOp:
-    if x.shape == shape:
+    if (own := x.type.shape) == shape:
         return x
-    return Broadcast(x, tuple(range(len(shape) - x.rank, len(shape))), shape)
+    return Broadcast(x, tuple(range(len(shape) - len(own), len(shape))), shape)
 
 
 def along(x: TensorOp, dim: int, shape: Shape) -> TensorOp:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -42,6 +43,11 @@ def is_in_memory(x: TensorOp) -> bool:
     return isinstance(x, Argument | Constant | Stored)
 
 
+@functools.lru_cache(maxsize=256)
+def _order(rank: int, batch: tuple[int, ...], depth: tuple[int, ...]) -> tuple[int, ...]:
+    return (*batch, *(dim for dim in range(rank) if dim not in batch + depth), *depth)
+
+
 class Dot(Contraction, name="stablehlo.dot_general"):
     """The result's dimensions are the batch, then the rest of `x`, then the rest of `y`."""
 
@@ -55,13 +61,14 @@ class Dot(Contraction, name="stablehlo.dot_general"):
 
     def order(self, side: int) -> list[int]:
         """An operand's dimensions: the batch, the free ones, the contracted ones."""
-        batch, depth = self.batching_dims[side], self.contracting_dims[side]
-        free = (dim for dim in range(self.operands[side].rank) if dim not in batch + depth)
-        return [*batch, *free, *depth]
+        rank = len(self.operands[side].type.shape)
+        return list(_order(rank, self.batching_dims[side], self.contracting_dims[side]))
 
     def _groups(self, side: int) -> tuple[Index, Index, Index]:
-        shape = tuple(self.operands[side].shape[dim] for dim in self.order(side))
-        start, end = len(self.batching_dims[side]), len(shape) - len(self.contracting_dims[side])
+        given = self.operands[side].type.shape
+        batch, depth = self.batching_dims[side], self.contracting_dims[side]
+        shape = tuple(map(given.__getitem__, _order(len(given), batch, depth)))
+        start, end = len(batch), len(shape) - len(depth)
         return shape[:start], shape[start:end], shape[end:]
 
     def loops(self) -> Loops:
@@ -69,10 +76,12 @@ class Dot(Contraction, name="stablehlo.dot_general"):
         return Loops(batch, rows, self._groups(1)[1], depth)
 
     def infer(self) -> TensorType:
-        self.check(self._groups(0)[::2] == self._groups(1)[::2], "pairs unequal dimensions")
-        computed = {dtype.computed for dtype in (self.x.dtype, self.y.dtype, self.of)}
-        self.check(len(computed) == 1, "needs operands and a result that are computed alike")
-        return TensorType(self.place(self.loops()), self.of)
+        left, right, of = self._groups(0), self._groups(1), self.of
+        self.check(left[::2] == right[::2], "pairs unequal dimensions")
+        x, y = self.x.type.dtype, self.y.type.dtype
+        alike = x is y is of or x.computed is y.computed is of.computed
+        self.check(alike, "needs operands and a result that are computed alike")
+        return TensorType(left[0] + left[1] + right[1], of)
 
     def left(self, site: Site, at: Loops) -> ScalarOp:
         return site.read(self.x, scattered(self.order(0), at.batch + at.rows + at.depth))

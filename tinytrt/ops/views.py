@@ -91,10 +91,11 @@ class Slice(View, name="stablehlo.slice"):
         self.check(len(self.starts) == len(self.to) == self.x.rank, "must keep the rank")
         dims = zip(self.starts, self.strides, self.to, self.x.shape, strict=True)
         for start, stride, count, size in dims if self.x.type.is_static else ():
-            if all(isinstance(n, int) for n in (start, stride, count)) and sizes.lower(count) > 0:
-                last = start + (count - 1) * stride
-                inside = sizes.at_most(0, start) and sizes.at_most(start, last)
-                self.check(inside and sizes.at_most(last + 1, size), "must stay within its operand")
+            if isinstance(start, int) and isinstance(stride, int) and isinstance(count, int):
+                inside = count <= 0 or 0 <= start <= start + (count - 1) * stride < sizes.upper(
+                    size
+                )
+                self.check(inside, "must stay within its operand")
         return self.x.like(self.to)
 
     def element(self, at: Site) -> ScalarOp:

@@ -80,11 +80,20 @@ class Buffer:
     def array(self, of: TensorType) -> np.ndarray:
         """The contents: shared if they are on the host, and copied if not."""
         host = self.on(CPU)
-        raw = host.owner.reshape(-1).view(np.uint8)
+        raw = host.owner
+        if raw.ndim != 1 or raw.dtype is not _BYTE:
+            raw = raw.reshape(-1).view(_BYTE)
         shape: Any = of.shape
-        array = np.ndarray(shape, of.dtype.numpy, raw, host.address - raw.ctypes.data)
-        array.flags.writeable &= host.writable
+        array = np.ndarray(shape, of.dtype.numpy, raw, host.address - _address_of(raw))
+        if not host.writable:
+            array.flags.writeable = False
         return array
+
+
+def _address_of(array: np.ndarray) -> int:
+    """ctypes finds it faster, but takes only writable arrays of NumPy's own types."""
+    quick = array.flags.writeable and array.dtype.isbuiltin == 1
+    return ctypes.addressof(_first_byte(array)) if quick else array.ctypes.data
 
 
 def using(buffers: Sequence[Buffer]) -> contextlib.AbstractContextManager[None]:
@@ -171,10 +180,7 @@ def from_array(array: np.ndarray) -> Buffer:
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned and array.dtype.isnative and array.size):
         return copy_of(array)
-    # ctypes finds the address faster, but takes only writable arrays of NumPy's own types.
-    quick = flags.writeable and array.dtype.isbuiltin == 1
-    address = ctypes.addressof(_first_byte(array)) if quick else array.ctypes.data
-    buffer = Buffer(CPU, address, array.nbytes, array)
+    buffer = Buffer(CPU, _address_of(array), array.nbytes, array)
     buffer.writable, buffer.foreign = flags.writeable, True
     return buffer
 
