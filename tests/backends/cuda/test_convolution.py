@@ -81,3 +81,21 @@ def test_padded_weights_can_be_swapped(cuda):
     compiled = tp.compile(stem, args=[tp.InputInfo(x.shape, F16)])
     compiled.update_weights({"weight": tp.Tensor(np.full((8, 3, 3, 3), 2, "f2"))})
     assert compiled(x).numpy()[0, :, 0, :2].tolist() == [[2 * 12 + 1, 2 * 18 + 1]] * 8
+
+
+@pytest.mark.parametrize("of", [tp.int8, tp.float8], ids=str)
+@pytest.mark.sweep(1)
+def test_bytes_are_convolved_on_the_tensor_cores(of, cuda):
+    windows, wide = (Window(3, 2, 1, 1), Window(2, 1, 0, 1)), F32 if of.is_float else tp.int32
+
+    def function(x, w):
+        x, w = (operand(tp.cast(each, wide)) for each in (x, w))
+        return wrap(Convolution(x, w, windows, (1, 1), 1))
+
+    def reference(x, w):
+        return function(tp.Tensor(x), tp.Tensor(w))._op.reference(x, w)
+
+    case = Case(function, reference, [(of, 1, 5, 9, 7), (of, 11, 5, 3, 2)], "")
+    compiled = tp.compile(function, args=case.infos())
+    assert "m16n8k32" in compiled.lowered.source
+    case.check(compiled(*case.arrays()), case.arrays())
