@@ -201,3 +201,16 @@ def test_weights_in_blocks_stay_quantized(op, size):
     fused = parser.parse(tp.lower(tp.from_onnx(proto)).ir("fused"))
     kept = [op.type for op in fused.main.body.ops if isinstance(op, Constant)]
     assert size**2 <= sum(of.size * of.dtype.numpy.itemsize for of in kept) <= 1.3 * size**2
+
+
+def test_a_convolution_by_channel_is_a_step_off_only_at_a_tie():
+    """Exact sums decide. ONNX Runtime's own answer depends on its settings and on the processor."""
+    proto = parse("""(uint8[4, 32, 20, 20] x, int8[64, 32, 3, 3] w, float[64] s)
+        => (uint8[4, 64, 18, 18] y) <float xs = {0.03}, float ys = {0.7}, uint8 zero = {128}> {
+        a = DequantizeLinear(x, xs, zero)  b = DequantizeLinear<axis = 0>(w, s)
+        c = Conv(a, b)  y = QuantizeLinear(c, ys, zero) }""")
+    x, w, s = whole(U8, 4, 32, 20, 20), whole(I8, 64, 32, 3, 3), scale(0.008, 64).array
+    windows = np.lib.stride_tricks.sliding_window_view(x - 128.0, (3, 3), (2, 3))
+    sums = np.einsum("nchwij,ocij->nohw", windows, w.astype(np.float64), optimize=True)
+    exact = np.clip(sums * s[:, None, None] * np.float32(0.03) / np.float32(0.7) + 128, 0, 255)
+    assert np.abs(tp.from_onnx(proto)(x, w, s).numpy() - exact).max() <= 0.5 + 1e-3

@@ -121,3 +121,12 @@ def test_a_dynamic_image_is_resized_to_a_fixed_size(attributes, target, device):
     fast = tp.compile(tp.from_onnx(proto))
     for size in [(50, 37), (7, 9), (12, 16), (9, 101), (24, 32)]:
         assert_agrees(fast, proto, {"x": normal(1, 2, *size)}, 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_bytes_are_antialiased_as_in_onnx_runtime(mode):
+    proto = parse(f"""(uint8[1, 3, h, w] x) => (uint8[a, b, c, d] y) <int64[2] to = {{31, 43}}>
+        {{ y = Resize<axes = [2, 3], mode = "{mode}", antialias = 1>(x, "", "", to) }}""")
+    x = np.random.default_rng(0).integers(256, size=(1, 3, 100, 67), dtype=np.uint8)
+    errors = abs(tp.from_onnx(proto)(x).numpy().astype(int) - expected(proto, {"x": x})[0])
+    assert errors.max() <= 1 and errors.mean() < 0.01  # Its fixed-point weights break some ties.

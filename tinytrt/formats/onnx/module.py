@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
@@ -65,6 +66,8 @@ def from_onnx(path_or_model: Any, *, key: Any = None) -> OnnxModule:
 class OnnxModule(Module):
     """Its parameters are the initializers that are weights, under their names in the file."""
 
+    _key = ""  # for a pickle from before there were keys
+
     def __init__(self, model: Model, key: Any = None) -> None:
         graph, self._model = model.graph, model
         self._key = _add_key(model, key)
@@ -86,13 +89,16 @@ class OnnxModule(Module):
         self._names = _identifiers(sorted(model.inputs, key=graph.initializers.__contains__))
         graph.initializers = {}
         self._defaulted = self._weights.keys() | self._constants.keys()
-        self._axes = Axes({n: x for n, x in model.inputs.items() if n not in self._defaulted})
         plain = [
             inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
             for name in self._names
         ]
         others = inspect.Parameter("_".join([*self._names, "named"]), inspect.Parameter.VAR_KEYWORD)
         self.__signature__ = inspect.Signature([*plain, others])
+
+    @functools.cached_property
+    def _axes(self) -> Axes:
+        return Axes({n: x for n, x in self._model.inputs.items() if n not in self._defaulted})
 
     def _members(self) -> Iterator[tuple[str, trees.Path, Any]]:
         return ((name, ("_weights", name), x) for name, x in self._weights.items())

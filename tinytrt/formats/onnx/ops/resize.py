@@ -15,7 +15,7 @@ from tinytrt.frontend.functions.creation import as_scalar
 from tinytrt.frontend.rules import as_size
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir import sizes as symbolic
-from tinytrt.ir.dtypes import float32, float64, int64
+from tinytrt.ir.dtypes import float32, float64, int64, uint8
 from tinytrt.ir.sizes import Expr, Size
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.resize import interpolate, nearest, positions, rounded
@@ -56,7 +56,10 @@ def resize(
     work = x.dtype.computed if x.dtype.is_float else float32 if x.dtype.bits < 32 else float64
     needs, outside = Needs("Resize", x._op), []
     result = x._op if mode == "nearest" else a.convert(x._op, work)
-    for number, (dim, old, (new, scale)) in enumerate(zip(dims, lengths, targets, strict=True)):
+    steps = list(enumerate(zip(dims, lengths, targets, strict=True)))
+    # Like Pillow, ONNX Runtime antialiases bytes from the last axis back, and rounds each time.
+    as_pillow = antialias and mode != "nearest" and x.dtype is uint8
+    for number, (dim, old, (new, scale)) in reversed(steps) if as_pillow else steps:
         ends = region[number], region[number + len(dims)]
         shifts = transformation == "tf_half_pixel_for_nn" and mode != "nearest"
         if new == old and scale in (1, None) and ends == (0, 1) and not shifts:
@@ -81,6 +84,7 @@ def resize(
             shrink = _shrinking(old, new, scale, ratio) if antialias else 1
             cubic = {"linear": None, "cubic": cubic_coeff_a}[mode]
             result = interpolate(needs, result, dim, at, cubic, shrink, bool(exclude_outside))
+            result = a.clip(a.floor(a.add(result, 0.5)), 0, 255) if as_pillow else result
         if crops:
             last = a.size(old - 1, at.dtype)
             outside.append((dim, a.or_(a.compare(at, "LT", 0), a.compare(at, "GT", last))))
