@@ -6,9 +6,20 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.cpu import decoding, loops, narrow, operations, peers, report, scaling, selection
+from benchmarks.cpu import (
+    decoding,
+    loops,
+    narrow,
+    operations,
+    peers,
+    published,
+    report,
+    scaling,
+    selection,
+)
 from benchmarks.cpu.libraries import LIBRARIES
 from benchmarks.cpu.work import ROWS
+from benchmarks.published.catalog import MODELS
 
 SECTIONS = {
     "peers": peers,
@@ -18,6 +29,7 @@ SECTIONS = {
     "loops": loops,
     "selection": selection,
     "operations": operations,
+    "published": published,
 }
 PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
 
@@ -27,6 +39,7 @@ def parse(arguments):
     for name, choices in (("sections", SECTIONS), ("rows", ROWS), ("libraries", LIBRARIES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
     parser.add_argument("--operations", default="", help="a pattern for their titles")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME")
     parser.add_argument("--rounds", type=int, default=12, help="the turns that each library gets")
     parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
     parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")

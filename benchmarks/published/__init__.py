@@ -1,0 +1,1 @@
+"""ONNX files as people publish them, checked against ONNX Runtime. See docs/published.md."""
