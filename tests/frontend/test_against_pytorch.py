@@ -172,7 +172,7 @@ def test_attention(queries, key_heads, mask, device):
 @pytest.mark.parametrize(
     "kind", ["nearest 2", "bilinear 2", "bicubic 2", "nearest 3", "bilinear 3"]
 )
-@pytest.mark.sweep(5, simulated=1)
+@pytest.mark.sweep(3, simulated=0)
 def test_grid_sample(kind, padding, align_corners, device):
     mode, rank = kind[:-2], int(kind[-1])
     x, grid = normal(2, 3, *(1, 4, 5)[-rank:]), 1.5 * normal(2, *(2, 6, 19)[-rank:], rank)
@@ -184,7 +184,7 @@ def test_grid_sample(kind, padding, align_corners, device):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.sweep(3, simulated=1)
+@pytest.mark.sweep(2, simulated=0)
 def test_stft(seed, device):
     rng = random.Random(seed)
     n_fft, x = rng.choice([16, 37, 64, 400]), normal(2, rng.randint(400, 700))

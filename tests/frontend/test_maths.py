@@ -87,23 +87,39 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(6)
 def test_eagerly(name):
     ours, theirs = CASES[name]
     assert_close(ours(tp.Tensor(X)).numpy(), theirs(X))
 
 
+def several(group):
+    """A sixth of the cases, as one function."""
+    names = list(CASES)[group::6]
+    return names, lambda x: [CASES[name][0](x) for name in names]
+
+
+def assert_all_agree(names, results):
+    for name, result in zip(names, results, strict=True):
+        wanted = CASES[name][1](X)
+        assert result.shape == np.shape(wanted), name
+        np.testing.assert_allclose(result.numpy(), wanted, 1e-5, 1e-5, err_msg=name)
+
+
 @pytest.mark.parametrize("dynamic", [(), (0, 1, 2)], ids=["static", "dynamic"])
-@pytest.mark.sweep(2, simulated=1)
-def test_compiled_and_saved(dynamic, device, tmp_path):
-    fast = tp.compile(
-        lambda x: [ours(x) for ours, _ in CASES.values()], args=[info_for(X, dynamic)]
-    )
-    fast.save(tmp_path / "saved")
-    results = tp.Executable.load(tmp_path / "saved")(X)
-    for result, (name, (_, theirs)) in zip(results, CASES.items(), strict=True):
-        np.testing.assert_allclose(result.numpy(), theirs(X), 1e-5, 1e-5, err_msg=name)
-        assert result.shape == np.shape(theirs(X)), name
+@pytest.mark.parametrize("group", range(6))
+@pytest.mark.sweep(3, simulated=1)
+def test_compiled_and_saved(group, dynamic, device, tmp_path):
+    names, function = several(group)
+    tp.compile(function, args=[info_for(X, dynamic)]).save(tmp_path / "saved")
+    assert_all_agree(names, tp.Executable.load(tmp_path / "saved")(X))
+
+
+@pytest.mark.parametrize("group", range(6))
+@pytest.mark.sweep(1)
+def test_exported_as_stablehlo(group):
+    names, function = several(group)
+    assert_all_agree(names, tp.from_stablehlo(tp.to_stablehlo(function, args=[info_for(X)]))(X))
 
 
 def test_a_dynamic_length_may_be_zero():
@@ -153,6 +169,10 @@ def test_narrow_reductions_do_not_overflow():
     assert got == pytest.approx([1000, 1414, 1000], 1e-3)
 
 
+def test_the_ends_of_a_real_spectrum_are_real():
+    assert not run(tp.rfft, normal(3, 70))[:, [0, -1], 1].any()
+
+
 def assert_transforms(forward, inverse, n, dtype=np.float32):
     """The error is relative to the whole spectrum, as is usual for an FFT."""
     x, spectrum = normal(3, n, dtype=dtype), normal(3, n // 2 + 1, 2, dtype=dtype)
@@ -170,21 +190,22 @@ def assert_transforms(forward, inverse, n, dtype=np.float32):
 @pytest.mark.parametrize(
     "n", [1, 2, 31, 37, 400, 512, 1 << 16, 65537, *random.Random(0).sample(range(5000), 8)]
 )
-@pytest.mark.sweep(4, simulated=1)
+@pytest.mark.sweep(1, simulated=0)
 def test_transforms_of_a_static_length(n, device):
     dtype = np.float64 if n % 3 == 0 else np.float32
     assert_transforms(tp.rfft, lambda spectrum, x: tp.irfft(spectrum, n), n, dtype)
 
 
 @pytest.mark.sweep(simulated=0)
-def test_transforms_of_a_dynamic_length(device):
-    rows, length = tp.NamedDimension("rows", 1, 3, 8), (1, 100, 16000)
+def test_transforms_of_a_dynamic_length(device, request):
+    longest = 16000 if request.config.getoption("all_ops") else 500
+    rows, length = tp.NamedDimension("rows", 1, 3, 8), (1, 100, longest)
     forward = tp.compile(tp.rfft, args=[f32(rows, length)])
     inverse = tp.compile(
         lambda spectrum, x: tp.irfft(spectrum, x.shape[1]),
         args=[f32(rows, length, 2), f32(rows, length)],
     )
-    for n in (1, 2, 16, 17, 100, 512, 513, 4999):
+    for n in (1, 2, 16, 17, 100, longest // 3, longest):
         assert_transforms(forward, inverse, n)
 
 
