@@ -182,7 +182,7 @@ def test_a_full_gpu_keeps_the_default_and_caches_nothing(machine, monkeypatch):
 
     only_the_library(monkeypatch)
     with monkeypatch.context() as patch:
-        patch.setattr(tuning._Contest, "_seeded", fail)
+        patch.setattr(tuning._Contest, "_on_device", fail)
         compiled = tp.compile(product, args=INFOS)
     assert choices(compiled) == ["cuBLASLt: not measured: gpu:0 is out of memory"]
     assert "measured at" in choices(tp.compile(product, args=INFOS))[0]

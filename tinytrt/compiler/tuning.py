@@ -191,7 +191,9 @@ class _Contest:
         default, *rivals = self._candidates
         for each in rivals:
             if each.label in costs:
-                brings_library = candidates.library_of(each) and not candidates.library_of(default)
+                library = candidates.library_of(each)
+                is_usual = library == candidates.CUBLASLT and candidates.is_large(self._root)
+                brings_library = library and not is_usual and not candidates.library_of(default)
                 costs[each.label] *= _LIBRARY_MARGIN if brings_library else _MARGIN
         best = min(costs, key=costs.__getitem__)
         times = {label: f"{1e6 * seconds:,.1f} µs" for label, seconds in self._seconds.items()}

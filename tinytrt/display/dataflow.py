@@ -78,7 +78,7 @@ def _op_name(op: Any) -> str | None:
             return "matmul"
         case fused.Fold():
             return _FOLDS.get(op.function, f"reduce {op.function}")
-        case fused.Sort():
+        case fused.Sort() | fused.RadixPass():
             return "sort"
         case scalar.Apply():
             return op.function

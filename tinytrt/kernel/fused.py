@@ -7,7 +7,7 @@ outer axes, with the inner loops (`Fold` and `Each`) that run there.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tinytrt.ir import sizes
@@ -18,6 +18,8 @@ from tinytrt.ir.types import ScalarType
 from tinytrt.kernel.memory import BufferOp, Load, Store
 from tinytrt.kernel.scalar import ScalarOp, select
 
+DIGIT_BITS = 8  # of a radix sort
+DIGITS = 1 << DIGIT_BITS
 _MANY_COLUMNS = 1024
 
 
@@ -49,6 +51,15 @@ class Fold(ScalarOp, name="fused.reduce"):
 
 class Running(ScalarOp, name="fused.running_sum"):
     """The sum of `x` over the steps so far of the ordered `Each` that holds it."""
+
+    x: ScalarOp
+
+    def infer(self) -> ScalarType:
+        return self.x.type
+
+
+class Grouped(ScalarOp, name="fused.grouped"):
+    """Returns `x`. In the ordered `Each` that stores it, steps that store to one place adjoin."""
 
     x: ScalarOp
 
@@ -202,9 +213,51 @@ class Sort(Op[None], name="fused.sort"):
     rows: Size
     length: Size
     count: Size
-    tile: int = 0  # If not 0, each run of this many words is sorted by itself.
+    numbered: bool = False  # whether the lower halves of the words fall along each row
 
     pure = False
+
+
+class RadixPass(Op[None]):
+    """Orders each row of words by the digit at bit `shift`. Equal digits keep their order.
+
+    Its table has an entry for each row, digit and tile of the row, in that order.
+    """
+
+    buffers: tuple[BufferOp, ...]  # the words first
+    rows: Size
+    length: Size
+    tile: int  # words
+    shift: int
+    backward: bool  # whether it reads each row from its end
+
+    pure = False
+
+
+class CountDigits(RadixPass, name="fused.count_digits"):
+    """Fills its second buffer, the table, with how many of each tile's words have each digit."""
+
+
+class MoveByDigit(RadixPass, name="fused.move_by_digit"):
+    """Given the running sums of each row's counts, stores the words in its third buffer."""
+
+
+def bytes_moved(root: Op, value: Callable[[Size], int] = sizes.typical) -> dict[Op, int]:
+    """For each buffer, an upper bound on what is read plus what is written.
+
+    `value` gives a number for a size. A lookup counts as reading its whole table.
+    """
+    offsets: dict[tuple[BufferOp, type], set[Size]] = {}
+    for op in root.walk():
+        if isinstance(op, Load | Store):
+            offsets.setdefault((op.buffer, type(op)), set()).add(op.offset)
+    moved: dict[Op, int] = {}
+    for (buffer, _), places in offsets.items():
+        axes = [[x for x in sizes.symbols(at) if isinstance(x, Axis)] for at in places]
+        count = sum(value(sizes.product(axis.extent for axis in each)) for each in axes)
+        nbytes = min(count, value(buffer.size)) * buffer.dtype.numpy.itemsize
+        moved[buffer] = moved.get(buffer, 0) + nbytes
+    return moved
 
 
 def is_scan(nest: Nest) -> bool:

@@ -153,7 +153,7 @@ class Point:
                 value, fault, witness, status = inputs
                 self._write(status, witness, 0, (_all([fault, *self._mask(())]),))
                 return value
-            case fused.Yield():
+            case fused.Yield() | fused.Grouped():
                 return inputs[0]
             case fused.Fold():
                 return self._fold(op)

@@ -13,6 +13,7 @@ from tinytrt.ir.location import Location
 from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import Index, Shape, TensorType
 from tinytrt.kernel import arithmetic
+from tinytrt.kernel.fused import Grouped
 from tinytrt.kernel.scalar import ScalarOp, apply, index_value, select
 from tinytrt.ops.base import Pointwise, Samples, Site, TensorOp, Writer, replaced, static
 from tinytrt.ops.pointwise import ordering_zeros
@@ -144,6 +145,7 @@ class Scatter(Writer, name="stablehlo.scatter"):
     updates: TensorOp
     dim: int
     applies: str | None  # add, mul, max or min, of the update and the old element; None replaces
+    grouped: bool = False  # whether equal indices are adjacent along `dim`
 
     def infer(self) -> TensorType:
         self.check(self.updates.type == self.x.like(self.indices.shape), "needs an update for each")
@@ -157,7 +159,7 @@ class Scatter(Writer, name="stablehlo.scatter"):
         index, update = replaced(at.index, self.dim, position), at.read(self.updates)
         if self.applies:
             update = arithmetic.combine(self.applies, at.current(index), update)
-        return index, update
+        return index, Grouped(update) if self.grouped else update
 
     def reference(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         where: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))

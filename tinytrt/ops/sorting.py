@@ -18,10 +18,11 @@ from tinytrt.ops.views import Reverse
 
 
 class SortWords(TensorOp, name="stablehlo.sort"):
-    """Sorts along the last dimension. Only the last `count` of each row must be in order."""
+    """Sorts along the last dimension. Only the last `count` of each row must be right."""
 
     x: TensorOp
     count: Size
+    numbered: bool = False  # whether the lower halves of the words fall along each row
 
     types = (uint64,)
 
@@ -90,6 +91,6 @@ def _greatest(keys: TensorOp, count: Size) -> TensorOp:
     """The indices of the greatest uint32 keys, in descending order. Ties keep their order."""
     last = keys.rank - 1
     ties = a.convert(a.not_(a.iota(keys.shape, last, uint32)), uint64)
-    words = SortWords(a.or_(a.shl(a.convert(keys, uint64), 32), ties), count)
+    words = SortWords(a.or_(a.shl(a.convert(keys, uint64), 32), ties), count, numbered=True)
     best = a.narrow(Reverse(words, (last,)), last, 0, count)
     return a.convert(a.not_(a.convert(best, uint32)), int32)

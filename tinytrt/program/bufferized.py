@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.function import Condition, Function
-from tinytrt.ir.sizes import Counter, Size, Symbol
+from tinytrt.ir.sizes import Counter, Size, Symbol, substitute
 from tinytrt.ir.types import BufferType, TensorType
+from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import BufferOp
 from tinytrt.ops.custom import Callback
 from tinytrt.ops.indexing import Status
@@ -86,6 +87,11 @@ class Launch(Step, name="kernel.launch"):
     buffers: tuple[BufferOp, ...]
     kernel: str
     choice: str = ""
+    values: tuple[Size, ...] = ()  # of the kernel's sizes, unless they are the function's own
+
+    def blocks(self, kernel: Kernel) -> Size:
+        """How many tasks or blocks it runs its kernel on."""
+        return substitute(kernel.grid[0].extent, dict(zip(kernel.sizes, self.values, strict=False)))
 
 
 class LibraryCall(Launch):

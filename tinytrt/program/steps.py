@@ -97,8 +97,9 @@ def build(function: Function, kernels: Mapping[str, Kernel], layout: Layout) -> 
     def launch(op: bufferized.Launch) -> KernelLaunch | LibraryCall:
         kernel = kernels[op.kernel]
         arguments: list[Argument] = [layout.addresses[buffer] for buffer in op.buffers]
-        arguments += (Integer(layout.number(size)) for size in kernel.sizes)
-        step = KernelLaunch(op, kernel, tuple(arguments), layout.number(kernel.grid[0].extent))
+        arguments += (Integer(layout.number(size)) for size in op.values or kernel.sizes)
+        blocks = op.blocks(kernel)
+        step = KernelLaunch(op, kernel, tuple(arguments), layout.number(blocks))
         if isinstance(op, bufferized.LibraryCall):
             return LibraryCall(op, tuple(Integer(layout.number(n)) for n in op.numbers), step)
         return step

@@ -59,6 +59,8 @@ EXPECTED = {
     "middle tiles": ("matmul", CORES + " .trans"),
     "small tiles": ("matmul", CORES),
     "split depth": ("matmul rows", CORES),
+    "split ragged depth": ("matmul rows", "mma.sync"),
+    "few rows, split depth": ("matmul rows", ""),
     "odd sizes": ("matmul", "mma.sync"),
     "float32 tiles": ("matmul", "cp.async"),
     "float64 tiles": ("matmul", ""),
@@ -97,8 +99,12 @@ EXPECTED = {
     "decoding": ("attention rows", CORES),
     "wide decoding": ("attention rows", CORES),
     "float32 decoding": ("attention rows", ""),
+    "attention with split keys": ("attention rows", CORES),
+    "attention in flat tiles": ("attention", CORES + " __launch_bounds__(64"),
     "sort": ("pointwise sort pointwise", ""),
-    "long sort": ("pointwise sort" + " pointwise" * 5, ""),
+    "long sort": ("pointwise" + " count rows radix" * 4 + " pointwise", "__ballot_sync"),
+    "top-k in a block": ("pointwise sort pointwise", "totals"),
+    "long scatter": ("pointwise sort pointwise pointwise copy scatter", ""),
     "long top-k": ("pointwise sort pointwise sort pointwise", ""),
 }
 CASES = {

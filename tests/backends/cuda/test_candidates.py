@@ -152,9 +152,9 @@ def test_the_library_multiplies_bytes(dtype, columns, cuda):
 
 
 def test_nan_survives_a_scale_of_zero_and_a_relu(cuda):
-    x = np.full((256, 256), np.nan, np.float32)
+    x = np.full((128, 1032), np.nan, np.float32)
     infos = [tp.InputInfo(x.shape, F32)]
-    for function in (lambda x: x @ x * 0.0, lambda x: tp.relu(x @ x)):
+    for function in (lambda x: x @ x.T * 0.0, lambda x: tp.relu(x @ x.T)):
         found = tp.lower(function, args=infos, target="cuda:sm_90")
         assert [kernel.name for kernel in found.kernels] == ["cublaslt_0", "pointwise_1"]
     assert np.isnan(tp.compile(function, args=infos)(x).numpy()).all()

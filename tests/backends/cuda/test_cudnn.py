@@ -79,7 +79,9 @@ def test_values_in_a_graph_and_if_it_refuses(refuses, simulation, simulated_cudn
     monkeypatch.setattr(candidates, "of", lambda *given: iter(list(usual(*given))[1:]))
     monkeypatch.setattr("tinytrt.backends.cuda.runtime.program._FEWEST_IN_A_GRAPH", 1)
     compiled = tp.compile(case.function, args=case.infos())
-    inputs, result = [tp.Tensor(x) for x in case.arrays()], tp.Tensor(case.arrays()[0])
+    result, *inputs = (
+        tp.Tensor(x, device="gpu").eval() for x in (case.arrays()[0], *case.arrays())
+    )
     for _ in range(3):
         compiled.run_into(result, *inputs)
         case.check(result, case.arrays())

@@ -60,14 +60,14 @@ def resource_report(source, architecture):
         raw.destroyProgram(program)
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100", "sm_120"])
 @each_case
 @pytest.mark.sweep(60)
 def test_compiles_with_everything_in_registers(case, architecture):
     found = lowered(case, architecture)
     report = resource_report(found.source, architecture)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", report)) == {"0"}, report
-    limit = {"sm_80": 163, "sm_90": 227, "sm_120": 99}[architecture] << 10
+    limit = {"sm_80": 163, "sm_90": 227, "sm_100": 227, "sm_120": 99}[architecture] << 10
     assert max(kernel.shared_memory_bytes for kernel in found.kernels) <= limit
 
 
@@ -197,7 +197,7 @@ def test_split_keys_keep_masks_lookups_and_the_epilogue(cuda):
 
 
 @pytest.mark.parametrize(
-    ("heads", "keys", "blocks"), [(1, 32768, 64), (32, 4096, 128), (8, 1024, 32), (256, 4096, 256)]
+    ("heads", "keys", "blocks"), [(1, 32768, 132), (32, 4096, 160), (4, 1024, 16), (256, 4096, 256)]
 )
 def test_decoding_spreads_over_the_gpu(heads, keys, blocks):
     found = lowered(attention_case(F16, (heads, heads), 1, keys, 128))

@@ -6,10 +6,10 @@ import pytest
 import tinytrt as tp
 from examples import smollm2
 from examples.generation import Matrix
+from tests.backends.cuda import occupancy
 from tests.backends.cuda.cases import F32, Dim, attention
 from tinytrt.backends.cuda.schedules import gemm
 from tinytrt.display.work import traffic
-from tinytrt.ir import sizes
 from tinytrt.tools.selftest.case import Case
 
 H100 = "cuda:sm_90"
@@ -60,7 +60,7 @@ def test_a_decoding_layer_takes_at_most_seven_launches(storage):
     assert launches_of_a_layer(lower) <= 7
 
 
-def test_an_encoder_layer_takes_seven_launches_and_one_more_for_the_librarys_gelu(monkeypatch):
+def test_an_encoder_layer_takes_seven_launches_with_or_without_the_library(monkeypatch):
     minilm = pytest.importorskip("examples.minilm")
 
     def lower(layers):
@@ -73,12 +73,29 @@ def test_an_encoder_layer_takes_seven_launches_and_one_more_for_the_librarys_gel
         model.load_state_dict({name: tp.Tensor(np.empty(n, "f4")) for name, n in shapes.items()})
         return tp.lower(model, args=minilm.token_inputs(), target=H100)
 
-    assert launches_of_a_layer(lower) == 8
+    assert launches_of_a_layer(lower) == 7
     monkeypatch.setattr(gemm, "describe", lambda *_: None)
     assert launches_of_a_layer(lower) == 7
 
 
-def test_a_resnet_block_takes_five_launches():
+@pytest.mark.parametrize(
+    ("dtype", "depth", "tf32", "choice"),
+    [
+        (tp.float16, 768, "1", "default tiles"),
+        (tp.float16, 4096, "0", "cuBLASLt and an epilogue"),
+        (F32, 768, "0", "default tiles"),
+        (F32, 768, "1", "cuBLASLt and an epilogue"),
+        (tp.float64, 768, "0", "cuBLASLt and an epilogue"),
+    ],
+)
+def test_a_shallow_product_keeps_its_epilogue(dtype, depth, tf32, choice, monkeypatch):
+    monkeypatch.setenv("TINYTRT_TF32", tf32)
+    args = [tp.InputInfo((512, depth), dtype), tp.InputInfo((depth, 3072), dtype)]
+    found = tp.lower(lambda x, y: tp.gelu(x @ y), args=args, target=H100)
+    assert found.kernels[0].choice == f"{choice}: not measured"
+
+
+def test_a_resnet_block_takes_three_launches():
     def convolution(inputs, outputs, size):
         layer = tp.Conv(inputs, outputs, (size, size), padding=[(size // 2,) * 2] * 2, bias=False)
         layer.weight = tp.Tensor(np.ones(layer.weight.shape, "f4"))
@@ -94,7 +111,7 @@ def test_a_resnet_block_takes_five_launches():
 
         return tp.lower(network, args=[tp.InputInfo((32, 256, 56, 56), F32)], target=H100)
 
-    assert launches_of_a_layer(lower) == 5
+    assert launches_of_a_layer(lower) == 3
 
 
 @pytest.mark.parametrize("storage", [F32, tp.int4], ids=str)
@@ -187,30 +204,39 @@ def test_a_prologue_combines_the_parts_of_attention_for_several_rows(cuda):
 
 # Large kernels
 
-LARGE = {
-    "cumsum": (lambda x: tp.cumsum(x, 0), (1 << 20,)),
-    "cumsum down a few columns": (lambda x: tp.cumsum(x, 0), (1 << 19, 3)),
-    "cumsum down many columns": (lambda x: tp.cumsum(x, 0), (300, 4096)),
-    "sort": (lambda x: tp.sort(x, 0), (1 << 19,)),
-    "top-k": (lambda x: tp.topk(x, 50, 0), (1 << 21,)),
-    "softmax down a few columns": (lambda x: tp.softmax(x, 0), (1 << 17, 9)),
-    "softmax down some columns": (lambda x: tp.softmax(x, 0), (1 << 14, 64)),
-    "deep product": (
-        lambda x: x.cast(tp.float64) @ x.cast(tp.float64).transpose(0, 1),
-        (64, 1 << 16),
-    ),
-    "softmax of a few rows": (lambda x: tp.softmax(x, 1), (32, 50000)),
+
+def gram(x):
+    return x.cast(tp.float64) @ x.cast(tp.float64).transpose(0, 1)
+
+
+LARGE = {  # a function, its operand's shape, and its launches
+    "cumsum": (lambda x: tp.cumsum(x, 0), (1 << 20,), 2),
+    "cumsum down a few columns": (lambda x: tp.cumsum(x, 0), (1 << 19, 3), 2),
+    "cumsum down many columns": (lambda x: tp.cumsum(x, 0), (300, 4096), 2),
+    "sort": (lambda x: tp.sort(x, 0), (1 << 19,), 18),
+    "top-k": (lambda x: tp.topk(x, 50, 0), (1 << 21,), 8),
+    "softmax down a few columns": (lambda x: tp.softmax(x, 0), (1 << 17, 9), 6),
+    "softmax down some columns": (lambda x: tp.softmax(x, 0), (1 << 14, 64), 6),
+    "deep product": (gram, (64, 1 << 16), 2),
+    "deep product of a few rows": (gram, (5, 300_007), 2),
+    "softmax of a few rows": (lambda x: tp.softmax(x, 1), (32, 50000), 6),
+    "a few large windows": (lambda x: tp.maxpool(x, (400, 400), (200, 200)), (1, 3, 600, 600), 2),
 }
 
 
-@pytest.mark.parametrize(("architecture", "multiprocessors"), [("sm_90", 132), ("sm_100", 148)])
-@pytest.mark.parametrize(("function", "shape"), LARGE.values(), ids=LARGE)
-def test_a_kernel_that_touches_4_mb_fills_the_gpu(function, shape, architecture, multiprocessors):
+@pytest.mark.parametrize("architecture", ["sm_90", "sm_100"])
+@pytest.mark.parametrize(("function", "shape", "launches"), LARGE.values(), ids=LARGE)
+def test_a_kernel_that_touches_4_mb_fills_the_gpu(function, shape, launches, architecture):
     found = tp.lower(function, args=[tp.InputInfo(shape, F32)], target=f"cuda:{architecture}")
-    blocks = {each.symbol: sizes.upper(each.grid[0].extent) for each in found._module.body.ops[1:]}
-    steps = zip(found.kernels, found._steps, strict=True)
-    large = [blocks[kernel.name] for kernel, step in steps if traffic(step, {}) > 4e6]
-    assert large and min(large) >= multiprocessors
+    assert max(traffic(step, {}) for step in found._steps) > occupancy.LARGE
+    assert not occupancy.underfilled(found, architecture)
+    assert len(found.kernels) == launches
+
+
+@pytest.mark.parametrize("seed", range(720))
+@pytest.mark.sweep(len(occupancy.KINDS))
+def test_a_seeded_program_fills_the_gpu(seed):
+    assert not occupancy.check(seed)[1]
 
 
 def test_a_running_sum_in_parts_is_rounded_once(cuda):
@@ -242,3 +268,46 @@ def test_a_long_sort_is_stable_at_every_length(cuda):
     for length in (3073, 1024, 1, 0):
         wanted = np.argsort(x[:length], kind="stable")
         np.testing.assert_array_equal(compiled(x[:length]).numpy(), wanted)
+
+
+@pytest.mark.parametrize("longest", [4000, 9000], ids=["one block", "tiles"])
+def test_top_k_takes_the_first_of_ties_at_every_length(longest, cuda):
+    x = np.random.default_rng(0).integers(-2, 3, longest - 1).astype("f4")
+    x[::1000], x[1::7] = np.nan, -0.0
+    args = [tp.InputInfo([(33, longest, longest)], F32), tp.DimensionInputInfo((0, 30, 33))]
+    compiled = tp.compile(lambda x, k: tp.topk(x, k, 0)[1], args=args)
+    for length, k in [(longest - 1, 31), (33, 33), (300, 0)]:
+        wanted = np.argsort(-np.nan_to_num(x[:length], nan=9), kind="stable")[:k]
+        np.testing.assert_array_equal(compiled(x[:length], k).numpy(), wanted)
+
+
+def test_a_long_scatter_applies_equal_indices_in_order(cuda):
+    def scatters(x, index, updates):
+        rows = tp.expand(index[:, None], updates.shape)
+        last = tp.scatter(x.transpose(0, 1), 1, rows.transpose(0, 1), updates.transpose(0, 1))
+        return tp.scatter_add(x, 0, rows, updates), last.transpose(0, 1)
+
+    n, rng = tp.NamedDimension("n", 0, 2000, 2000), np.random.default_rng(0)
+    args = [tp.InputInfo((40, 3), F32), tp.InputInfo((n,), tp.int64), tp.InputInfo((n, 3), F32)]
+    compiled = tp.compile(scatters, args=args)
+    assert sum("scatter" in kernel.name for kernel in compiled.lowered.kernels) == 2
+    for length in (301, 1, 0):
+        x, updates = (rng.normal(size=(rows, 3)).astype("f4") for rows in (40, length))
+        index, sums, last = rng.integers(-40, 30, length), x.copy(), x.copy()
+        for at, update in zip(index, updates, strict=True):
+            sums[at], last[at] = sums[at] + update, update
+        for got, wanted in zip(compiled(x, index, updates), (sums, last), strict=True):
+            np.testing.assert_array_equal(got.numpy(), wanted)
+    with pytest.raises(tp.TinyTRTError, match="Index 40 is out of range"):
+        compiled(x, np.int64([3, 40]), x[:2])[0].numpy()
+
+
+def test_a_few_large_windows_keep_their_padding(cuda):
+    x = -np.random.default_rng(0).random((1, 1, 33, 405), np.float32)
+    args = [tp.InputInfo((1, 1, (1, 900, 900), 405), F32)]
+    compiled = tp.compile(
+        lambda x: tp.maxpool(x, (401, 401), (401, 9), [(200, 200), (2, 3)]), args=args
+    )
+    assert len(compiled.lowered.kernels) == 2
+    wanted = [[[[x[..., :399].max(), x[..., 7:].max()]]]]
+    np.testing.assert_array_equal(compiled(x).numpy(), wanted)

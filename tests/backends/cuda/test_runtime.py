@@ -305,10 +305,10 @@ PRODUCTS = {
         lambda x, y: x @ y, (F32, 90, Dim("k", 4096, 0)), (F32, Dim("k", 4096, 0), 90)
     ),
     "row bias": product(
-        lambda x, y, b: x @ y + b, (F32, M, 72), (F32, 72, 90), (F32, M, 1), kernel=TWO_STEPS
+        lambda x, y, b: x @ y + b, (F32, M, 1032), (F32, 1032, 90), (F32, M, 1), kernel=TWO_STEPS
     ),
     "subtracted": product(
-        lambda x, y, b: x @ y - b, (F16, M, 72), (F16, 72, 90), (F16, 90), kernel=TWO_STEPS
+        lambda x, y, b: x @ y - b, (F16, M, 1032), (F16, 1032, 90), (F16, 90), kernel=TWO_STEPS
     ),
     "offset": product(lambda x, y: x[:, 1:65] @ y, (F32, M, 72), (F32, 64, 90)),
     "scaled and added": product(

@@ -48,6 +48,18 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
   return value;
 }
 
+inline unsigned __ballot_sync(unsigned mask, int vote) {
+  unsigned votes = unsigned(vote != 0) << simulator::lane();
+  for (int flip = 1; flip < 32; flip *= 2) votes |= __shfl_xor_sync(mask, votes, flip);
+  return votes & mask;
+}
+
+inline int __popc(unsigned bits) {
+  int count = 0;
+  for (; bits; bits &= bits - 1) ++count;
+  return count;
+}
+
 // Bit casts.
 
 #define BIT_CAST(name, From, To) \

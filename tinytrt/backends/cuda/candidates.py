@@ -10,34 +10,41 @@ from tinytrt.backends.access import accesses
 from tinytrt.backends.cuda import library_attention, library_convolution
 from tinytrt.backends.cuda.machine import Machine, capability
 from tinytrt.backends.cuda.schedules import attention, gemm, matmul
+from tinytrt.backends.cuda.schedules.tiles import copied_load
+from tinytrt.backends.cuda.schedules.warps import on_tensor_cores
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block, Op, map_sizes, sizes_in
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.ir.types import TensorType
-from tinytrt.kernel.fused import Attention, Dotted, Matmul, Nest, Yield
+from tinytrt.kernel.fused import Attention, Dotted, Matmul, Nest, Report, Yield
 from tinytrt.kernel.memory import Load, Pointer, Store
+from tinytrt.kernel.scalar import Holds, select
 from tinytrt.passes.fusion.candidates import Candidate, changed, pointers
-from tinytrt.passes.fusion.parts import fold, with_epilogue
+from tinytrt.passes.fusion.parts import fold, ops_of, with_epilogue
 
 PLAIN, CUBLASLT, CUDNN = "plain", "cublaslt", "cudnn"  # the values of a root's `method`
 _LARGE = 1 << 24  # multiply-adds
 _SHORTEST_PART = 256  # of a split depth
-_DEEP = 2048
+_PART_UNIT = 16  # Each part starts at a multiple of this, which keeps its loads aligned.
+_SHALLOW, _DEEP = 1024, 2048
 
 
-def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
+def of(op: Op, architecture: str, libraries: bool, tf32: bool) -> Iterator[Candidate]:
     machine = Machine.of(architecture)
     if isinstance(op, Matmul):
-        is_large = multiply_adds(op) >= _LARGE and not matmul.has_few_rows(op)
-        own, library = _own_products(op, machine), _library(op, architecture) if libraries else ()
-        usual = itertools.chain(itertools.islice(own, 0 if is_large else 1), library, own)
-        yield next(usual)
+        own = _own_products(op, machine)
+        first, library = next(own), list(_library(op, architecture)) if libraries else []
+        saves_a_kernel = all(len(each.roots) > len(first.roots) for each in library)
+        fuses = saves_a_kernel and _gains_from_fusion(op, machine, tf32)
+        default, *others = (*library, first) if is_large(op) and not fuses else (first, *library)
+        yield default
         if libraries:
             yield from _library_with_relu(op)
             yield from _cudnn_convolution(op)
             yield from _library_on_copies(op, architecture)
-        yield from usual
+        yield from others
+        yield from own
     # The parts of split attention depend on the tiling, so their results cannot be compared.
     elif type(op) is Attention:
         yield Candidate("default tiles", (op,))
@@ -51,6 +58,20 @@ def of(op: Op, architecture: str, libraries: bool) -> Iterator[Candidate]:
         for tiling in itertools.islice(attention.tilings(op, machine), 1, 4):
             label = f"{tiling.queries}x{tiling.keys} tiles in {tiling.down}x{tiling.across} warps"
             yield Candidate(label, (changed(op, tiling=tuple(tiling)),))
+
+
+def is_large(op: Op) -> bool:
+    """Whether it is a product for which cuBLASLt is worth the limits that it puts on graphs."""
+    return isinstance(op, Matmul) and multiply_adds(op) >= _LARGE and not matmul.has_few_rows(op)
+
+
+def _gains_from_fusion(op: Matmul, machine: Machine, tf32: bool) -> bool:
+    """Whether storing the sums for a second kernel should cost more than the library saves.
+
+    That cost does not grow with the depth. But our kernel must use the same units as the library.
+    """
+    same_units = on_tensor_cores(op, machine) or (op.factors is dtypes.float32 and not tf32)
+    return bool(same_units) and sizes.typical(op.depth.extent) <= _SHALLOW
 
 
 def library_of(candidate: Candidate) -> str:
@@ -132,22 +153,27 @@ def _cudnn_convolution(op: Matmul) -> Iterator[Candidate]:
 
 
 def _own_products(op: Matmul, machine: Machine) -> Iterator[Candidate]:
-    batch, rows, columns = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column))
+    rows, columns = sizes.typical(op.row.extent), sizes.typical(op.column.extent)
     every = list(matmul.all_tilings(op, machine))
     tilings = [each for each in every[:-1] if 2 * rows > each.height and 2 * columns > each.width]
     tilings.append(every[-1])
 
     def parts(tiling: matmul.Tiling) -> int:
-        blocks = batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
-        return _parts(op, blocks, machine.processors)
+        return _parts(op, matmul.blocks(op, tiling), machine)
 
-    few_rows = matmul.has_few_rows(op)
+    few_rows, fewest = matmul.has_few_rows(op), machine.fewest_blocks(op)
     whole = Candidate("few rows" if few_rows else "default tiles", (op,))
     splits = (_split(op, each, parts(each)) for each in tilings[:-3:-1] if parts(each) > 1)
-    if not few_rows and parts(every[-1]) >= 4 and sizes.lower(op.depth.extent) >= _DEEP:
-        yield next(splits)
-    yield whole
     default = None if few_rows else next(matmul.tilings(op, machine))
+    if default is None:
+        blocks = matmul.most_blocks_of_few_rows(op)
+        if blocks < fewest and (count := _parts(op, blocks, machine)) > 1:
+            yield _split(op, None, count)
+    elif (count := parts(every[-1])) > 1:
+        is_deep = count >= 4 and sizes.lower(op.depth.extent) >= _DEEP
+        if is_deep or matmul.blocks(op, default) < fewest:
+            yield next(splits)
+    yield whole
     for tiling in tilings:
         if tiling != default:
             yield Candidate(_name(tiling), (changed(op, tiling=tuple(tiling)),))
@@ -158,30 +184,56 @@ def _name(tiling: matmul.Tiling) -> str:
     return f"{tiling.height}x{tiling.width} tiles"
 
 
-def _parts(op: Matmul, blocks: int, processors: int) -> int:
-    """Into how many equal parts to split the depth, so that there is a block for each SM."""
-    depth = op.depth.extent
-    if not isinstance(depth, int) or op.dtype is dtypes.bool_ or not 0 < 2 * blocks <= processors:
+def _parts(op: Matmul, blocks: int, machine: Machine) -> int:
+    """Into how many parts to split the depth, so that there is a block for each SM."""
+    depth, fewest = op.depth.extent, machine.fewest_blocks(op)
+    if op.dtype is dtypes.bool_ or not 0 < blocks < max(fewest, machine.processors // 2 + 1):
         return 1
-    most = min(math.ceil(2 * processors / blocks), depth // _SHORTEST_PART)
-    return max((n for n in range(1, most + 1) if depth % (16 * n) == 0), default=1)
+    least = max(math.ceil(fewest / blocks), 1)
+    most = min(math.ceil(2 * machine.processors / blocks), sizes.typical(depth) // _SHORTEST_PART)
+    # Equal parts need no guards.
+    equal = (n for n in range(least, most + 1) if depth % (_PART_UNIT * n) == 0)
+    return max(equal, default=max(least, most) if fewest else 1)
 
 
-def _split(op: Matmul, tiling: matmul.Tiling, count: int) -> Candidate:
+def _split(op: Matmul, tiling: matmul.Tiling | None, count: int) -> Candidate:
     """Each part of the depth is a batch of one product. A second kernel adds them in order."""
-    length = op.depth.extent // count
+    length = sizes.ceil_div(op.depth.extent, _PART_UNIT * count) * _PART_UNIT
     batch, depth = sizes.axis("batch", op.batch.extent * count), sizes.axis("depth", length)
     places = {op.batch: batch // count, op.depth: batch % count * length + depth}
     shape = (batch.extent, op.row.extent, op.column.extent)
     sums = Pointer(TensorType(shape, op.dtype), written=True)
     epilogue = _storing(sums, sizes.linearize((batch, op.row, op.column), shape))
-    first = changed(op, batch=batch, depth=depth, epilogue=epilogue, tiling=tuple(tiling))
-    for inner in (each for top in (*first.lhs.ops, *first.rhs.ops) for each in top.walk()):
-        inner.attrs = map_sizes(inner.attrs, lambda size: sizes.substitute(size, places))
+    first = changed(op, batch=batch, depth=depth, epilogue=epilogue, tiling=tuple(tiling or ()))
+    for region in (first.lhs, first.rhs):
+        for inner in (each for top in region.ops for each in top.walk()):
+            inner.attrs = map_sizes(inner.attrs, lambda size: sizes.substitute(size, places))
+        if length * count != op.depth.extent:
+            _guard(region, op.depth.extent - 1 - places[op.depth])
     part = sizes.axis("part", count)
     term = Load(sums, sizes.linearize((op.batch * count + part, op.row, op.column), shape))
     second = with_epilogue(op, fold("add", part, term))
-    return Candidate(f"{_name(tiling)}, depth split in {count}", (first, second))
+    name = _name(tiling) if tiling else "few rows"
+    return Candidate(f"{name}, depth split in {count}", (first, second))
+
+
+def _guard(region: Block, guard: Size) -> None:
+    """Where the guard is negative, the region now reads nothing, reports nothing, and yields 0."""
+    value, inside = region.ops[-1].value, Holds((guard,))
+    if load := copied_load(region):  # It keeps the form that `cp.async` can load.
+        load.guards = (*load.guards, guard)
+        region.set_ops(ops_of(Yield(select(Holds(load.guards), load, 0).to(value.dtype))))
+        return
+    ops: list[Op] = [inside]
+    for op in region.ops[:-1]:
+        if isinstance(op, Load):
+            op.guards = (*op.guards, guard)
+        elif isinstance(op, Report):
+            ops.append(fault := op.fault & inside)
+            op.operands = (op.value, fault, *op.operands[2:])
+        ops.append(op)
+    end = Yield(select(inside, value, 0))
+    region.set_ops([*ops, *ops_of(end, ops)])
 
 
 def _temporary(axes: tuple[Axis, ...], dtype: DType) -> tuple[Pointer, Size]:

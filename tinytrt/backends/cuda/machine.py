@@ -5,7 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from tinytrt.ir.core import Op
+from tinytrt.kernel.fused import bytes_moved
+
 WARP = 32
+_LARGE = 4_000_000  # bytes. A kernel that moves more should keep every multiprocessor busy.
 PROCESSORS = 128  # about the number of SMs in a large GPU; used only in heuristics
 
 # The most shared memory that a block can opt in to. Every architecture has at least 64 KiB.
@@ -29,6 +33,10 @@ class Machine:
         shared_bytes = _SHARED_KIB.get(number, 64) << 10
         processors = _PROCESSORS.get(number, PROCESSORS)
         return Machine(shared_bytes, number >= 80, processors, number >= 89)
+
+    def fewest_blocks(self, root: Op) -> int:
+        """How many blocks a fused kernel should have at least."""
+        return self.processors if sum(bytes_moved(root).values()) > _LARGE else 0
 
 
 def capability(architecture: str) -> int:

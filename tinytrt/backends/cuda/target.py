@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from tinytrt.backends.cuda import candidates, library_attention, library_convolution
 from tinytrt.backends.cuda.codegen import cpp
 from tinytrt.backends.cuda.machine import Machine
-from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, pairs, sort
+from tinytrt.backends.cuda.schedules import attention, gemm, matmul, nests, pairs, radix, sort
 from tinytrt.backends.cuda.schedules.threads import ThreadBuilder
 from tinytrt.backends.scalar_loops import run_steps
 from tinytrt.ir import sizes
@@ -30,6 +31,7 @@ class CudaTarget:
     architecture: str  # such as sm_90
     libraries: bool = True  # whether NVIDIA's libraries are among the candidates
     tuner: Callable[[Function, CudaTarget], Mapping[Fused, Choice]] | None = None
+    tf32: bool = field(default_factory=lambda: os.environ.get("TINYTRT_TF32") == "1")
     single_query_attention: ClassVar[bool] = True
 
     @property
@@ -48,10 +50,10 @@ class CudaTarget:
         return 1
 
     def key_parts(self, op: fused.Attention) -> int:
-        return attention.key_parts(op)
+        return attention.key_parts(op, Machine.of(self.architecture))
 
     def candidates(self, op: Fused) -> Iterator[Candidate]:
-        return candidates.of(op.body.ops[0], self.architecture, self.libraries)
+        return candidates.of(op.body.ops[0], self.architecture, self.libraries, self.tf32)
 
     def choose(self, function: Function) -> Mapping[Fused, Choice]:
         choices = dict(self.tuner(function, self)) if self.tuner else {}
@@ -62,10 +64,10 @@ class CudaTarget:
         return choices
 
     def schedule(self, body: Block) -> Kernel:
-        builder = ThreadBuilder(body.args)
+        builder, machine = ThreadBuilder(body.args), Machine.of(self.architecture)
         match op := body.ops[0]:
             case fused.Matmul() if matmul.has_few_rows(op) and not op.tiling:
-                return matmul.few_rows(op, builder)
+                return matmul.few_rows(op, builder, machine)
             case fused.Matmul():
                 return self._tiled(matmul, body)
             case fused.Attention():
@@ -74,12 +76,16 @@ class CudaTarget:
                 run_steps(op, Schedule(builder))
                 return builder.finish("loop", (sizes.axis("block", 1), sizes.axis("thread", 1)))
             case fused.Prologued():
-                return pairs.prologued(op, builder, Machine.of(self.architecture))
+                return pairs.prologued(op, builder, machine)
             case fused.SideBySide():
                 return pairs.side_by_side(op, builder)
             case fused.Sort():
                 return sort.schedule(op, builder)
-        return nests.schedule(op, builder)
+            case fused.CountDigits():
+                return radix.count(op, builder)
+            case fused.MoveByDigit():
+                return radix.move(op, builder)
+        return nests.schedule(op, builder, machine)
 
     def library_call(self, op: Run) -> LibraryCall | None:
         root, method = op.body.ops[0], getattr(op.body.ops[0], "method", "")

@@ -69,14 +69,8 @@ def _with_prologue(first: Run, second: Run, uses: dict[Op, int]) -> Run | None:
 
 
 def _bytes_read(step: Run) -> int:
-    """An upper bound on what a nest reads. A lookup counts as reading its whole table."""
-    nest, total = step.body.ops[0], 0
-    for pointer in step.body.args[:-1]:
-        offsets = {op.offset for op in nest.walk() if isinstance(op, Load) and op.buffer is pointer}
-        axes = [[x for x in sizes.symbols(at) if isinstance(x, sizes.Axis)] for at in offsets]
-        count = min(sum(map(_points, axes)), sizes.upper(pointer.size))
-        total += count * pointer.dtype.numpy.itemsize
-    return total
+    moved = fused.bytes_moved(step.body.ops[0], sizes.upper)
+    return sum(moved.get(pointer, 0) for pointer in step.body.args[:-1])
 
 
 def _points(axes: Any) -> int:

@@ -144,7 +144,7 @@ class _Placer:
 
     def _block_for(self, op: Op, inner: list[Block]) -> Block:
         reads_output = isinstance(op, Load) and op.buffer is self.output
-        if reads_output or isinstance(op, Store | fused.Running):
+        if reads_output or isinstance(op, Store | fused.Running | fused.Grouped):
             return self.innermost
         homes = (self.homes.get(axis, self.top) for axis in axes_in(op.used_symbols()))
         return next((block for block in (*inner, *homes) if block is not self.top), self.top)

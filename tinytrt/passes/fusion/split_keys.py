@@ -1,4 +1,4 @@
-"""Splits attention with few queries and many keys, as in decoding, into two kernels.
+"""Splits attention with too few queries to fill a GPU, as in decoding, into two kernels.
 
 The first attends to each part of the keys separately (as in flash-decoding). The second rescales
 the parts' results to a common maximum, adds them in a fixed order, and runs the epilogue.

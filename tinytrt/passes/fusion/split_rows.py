@@ -5,22 +5,18 @@ Every sum is taken in a fixed order and nothing is atomic, so the bits repeat fr
 
 from __future__ import annotations
 
-from typing import Any
-
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
-from tinytrt.ir.dtypes import float64, int64
+from tinytrt.ir.dtypes import float64
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import rewrite
-from tinytrt.ir.sizes import Size
 from tinytrt.ir.types import TensorType
 from tinytrt.kernel import fused
-from tinytrt.kernel.memory import Bind, Load, Pointer, Store
-from tinytrt.kernel.scalar import IndexValue, ScalarOp, apply, index_type, select
-from tinytrt.ops.base import TensorOp
+from tinytrt.kernel.memory import Load, Pointer, Store
 from tinytrt.passes.fusion.parts import fold, kernel, ops_of
+from tinytrt.passes.fusion.split_sorts import radix_sort
 from tinytrt.passes.target import Target
-from tinytrt.passes.tensor.decompose import SORT_TILE, is_long_sort
+from tinytrt.passes.tensor.decompose import is_long_sort
 from tinytrt.program.fused import Fused
 
 _LONG_SCAN = 1 << 13  # elements of a row
@@ -30,15 +26,12 @@ _BLOCKS_PER_PROCESSOR = 4
 
 
 def split_rows(module: Module, target: Target) -> None:
-    done: set[Op] = set()
-
     def split(op: Op) -> Op | None:
-        if not isinstance(op, Fused) or not target.multiprocessors or op in done:
+        if not isinstance(op, Fused) or not target.multiprocessors:
             return None
         root = op.body.ops[0]
         if isinstance(root, fused.Sort) and is_long_sort(root.rows, root.length, target):
-            done.add(tiles := _sorted_tiles(op))
-            return _merged_tiles(tiles, root.rows, root.length, op.refusal)
+            return radix_sort(op, target)
         if type(root) is fused.Nest and (count := _scan_parts(root, target)) > 1:
             return _scan_in_parts(op, count)
         return None
@@ -96,53 +89,3 @@ def _scan_in_parts(op: Fused, count: int) -> Fused:
 def _scan_in(body: Block) -> tuple[fused.Each, fused.Running]:
     each = body.ops[-1]
     return each, next(op for op in each.body.ops if isinstance(op, fused.Running))
-
-
-def _sorted_tiles(op: Fused) -> Fused:
-    body = op.body.clone()
-    body.ops[0].tile = SORT_TILE
-    return Fused(op.inputs, body, True, "its rows are split")
-
-
-def _merged_tiles(words: TensorOp, rows: Size, length: Size, refusal: str) -> TensorOp:
-    run = SORT_TILE
-    while run < sizes.upper(length):
-        source, result = Pointer(words.type), Pointer(words.type, written=True)
-        merge = _merge(source, result, rows, length, run)
-        run *= 2
-        reason = "its rows are split" if run < sizes.upper(length) else refusal
-        words = Fused((words,), Block([source, result], [merge]), False, reason)
-    return words
-
-
-def _merge(source: Pointer, result: Pointer, rows: Size, length: Size, run: int) -> fused.Nest:
-    """Merges pairs of sorted runs. Each element of the result is found by a binary search."""
-    row, at = sizes.axis("row", rows), sizes.axis("at", length)
-    ops: list[Op] = []
-
-    def number(size: Size) -> ScalarOp:
-        return IndexValue(size, index_type(length + 2 * run))
-
-    def word(position: ScalarOp) -> ScalarOp:
-        """A position outside the row gives some word that is then not used."""
-        clamped = apply("max", apply("min", position, last), 0).to(int64)
-        axis = sizes.axis(f"d{len(ops)}", length)
-        ops.extend(ops_of(Bind(clamped, axis), ops))
-        ops.append(load := Load(source, row * length + axis))
-        return load
-
-    start = at // (2 * run) * (2 * run)
-    left, right, rank, last = map(number, (start, start + run, at % (2 * run), length - 1))
-    in_left = number(sizes.minimum(length - start, run))
-    in_right = number(sizes.clamp(length - start - run, 0, run))
-    # How many of the `rank` elements before this one come from the left run.
-    taken: Any = apply("max", rank - in_right, 0)
-    most = apply("min", rank, in_left)
-    for bit in reversed(range(run.bit_length())):
-        more = taken + (1 << bit)
-        in_order = word(left + more - 1) <= word(right + rank - more)
-        taken = select((more <= most) & in_order, more, taken)
-    first, second = word(left + taken), word(right + rank - taken)
-    from_left = (taken < in_left) & ((rank - taken >= in_right) | (first <= second))
-    ops += ops_of(Store(result, select(from_left, first, second), row * length + at), ops)
-    return fused.Nest((row, at), Block((), ops))

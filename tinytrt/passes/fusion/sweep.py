@@ -292,4 +292,5 @@ def _inline_product(op: Contraction, site: Site) -> ScalarOp:
 
 def _sort(op: SortWords) -> Block:
     words = Pointer(op.type, written=True)
-    return Block([words], [fused.Sort(words, sizes.product(op.shape[:-1]), op.shape[-1], op.count)])
+    rows, length = sizes.product(op.shape[:-1]), op.shape[-1]
+    return Block([words], [fused.Sort(words, rows, length, op.count, op.numbered)])

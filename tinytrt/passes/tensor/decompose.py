@@ -1,4 +1,4 @@
-"""Breaks composites, wide concatenations, long reductions and top-k into simpler ops."""
+"""Breaks composites, wide concatenations, long reductions, scatters and top-k into simpler ops."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from tinytrt.kernel import arithmetic
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Composite, Pointwise, TensorOp, replaced
 from tinytrt.ops.contractions import Dot
-from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.sorting import SortWords
+from tinytrt.ops.indexing import Gather, Scatter
+from tinytrt.ops.reductions import Reduce, ReduceWindow, Windows
+from tinytrt.ops.sorting import ArgSort, SortWords
 from tinytrt.ops.views import Broadcast, Concatenate, Pad, Reshape, Stored, Transpose
 from tinytrt.passes.target import Target
 
@@ -23,8 +24,11 @@ FEW_ROWS = 64
 _CHUNK = 1 << 12
 _DEEPEST_PRODUCT = 1 << 18
 _LARGE = 1 << 19  # elements, which are worth sharing among all of a GPU's multiprocessors
+_LARGE_SORT = 1 << 18  # words
 _COLUMNS_IN_A_BLOCK = 8
-SORT_TILE = 1024
+_NARROWEST_BLOCK = 32  # threads
+_LONG_SCATTER = 1024  # updates, which would take longer one by one than it takes to sort them
+SORT_TILES = (1024, 2048, 4096)  # the words that a block may take
 
 
 def decompose(module: Module, target: Target) -> None:
@@ -40,6 +44,10 @@ def decompose(module: Module, target: Target) -> None:
                 return Broadcast(Stored(op.x), op.dims, op.to)
             case SortWords():
                 return _best_of_tiles(op, target)
+            case Scatter() if not op.grouped:
+                return _in_order_of_indices(op, target)
+            case ReduceWindow():
+                return _as_reduction(op, target)
             case Composite():
                 return op.decompose()
             case Concatenate() if len(op.pieces) > WIDEST_CONCATENATION:
@@ -60,24 +68,71 @@ def _is_statistic(op: Op, known: set[Op]) -> bool:
 
 
 def is_long_sort(rows: Size, length: Size, target: Target) -> bool:
-    """Whether one block for each row would leave a GPU idle for long."""
+    """Whether a row is too long for one block of a GPU, or a block for each leaves it idle."""
     count, typical = sizes.typical(rows), sizes.typical(length)
-    large = typical > SORT_TILE and count * typical >= _LARGE // 2
-    return count < target.multiprocessors and (large or typical > 4 * SORT_TILE)
+    large = typical > min(SORT_TILES) and count * typical >= _LARGE_SORT
+    few = count < target.multiprocessors
+    return bool(target.multiprocessors) and (typical > max(SORT_TILES) or (large and few))
+
+
+def sort_tile(rows: Size, length: Size, target: Target, least: int = 0) -> int:
+    """The longest tile, of at least `least` words, that gives each multiprocessor a block."""
+    count, typical = sizes.typical(rows), sizes.typical(length)
+    tiles = [each for each in SORT_TILES if each >= least]
+    filling = (each for each in tiles if count * -(-typical // each) >= target.multiprocessors)
+    return max(filling, default=min(tiles))
 
 
 def _best_of_tiles(op: SortWords, target: Target) -> TensorOp | None:
     """The greatest few words of a long row are among the greatest few of each of its tiles."""
     *rows, length = op.shape
     kept, last = sizes.upper(op.count), op.rank - 1
-    if not 0 < kept <= SORT_TILE // 4 or not is_long_sort(sizes.product(rows), length, target):
+    if not 0 < kept <= min(SORT_TILES) or not is_long_sort(sizes.product(rows), length, target):
         return None
-    tiles = SortWords(_chunked(op.x, last, SORT_TILE, 0), kept)
-    best = a.narrow(tiles, op.rank, SORT_TILE - kept, kept)
+    # In a small sort, the longest tiles leave the fewest words, and so save launches.
+    least = 2 * kept if sizes.typical(op.type.size) >= _LARGE_SORT else max(SORT_TILES)
+    tile = sort_tile(sizes.product(rows), length, target, least)
+    if tile >= sizes.typical(length):
+        return None
+    tiles = SortWords(_chunked(op.x, last, tile, 0), kept)
+    best = a.narrow(tiles, op.rank, tile - kept, kept)
     words = SortWords(a.reshape(best, (*rows, best.shape[last] * kept)), op.count)
     greatest = a.narrow(words, last, words.shape[last] - op.count, op.count)
     none = (0,) * op.rank
     return Pad(greatest, a.literal(0, op.dtype), replaced(none, last, length - op.count), none)
+
+
+def _in_order_of_indices(op: Scatter, target: Target) -> TensorOp | None:
+    """A scatter has a thread for each row. Sorted by index, it can have one for each update."""
+    shape, dim, last = op.indices.shape, op.dim, op.rank - 1
+    length, count = sizes.typical(shape[dim]), sizes.typical(op.indices.type.size)
+    is_idle = count < length * _NARROWEST_BLOCK * target.multiprocessors
+    is_long = length >= _LONG_SCATTER or count >= _LARGE // 4
+    if not is_idle or not is_long or sizes.upper(shape[dim]) >= 2**31:
+        return None
+    indices = op.indices
+    if isinstance(indices, Broadcast):  # Rows that have the same indices share one sort.
+        own = dict(zip(indices.dims, indices.x.shape, strict=True)) | {dim: shape[dim]}
+        indices = Broadcast(indices.x, indices.dims, tuple(own.get(d, 1) for d in range(op.rank)))
+    keys = a.clip(a.convert(indices, dtypes.int64), 0, a.size(op.shape[dim] - 1, dtypes.int64))
+    keys = a.convert(keys, dtypes.uint32) if sizes.upper(op.shape[dim]) < 2**32 else keys
+    order = a.move_dim(ArgSort(a.move_dim(keys, dim, last), shape[dim], False), last, dim)
+    ordered = a.broadcast(Stored(Gather(keys, order, dim, True)), shape)
+    updates = Gather(op.updates, a.broadcast(order, shape), dim, True)
+    return Scatter(op.x, ordered, updates, dim, op.applies, grouped=True)
+
+
+def _as_reduction(op: ReduceWindow, target: Target) -> TensorOp | None:
+    """A few large windows become a plain reduction, which can then be split."""
+    count, lead = sizes.typical(op.type.size), op.rank - len(op.windows)
+    inside = sizes.typical(sizes.product(window.size for window in op.windows))
+    if not _filling_chunk(count, inside, target.multiprocessors):
+        return None
+    flat = a.reshape(op.x, (sizes.product(op.shape[:lead]), *op.x.shape[lead:]))
+    low, high = (0, *(w.low for w in op.windows)), (0, *(w.high for w in op.windows))
+    padded = Pad(flat, a.literal(arithmetic.identity(op.applies, op.dtype), op.dtype), low, high)
+    windows = Windows(padded, tuple(w._replace(low=0, high=0) for w in op.windows))
+    return a.reshape(Reduce(windows, op.applies, tuple(range(flat.rank, windows.rank))), op.shape)
 
 
 def _concatenate_in_groups(op: Concatenate) -> TensorOp:

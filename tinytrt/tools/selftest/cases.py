@@ -129,6 +129,12 @@ def two_updates_in_numpy(x: Any, y: Any, first: Any, second: Any) -> Any:
     return x - y
 
 
+def scatter_add(x: Any, index: Any, updates: Any) -> Any:
+    result = x.copy()
+    np.add.at(result, (index.astype(int), np.arange(x.shape[1])), updates)
+    return result
+
+
 def softmax_case(of: DType, rows: Extent, length: Extent, axis: int = -1) -> Case:
     return Case(lambda x: tp.softmax(x, axis), lambda x: softmax(x, axis), [(of, rows, length)])
 
@@ -152,7 +158,8 @@ def same(function: Any, *operands: tuple[Any, ...], **options: Any) -> Case:
     return Case(function, function, operands, **options)
 
 
-MANY, LONG = Dim("m", 16384, 150), Dim("n", 8192, 141)
+MANY, LONG = Dim("m", 16384, 150), Dim("n", 9600, 141)
+DEEP = Dim("k", 30001, 1003)
 
 SCHEDULES = {
     "pointwise": Case(
@@ -198,10 +205,16 @@ SCHEDULES = {
     "few long columns": softmax_case(F32, Dim("m", 1 << 17, 1301), 5, axis=0),
     "large tiles": matmul_case(F16, MANY, 328, 136, "NT"),
     "large tiles, transposed": matmul_case(BF16, 136, Dim("k", 512, 203), LONG, "TN"),
-    "flat tiles": matmul_case(F16, 40, 72, Dim("n", 16384, 139), "NT"),
-    "middle tiles": matmul_case(BF16, Dim("m", 8192, 67), 264, 56, "NN"),
+    "flat tiles": matmul_case(F16, 40, 72, Dim("n", 19200, 139), "NT"),
+    "middle tiles": matmul_case(BF16, Dim("m", 9600, 67), 264, 56, "NN"),
     "small tiles": matmul_case(F16, 40, 24, 40, "TT"),
     "split depth": matmul_case(F16, 35, 2048, 41, "NT"),
+    "split ragged depth": Case(
+        lambda x, y: (x + 1) @ (y + 1).transpose(1, 0),
+        lambda x, y: (x + 1) @ (y + 1).T,
+        [(F16, 35, DEEP), (F16, 41, DEEP)],
+    ),
+    "few rows, split depth": matmul_case(F32, 3, DEEP, 45, "NN"),
     "odd sizes": matmul_case(F16, 35, 333, 41, "NT"),
     "float32 tiles": matmul_case(F32, MANY, 52, 132, "NN"),
     "float64 tiles": matmul_case(tp.float64, MANY, 19, 70, "TT"),
@@ -250,12 +263,22 @@ SCHEDULES = {
     "decoding": attention_case(F16, (4, 2), 1, Dim("n", 2048, 333), 64),
     "wide decoding": attention_case(BF16, (1, 1), Dim("m", 1, 2), Dim("n", 800, 901), 200),
     "float32 decoding": attention_case(F32, (2, 1), Dim("m", 10, 19), 530, 42, causal=True),
+    "attention with split keys": attention_case(F16, (1, 1), 70, Dim("n", 1 << 15, 333), 64, True),
+    "attention in flat tiles": attention_case(F16, (2, 2), Dim("m", 4000, 45), 75, 128),
     "sort": Case(lambda x: tp.sort(x, 1), lambda x: np.sort(x, 1), [(F32, 2, 70)]),
     "long sort": Case(
         lambda x: tp.sort(x, 1), lambda x: np.sort(x, 1), [(F32, 1, Dim("n", 4097, 2101))]
     ),
     "long top-k": Case(
         lambda x: tp.topk(x, 7, 1)[0], lambda x: -np.sort(-x, 1)[:, :7], [(F32, 1, 4099)]
+    ),
+    "top-k in a block": Case(
+        lambda x: tp.topk(x, 45, 1)[0], lambda x: -np.sort(-x, 1)[:, :45], [(F16, 3, 1001)]
+    ),
+    "long scatter": Case(
+        lambda x, index, updates: tp.scatter_add(x, 0, index, updates),
+        scatter_add,
+        [(F32, 9, 3), (tp.int32, Dim("n", 2000, 211), 3), (F32, Dim("n", 2000, 211), 3)],
     ),
 }
 
@@ -279,7 +302,7 @@ LIBRARIES = {
         *[(F16, ROWS, 72), (F16, 72, 88), (F16, ROWS, 88), (F16, 88)],
     ),
     "large product, then an epilogue": same(
-        lambda x, y: abs(x[:, 4:68] @ y), (F16, ROWS, 72), (F16, 64, 88)
+        lambda x, y: abs(x[:, 4:1036] @ y), (F16, ROWS, 1040), (F16, 1032, 88)
     ),
     "large product, int8": bytes_case(tp.int8, ROWS, 80, 88),
     "large product, float8": bytes_case(tp.float8, ROWS, 80, 88),

@@ -5,7 +5,7 @@ scores, turns them into weights relative to the running maximum, rescales the re
 adds weights times values. A row of scores stays in the registers of four adjacent threads.
 
 The warps of a block take different queries or, when there are only a few as in decoding, different
-keys. If there are few heads too, `split_keys` splits the keys among blocks as well.
+keys. If that leaves too few blocks, `split_keys` splits the keys among blocks as well.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tinytrt.backends.cuda.machine import PROCESSORS, Machine
+from tinytrt.backends.cuda.machine import Machine
 from tinytrt.backends.cuda.schedules.threads import guarded, shuffled
 from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
 from tinytrt.backends.cuda.schedules.warps import Fragment, Warps, on_tensor_cores, warps_for
@@ -36,7 +36,7 @@ _ROW_SHUFFLES = (1, 2)  # shuffle distances among the four threads that hold a r
 _MOST_COLUMNS = 128  # of the result that a block has registers for
 _FEW_QUERIES = 16
 _SHORTEST_PART = 256  # keys. A shorter one would not pay for the kernel that combines the parts.
-_MOST_PARTS = 64
+_SPLIT_TILE = 16 << 10  # bytes of keys
 
 
 class Tiling(NamedTuple):
@@ -46,27 +46,56 @@ class Tiling(NamedTuple):
     across: int = 1  # warps that split the keys
 
 
-def key_parts(op: Attention) -> int:
+_USUAL, _SMALLEST = Tiling(64, 64, 4), Tiling(16, 16, 1)
+
+
+def key_parts(op: Attention, machine: Machine) -> int:
     """How many parts to split the keys into, so that each SM gets a block."""
-    heads, rows, keys = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.key))
-    if rows > _FEW_QUERIES:
-        return 1
-    return max(min(PROCESSORS // max(heads, 1), keys // _SHORTEST_PART, _MOST_PARTS), 1)
+    keys, fewest = sizes.typical(op.key.extent), machine.fewest_blocks(op)
+    blocks, is_decoding = max(_blocks(op, _USUAL), 1), sizes.typical(op.row.extent) <= _FEW_QUERIES
+    if blocks >= fewest:
+        parts = min(machine.processors // blocks, keys // _SHORTEST_PART) if is_decoding else 1
+        return max(parts, 1)
+    # Where arithmetic is the limit, a second round of blocks should be nearly full too.
+    parts = math.ceil(fewest / blocks) if is_decoding else 2 * fewest // blocks
+    if keys < parts * _SHORTEST_PART and _blocks(op, _SMALLEST) >= fewest:
+        return 1  # Fewer queries in a block fill the GPU, with no second kernel.
+    return max(min(parts, math.ceil(keys / _SMALLEST.keys)), 1)
 
 
 def tilings(op: Attention, machine: Machine) -> Iterator[Tiling]:
-    """Candidates in order of preference. A wide head leaves fewer registers for scores."""
+    """Candidates in order of preference. Those that leave SMs idle go last."""
+    fewest = machine.fewest_blocks(op)
+    yield from sorted(_preferred(op, machine), key=lambda each: _blocks(op, each) < fewest)
+
+
+def _preferred(op: Attention, machine: Machine) -> Iterator[Tiling]:
+    """A wide head leaves fewer registers for scores."""
     head = max(_padded(op.column), _padded(op.depth))
     rows = sizes.typical(op.row.extent)
     if rows <= _FEW_QUERIES and sizes.typical(op.key.extent) > 64:
-        yield from (Tiling(16, 128, 1, 8), Tiling(16, 64, 1, 4))
+        # A split has a few more blocks than SMs, so two of them must fit in shared memory.
+        line = head * (2 if on_tensor_cores(op, machine) else 4)
+        most = _SPLIT_TILE // line if isinstance(op, PartialAttention) else 128
+        yield from (
+            Tiling(16, keys, 1, keys // 16) for keys in (128, 64, 32) if keys <= max(most, 32)
+        )
     if on_tensor_cores(op, machine) and head <= _MOST_COLUMNS:
-        if rows > 64 and sizes.typical(op.batch.extent) * rows >= 128 * PROCESSORS:
+        if rows > 64 and sizes.typical(op.batch.extent) * rows >= 128 * machine.processors:
             yield Tiling(128, 64, 4 if head <= 64 else 8)
-        yield Tiling(64, 64, 4)
-    yield from (Tiling(64, 32, 4), Tiling(64, 16, 4), Tiling(32, 16, 2), Tiling(16, 16, 1))
+        yield from (_USUAL, Tiling(32, 64, 2))
+    yield from (Tiling(64, 32, 4), Tiling(64, 16, 4), Tiling(32, 16, 2), _SMALLEST)
     if not on_tensor_cores(op, machine):
         yield Tiling(16, 8, 1)
+
+
+def _blocks(op: Attention, tiling: Tiling) -> int:
+    """Those that have work to do."""
+    heads, rows, keys = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.key))
+    strips = math.ceil(sizes.typical(op.column.extent) / _MOST_COLUMNS)
+    parts = sizes.typical(op.part.extent) if isinstance(op, PartialAttention) else 1
+    tiles = max(math.ceil(keys / tiling.keys), 1)
+    return heads * math.ceil(rows / tiling.queries) * strips * min(parts, tiles)
 
 
 def _padded(axis: Axis) -> int:

@@ -11,9 +11,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tinytrt.backends.access import strided
-from tinytrt.backends.cuda.machine import PROCESSORS, WARP, Machine
+from tinytrt.backends.cuda.machine import WARP, Machine
 from tinytrt.backends.cuda.schedules import nests
-from tinytrt.backends.cuda.schedules.threads import Group, guarded, power_of_two, widest
+from tinytrt.backends.cuda.schedules.threads import (
+    Group,
+    guarded,
+    power_of_two,
+    rows_in_a_block,
+    widest,
+)
 from tinytrt.backends.cuda.schedules.tiles import Loader, Operand, layout_for
 from tinytrt.backends.cuda.schedules.warps import on_tensor_cores, stored_type, warps_for
 from tinytrt.backends.tiling import flat_axis
@@ -63,13 +69,22 @@ def all_tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
 
 def tilings(op: Matmul, machine: Machine) -> Iterator[Tiling]:
     """In order of preference: first the largest that still fills the GPU."""
-    batch, rows, columns = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column))
+    rows, columns = sizes.typical(op.row.extent), sizes.typical(op.column.extent)
     *larger, smallest = all_tilings(op, machine)
     for tiling in larger:
-        blocks = batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
-        if blocks >= PROCESSORS and 2 * rows > tiling.height and 2 * columns > tiling.width:
+        fills = blocks(op, tiling) >= machine.processors
+        if fills and 2 * rows > tiling.height and 2 * columns > tiling.width:
             yield tiling
+    # Where half the height fills the GPU, that saves the second kernel of a split depth.
+    flatter = smallest._replace(height=smallest.height // 2, down=1)
+    if blocks(op, smallest) < machine.fewest_blocks(op) <= blocks(op, flatter):
+        yield flatter
     yield smallest
+
+
+def blocks(op: Matmul, tiling: Tiling) -> int:
+    batch, rows, columns = (sizes.typical(axis.extent) for axis in (op.batch, op.row, op.column))
+    return batch * math.ceil(rows / tiling.height) * math.ceil(columns / tiling.width)
 
 
 def tiled(op: Matmul, builder: Builder, machine: Machine, tiling: Tiling) -> Kernel:
@@ -96,16 +111,28 @@ def has_few_rows(op: Matmul) -> bool:
     return sizes.typical(op.row.extent) <= FEW_ROWS and sizes.upper(op.row.extent) > 0
 
 
-def few_rows(op: Matmul, builder: Builder) -> Kernel:
+def most_blocks_of_few_rows(op: Matmul) -> int:
+    """How many blocks `few_rows` can use while it reads whole sectors of memory."""
+    columns = sizes.typical(op.batch.extent * op.column.extent)
+    return columns if _reads_along_depth(op) else -(-columns // nests.COLUMNS)
+
+
+def _reads_along_depth(op: Matmul) -> bool:
+    is_deep = sizes.typical(op.depth.extent) >= WARP
+    return is_deep and strided(op.rhs, op.depth) < strided(op.rhs, op.column)
+
+
+def few_rows(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
     """A group of threads reads one column of the right operand, once, for all the rows."""
     rows, depth = op.row.extent, sizes.typical(op.depth.extent)
     height = min(sizes.upper(rows), max(sizes.typical(rows), FEW_ROWS // 2))
-    if depth >= WARP and strided(op.rhs, op.depth) < strided(op.rhs, op.column):
+    columns, fewest = sizes.typical(op.batch.extent * op.column.extent), machine.fewest_blocks(op)
+    if _reads_along_depth(op):
         width = widest([(op.lhs, op.depth), (op.rhs, op.depth)])
-        group = Group(builder, 128, power_of_two(depth // (4 * width), 8, 128), width)
+        shortest = 128 // rows_in_a_block(columns, 16, fewest)
+        group = Group(builder, 128, power_of_two(depth // (4 * width), shortest, 128), width)
     else:
-        columns = sizes.typical(op.batch.extent * op.column.extent)
-        group = nests.column_group(builder, columns, depth)
+        group = nests.column_group(builder, columns, depth, fewest)
     band = sizes.axis("band", sizes.ceil_div(rows, height))
     grid, point = group.grid((op.batch, band, op.column))
     reduce_column(op, group, point, [point.axes[band] * height + i for i in range(height)])

@@ -7,9 +7,9 @@ sized to fill the GPU. A kernel that reads and writes along different axes uses 
 from __future__ import annotations
 
 from tinytrt.backends.access import looked_up, runs_along_rows
-from tinytrt.backends.cuda.machine import PROCESSORS, WARP
-from tinytrt.backends.cuda.schedules import scan
-from tinytrt.backends.cuda.schedules.threads import Group, power_of_two, widest
+from tinytrt.backends.cuda.machine import PROCESSORS, WARP, Machine
+from tinytrt.backends.cuda.schedules import scan, scatter
+from tinytrt.backends.cuda.schedules.threads import Group, power_of_two, rows_in_a_block, widest
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
 from tinytrt.ir.sizes import Axis
@@ -20,6 +20,7 @@ from tinytrt.kernel.memory import Load, Pointer
 from tinytrt.kernel.point import Schedule
 
 THREADS = 256
+COLUMNS = 8  # With fewer in a block, its loads would not use whole sectors of memory.
 _MANY = PROCESSORS * THREADS  # elements. Below this, more threads beat wider accesses.
 _IN_REGISTERS = 32  # the most elements of a row that a thread keeps
 _LONGEST_UNROLLED = 2048  # ops
@@ -27,47 +28,51 @@ _MOST_TRANSPOSED = 4  # tiles
 _CHUNK = 1024  # rows of a long column that one group reduces
 
 
-def schedule(nest: Nest, builder: Builder) -> Kernel:
+def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     if scan.suits(nest):
         return scan.schedule(nest, builder)
+    if scatter.suits(nest):
+        return scatter.schedule(nest, builder)
+    fewest = machine.fewest_blocks(nest)
     if nest.loops:
-        along = runs_along_rows(nest)
-        group = _along_rows(nest, builder) if along else _down_columns(nest, builder)
-        grid, point = group.grid(nest.axes)
+        make_group = _along_rows if runs_along_rows(nest) else _down_columns
+        grid, point = make_group(nest, builder, fewest).grid(nest.axes)
         point.run(nest.body.ops)
         return builder.finish("rows", grid)
     for across in nest.axes[:-1]:
         if loads := _transposed_loads(nest, across):
             return _transpose(nest, builder, across, loads)
-    return _pointwise(nest, builder)
+    return _pointwise(nest, builder, fewest)
 
 
 def _count(axes: tuple[Axis, ...]) -> int:
     return sizes.typical(sizes.product(axis.extent for axis in axes))
 
 
-def _pointwise(nest: Nest, builder: Builder) -> Kernel:
+def _pointwise(nest: Nest, builder: Builder, fewest: int) -> Kernel:
     *outer, last = nest.axes or (sizes.axis("once", 1),)
     width = widest([(nest.body, last)]) if _count(nest.axes) >= _MANY else 1
     extents = [*(axis.extent for axis in outer), sizes.ceil_div(last.extent, width)]
     count = sizes.product(extents)
-    block = sizes.axis("block", sizes.ceil_div(count, THREADS))
-    thread = sizes.axis("thread", THREADS)
-    *index, step = sizes.delinearize(block * THREADS + thread, extents)
-    with builder.when((count - 1 - block * THREADS - thread,)):
+    threads = max(rows_in_a_block(sizes.typical(count), THREADS, fewest), WARP)
+    block = sizes.axis("block", sizes.ceil_div(count, threads))
+    thread = sizes.axis("thread", threads)
+    *index, step = sizes.delinearize(block * threads + thread, extents)
+    with builder.when((count - 1 - block * threads - thread,)):
         point = Schedule(builder, width).point(zip(outer, index, strict=True))
         point = point.across(last, step * width) if width > 1 else point.at([(last, step)])
         point.run(nest.body.ops)
     return builder.finish("pointwise", (block, thread))
 
 
-def _along_rows(nest: Nest, builder: Builder) -> Group:
+def _along_rows(nest: Nest, builder: Builder, fewest: int) -> Group:
     rows, length = _count(nest.axes), max(_count(loop.axes) for loop in nest.loops)
     loops = [(loop.body, loop.axes[-1]) for loop in nest.loops if loop.axes]
     width = widest(loops) if length >= 2 * WARP else 1
     # Many rows fill the GPU by themselves, and then a thread takes several steps along its own.
     steps = 4 if rows * length >= 16 * _MANY * width else 1
-    size = power_of_two(length // (width * steps), 8, 512)
+    shortest = THREADS // 2 // rows_in_a_block(rows, 16, fewest)
+    size = power_of_two(length // (width * steps), shortest, 512)
     group = Group(builder, max(size, THREADS // 2), size, width)
     elements = width * max(sizes.upper(group.steps(loop.axes)) for loop in nest.loops)
     ops = sum(len(loop.body.ops) for loop in nest.loops)
@@ -75,21 +80,24 @@ def _along_rows(nest: Nest, builder: Builder) -> Group:
     return group
 
 
-def _down_columns(nest: Nest, builder: Builder) -> Group:
+def _down_columns(nest: Nest, builder: Builder, fewest: int) -> Group:
+    columns, length = _count(nest.axes), max(_count(loop.axes) for loop in nest.loops)
     if any(isinstance(loop, Each) and loop.ordered for loop in nest.loops):
-        return Group(builder, THREADS, 1)
-    return column_group(builder, _count(nest.axes), max(_count(loop.axes) for loop in nest.loops))
+        return Group(builder, max(rows_in_a_block(columns, THREADS, fewest), WARP), 1)
+    return column_group(builder, columns, length, fewest)
 
 
-def column_group(builder: Builder, columns: int, length: int) -> Group:
+def column_group(builder: Builder, columns: int, length: int, fewest: int) -> Group:
     """Splits each column among as many threads as it takes to fill the GPU."""
     size = power_of_two(min(8 * _MANY // max(columns, 1), length // 16), 1, 64)
-    return Group(builder, max(THREADS, size * 8), size, interleaved=True)
+    threads = max(THREADS, size * COLUMNS)
+    size = threads // rows_in_a_block(columns, threads // size, fewest)
+    return Group(builder, threads, size, interleaved=True)
 
 
 def column_chunk(columns: int, length: int) -> int | None:
-    """A block takes at least 8 columns, so fewer than 8 for each SM would leave some SMs idle."""
-    idle = 1 < columns < 8 * PROCESSORS
+    """With too few columns to give each SM a block of them, each column is reduced in chunks."""
+    idle = 1 < columns < COLUMNS * PROCESSORS
     return _CHUNK if idle and length >= 8 * _CHUNK and columns * length >= 16 * _MANY else None
 
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tinytrt.backends.cuda.machine import WARP
-from tinytrt.backends.cuda.schedules.threads import Group, guarded, power_of_two
+from tinytrt.backends.cuda.schedules.threads import Group, guarded, power_of_two, warp_scan
 from tinytrt.ir import sizes
-from tinytrt.ir.dtypes import int32
 from tinytrt.ir.sizes import Axis
 from tinytrt.kernel import fused
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.loops import Kernel, Shuffle, Variable
+from tinytrt.kernel.loops import Kernel, Variable
 from tinytrt.kernel.point import Point
-from tinytrt.kernel.scalar import IndexValue, ScalarOp, select
+from tinytrt.kernel.scalar import ScalarOp
 
 _THREADS = 128
 _LONG = 128  # elements of a row
@@ -60,16 +59,9 @@ class _Scan(Group):
             yield 0, guarded(outer, span - 1 - inside, length - 1 - at).at([(self._along, at)])
 
     def running_sum(self, total: Variable, term: ScalarOp) -> ScalarOp:
-        """Each step of the butterfly doubles the span of threads that the two sums cover.
-
-        Threads past the end add arbitrary terms, but only to sums that are never stored.
-        """
-        builder, member = self.builder, IndexValue(self.member, int32)
-        whole = up_to_here = term
-        for bit in range(self.size.bit_length() - 1):
-            other = builder.emit(Shuffle(whole, 1 << bit))
-            up_to_here = select((member & 1 << bit).ne(0), other + up_to_here, up_to_here)
-            whole = builder.value(whole + other)
+        """Threads past the end add arbitrary terms, but only to sums that are never stored."""
+        builder = self.builder
+        up_to_here, whole = warp_scan(builder, term, self.member, self.size)
         before = builder.get(total)
         builder.set(total, before + whole)
         return before + up_to_here

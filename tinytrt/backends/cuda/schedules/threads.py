@@ -10,13 +10,14 @@ from tinytrt.backends.access import accesses
 from tinytrt.backends.cuda.machine import WARP
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block
+from tinytrt.ir.dtypes import int32
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import AnyOp, Builder
 from tinytrt.kernel.loops import Barrier, Permute, Read, ReadLanes, Shuffle
 from tinytrt.kernel.memory import Pointer
 from tinytrt.kernel.point import Point, Schedule, lane
-from tinytrt.kernel.scalar import ScalarOp, open_guards
+from tinytrt.kernel.scalar import Holds, IndexValue, ScalarOp, open_guards, select
 from tinytrt.passes.buffers.shared_memory import ALIGNMENT
 
 MOST_LANES = 8
@@ -139,6 +140,38 @@ class Group(Schedule):
             combine, [builder.read(partials, i * self.rows + self.row) for i in range(warps)]
         )
 
+    def sum_before(self, x: ScalarOp) -> ScalarOp:
+        """The sum of `x` over the earlier threads of a group that is the whole block."""
+        builder, warps, x = self.builder, self.size // WARP, self.builder.value(x)
+        up_to_here, whole = warp_scan(builder, x, self.member, WARP)
+        totals = builder.shared(warps, x.dtype, "totals")
+        with builder.when((-(self.member % WARP),)):
+            builder.write(totals, self.member // WARP, whole)
+        builder.emit(Barrier())
+        for warp in range(warps - 1):
+            is_earlier = Holds((self.member // WARP - warp - 1,))
+            up_to_here += select(is_earlier, builder.read(totals, warp), 0)
+        return builder.value(up_to_here - x)
+
+
+def warp_scan(builder: Builder, x: ScalarOp, member: Size, size: int) -> tuple[ScalarOp, ScalarOp]:
+    """The sums of `x` up to this thread, and over all, in a group of `size` within a warp."""
+    whole = up_to_here = x
+    # Each step of the butterfly doubles the span of threads that the two sums cover.
+    for bit in range(size.bit_length() - 1):
+        other = builder.emit(Shuffle(whole, 1 << bit))
+        is_later = (IndexValue(member, int32) & 1 << bit).ne(0)
+        up_to_here = select(is_later, other + up_to_here, up_to_here)
+        whole = builder.value(whole + other)
+    return up_to_here, whole
+
 
 def power_of_two(at_least: int, low: int, high: int) -> int:
     return min(max(1 << max(at_least - 1, 0).bit_length(), low), high)
+
+
+def rows_in_a_block(rows: int, most: int, fewest_blocks: int) -> int:
+    """`most`, halved until there are enough blocks, or until each has one row."""
+    while most > 1 and -(-rows // most) < fewest_blocks:
+        most //= 2
+    return most
