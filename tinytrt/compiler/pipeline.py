@@ -16,6 +16,7 @@ from tinytrt.passes.buffers.launches import merge_launches
 from tinytrt.passes.buffers.memory import plan_memory
 from tinytrt.passes.buffers.scalar_loops import fuse_scalar_loops
 from tinytrt.passes.buffers.schedule import schedule
+from tinytrt.passes.buffers.share_kernels import share_kernels
 from tinytrt.passes.buffers.shared_memory import merge_shared_memory, prune_shared_memory
 from tinytrt.passes.fusion.choose import choose_kernels
 from tinytrt.passes.fusion.split_keys import split_keys
@@ -42,7 +43,7 @@ ON_FUNCTIONS = (
     decompose, lay_out_convolutions, join_products, multiply_quantized, lay_out_matmuls, fuse,
     split_keys, split_rows, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
 )  # fmt: skip
-ON_MODULES = (choose_kernels, schedule, prune_shared_memory, merge_shared_memory)
+ON_MODULES = (choose_kernels, schedule, prune_shared_memory, merge_shared_memory, share_kernels)
 
 
 def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
@@ -76,7 +77,12 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         "simplified": simplify if optimize else [],
         "fused": [*(to_fused if optimize else one_by_one), *on_gpu(choose_kernels)],
         "bufferized": [step(bufferize), *(merge_kernels if optimize else []), step(plan_memory)],
-        "kernels": [step(schedule), step(prune_shared_memory), step(merge_shared_memory)],
+        "kernels": [
+            step(schedule),
+            step(prune_shared_memory),
+            step(merge_shared_memory),
+            *on_gpu(share_kernels),
+        ],
     }
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op, postorder
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.sizes import Axis, Size, Symbol
+from tinytrt.ir.sizes import Axis, Size
 from tinytrt.ir.types import ScalarType, TensorType
 from tinytrt.kernel import loops, storage
 from tinytrt.kernel.memory import Bind, BufferOp, Pointer
@@ -29,9 +29,7 @@ class Builder:
 
     def finish(self, kind: str, grid: tuple[Axis, ...], task_cost: Size = 1) -> loops.Kernel:
         kernel = loops.Kernel(kind, (), grid, self._blocks[0], task_cost)
-        used: set[Symbol] = set().union(*(op.used_symbols() for op in kernel.walk()))
-        given = (each for each in used if not isinstance(each, Axis))
-        kernel.sizes = tuple(sorted(given, key=lambda each: each.name))
+        kernel.sizes = loops.sizes_used(kernel)
         return kernel
 
     def emit(self, op: AnyOp) -> AnyOp:

@@ -27,6 +27,12 @@ class Kernel(Statement, name="kernel.func"):
     resident_blocks: int = 0  # if not 0, how many must fit in one multiprocessor's registers
 
 
+def sizes_used(kernel: Kernel) -> tuple[Symbol, ...]:
+    used: set[Symbol] = set().union(*(op.used_symbols() for op in kernel.walk()))
+    given = (each for each in used if not isinstance(each, Axis))
+    return tuple(sorted(given, key=lambda each: each.name))
+
+
 class For(Statement, name="kernel.for"):
     axis: Axis
     body: Block

@@ -7,19 +7,10 @@ from tinytrt.ir.errors import DeviceError
 from tinytrt.runtime.cache import cached
 from tinytrt.runtime.gpu import import_cupy, marked
 from tinytrt.runtime.requirements import nvrtc_version
-from tinytrt.runtime.system import cpu_count
-
-_MOST_THREADS = 16
 
 
 def options(architecture: str) -> list[str]:
     return [f"-arch={architecture}", "-std=c++17", "--fmad=false"]
-
-
-def _threads(source: str, version: tuple[int, int]) -> list[str]:
-    """Most of the time goes to the optimizer, which can take each kernel on another thread."""
-    count = min(source.count("__global__"), cpu_count(), _MOST_THREADS)
-    return [f"--split-compile={count}"] if count > 1 and version >= (12, 4) else []
 
 
 def compile_cubin(source: str, architecture: str, what: str = "the generated kernels") -> bytes:
@@ -34,7 +25,7 @@ def compile_cubin(source: str, architecture: str, what: str = "the generated ker
     def build() -> bytes:
         program = nvrtc.createProgram(source, "tinytrt.cu", (), ())
         try:
-            nvrtc.compileProgram(program, options(architecture) + _threads(source, version))
+            nvrtc.compileProgram(program, options(architecture))
             return output(program) + b"\0"  # CuPy drops the last byte of both outputs.
         except nvrtc.NVRTCError:
             log = nvrtc.getProgramLog(program).rstrip("\0\n").splitlines()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tinytrt.backends.cuda.runtime.loader import Functions
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import DeviceError
 from tinytrt.program.steps import KernelLaunch, LibraryCall
@@ -17,10 +19,14 @@ Routine = Callable[[Sequence[int], Sequence[int], int], bool]
 
 
 class LoadedKernel:
-    def __init__(self, step: KernelLaunch, function: Any) -> None:
-        self.step, self.function = step, function
+    def __init__(self, step: KernelLaunch, functions: Functions) -> None:
+        self.step, self._functions = step, functions
         self.threads = sizes.upper(step.kernel.grid[1].extent)
         self.entries = {step.grid, *itertools.chain(*step.arguments)}  # those that it reads
+
+    @functools.cached_property
+    def function(self) -> Any:
+        return self._functions[self.step.kernel]
 
     def grid(self, frame: list[int]) -> int:
         if (blocks := frame[self.step.grid]) > _MOST_BLOCKS:

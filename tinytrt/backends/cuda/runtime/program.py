@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from tinytrt.backends.cuda.codegen.nvrtc import compile_cubin
 from tinytrt.backends.cuda.library_attention import SdpaCall
 from tinytrt.backends.cuda.library_convolution import ConvCall
-from tinytrt.backends.cuda.runtime import cublaslt, cudnn, faults
+from tinytrt.backends.cuda.runtime import cublaslt, cudnn, faults, loader
 from tinytrt.backends.cuda.runtime.call import Code, CudaCall
 from tinytrt.backends.cuda.runtime.graphs import Graphs, pin_temporaries
-from tinytrt.backends.cuda.runtime.launches import Loaded, LoadedKernel, LoadedLibraryCall
+from tinytrt.backends.cuda.runtime.launches import Loaded, LoadedKernel, LoadedLibraryCall, Routine
 from tinytrt.backends.cuda.schedules.gemm import GemmCall
 from tinytrt.backends.cuda.target import CudaTarget
-from tinytrt.ir.errors import DeviceError
 from tinytrt.ir.function import Module
+from tinytrt.ops.custom import Callback
 from tinytrt.ops.indexing import Status
 from tinytrt.passes.buffers.shared_memory import ALIGNMENT
 from tinytrt.program.base import Program
+from tinytrt.program.bufferized import Launch
 from tinytrt.program.call import Timings
 from tinytrt.program.frame import Sized
 from tinytrt.program.steps import (
@@ -33,10 +33,8 @@ from tinytrt.program.steps import (
 )
 from tinytrt.runtime.buffers import Buffer, allocate, using
 from tinytrt.runtime.devices import Device, Stream
-from tinytrt.runtime.gpu import marked
 
 _FEWEST_IN_A_GRAPH = 3  # launches
-_SHARED_WITHOUT_ASKING = 48 << 10
 
 
 class CudaProgram(Program):
@@ -47,20 +45,27 @@ class CudaProgram(Program):
         pin_temporaries(module.main)
         super().__init__(module, device)
         self._gpu = device._gpu
-        if self.kernels and not cubin:
-            with marked("print CUDA C++"):
-                source = target.source(list(self.kernels.values()))
-            cubin = compile_cubin(source, target.architecture)
-        functions = self._load(cubin, list(self.kernels), "the generated kernels")
+        steps = [step for step in leaves(self.body) if not isinstance(step, CustomCall)]
+        routines = {step: self._routine(step.op, target) for step in steps}
+        own = {step.op.kernel for step in steps if not routines[step]}
+        if cubin:
+            batches: list[loader.Batch] = [(list(self.kernels.values()), cubin)]
+        else:
+            needed = [kernel for kernel in self.kernels.values() if kernel.symbol in own]
+            batches = loader.build(needed, target.architecture)
+        functions = loader.Functions(self._gpu, target.architecture, batches)
         self._code = Code({}, {}, {})
-        for step in leaves(self.body):
-            if not isinstance(step, CustomCall):
-                self._code.launches[step] = self._prepare(step, functions[step.op.kernel])
-            elif (callback := step.op.callback).cuda_source and callback not in self._code.custom:
-                what = f"the custom op {callback.name!r}"
-                code = compile_cubin(callback.cuda_source, target.architecture, what)
-                self._code.custom[callback] = self._load(code, [callback.name], what)[callback.name]
-        calls_out = any(isinstance(step, CustomCall) for step in leaves(self.body))
+        for step in steps:
+            loaded = LoadedKernel(
+                step if isinstance(step, KernelLaunch) else step.fallback, functions
+            )
+            if isinstance(step, LibraryCall) and (routine := routines[step]):
+                self._code.launches[step] = LoadedLibraryCall(step, loaded, routine)
+            else:
+                self._code.launches[step] = loaded
+        calls_out = [step for step in leaves(self.body) if isinstance(step, CustomCall)]
+        for call in calls_out:
+            self._load_custom(call.op.callback, target.architecture)
         if not calls_out and os.environ.get("TINYTRT_GRAPHS") != "0":
             for run in walk(self.body):
                 if isinstance(run, StraightRun) and len(run.steps) >= _FEWEST_IN_A_GRAPH:
@@ -72,35 +77,21 @@ class CudaProgram(Program):
     def launches(self) -> list[Loaded]:
         return list(self._code.launches.values())
 
-    def _prepare(self, step: KernelLaunch | LibraryCall, function: Any) -> Loaded:
-        if (nbytes := self.kernels[step.op.kernel].shared_bytes) > _SHARED_WITHOUT_ASKING:
-            driver = self._gpu.cuda.driver
-            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            with self._gpu.current():
-                driver.funcSetAttribute(function.ptr, limit, nbytes)
-        if isinstance(step, KernelLaunch):
-            return LoadedKernel(step, function)
-        fallback, op = LoadedKernel(step.fallback, function), step.op
-        tf32 = os.environ.get("TINYTRT_TF32") == "1"
+    def _routine(self, op: Launch, target: CudaTarget) -> Routine | None:
+        """The library's routine, for a library call whose library has started."""
         if isinstance(op, GemmCall) and (blas := cublaslt.library(self._gpu)):
-            return LoadedLibraryCall(step, fallback, partial(blas.multiply, op.gemm, tf32))
+            return partial(blas.multiply, op.gemm, target.tf32)
         if isinstance(op, SdpaCall) and (dnn := cudnn.library(self._gpu)):
-            return LoadedLibraryCall(step, fallback, partial(dnn.attend, op.sdpa))
+            return partial(dnn.attend, op.sdpa)
         if isinstance(op, ConvCall) and (dnn := cudnn.library(self._gpu)):
-            return LoadedLibraryCall(step, fallback, partial(dnn.convolve, op.conv, tf32))
-        return fallback
+            return partial(dnn.convolve, op.conv, target.tf32)
+        return None
 
-    def _load(self, cubin: bytes, names: list[str], what: str) -> dict[str, Any]:
-        if not names:
-            return {}
-        cuda = self._gpu.cuda
-        with self._gpu.current():
-            module = cuda.Module()
-            module.load(cubin)
-            try:
-                return {name: module.get_function(name) for name in names}
-            except cuda.driver.CUDADriverError:
-                raise DeviceError(f'No extern "C" kernel has the name of {what}.') from None
+    def _load_custom(self, callback: Callback, architecture: str) -> None:
+        if callback.cuda_source and callback not in self._code.custom:
+            name, what = callback.name, f"the custom op {callback.name!r}"
+            cubin = compile_cubin(callback.cuda_source, architecture, what)
+            self._code.custom[callback] = loader.load_cubin(self._gpu, cubin, [name], what)[name]
 
     def run(
         self,
