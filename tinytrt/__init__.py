@@ -175,6 +175,7 @@ sys.meta_path.insert(0, renamed.Finder())
 
 # The importers load on first use, which keeps `import tinytrt` quick.
 _IMPORTERS = {
+    "from_jax": "tinytrt.formats.jax",
     "from_onnx": "tinytrt.formats.onnx.module",
     "from_stablehlo": "tinytrt.formats.stablehlo.program",
     "from_torch": "tinytrt.formats.torch.entry",
@@ -222,6 +223,6 @@ __all__ = [
     "expm1", "eye", "grid_sample", "irfft", "isfinite", "isinf", "linspace", "log10", "log1p",
     "log2", "logsumexp", "meshgrid", "norm", "one_hot", "pow", "rfft", "roll", "searchsorted",
     "sinh", "softplus", "square", "std", "stft", "take_along_axis", "tan", "tile",
-    "random", "from_torch",
+    "random", "from_jax", "from_torch",
     "nms", "nonzero", "unique",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ from tinytrt.executable.executable import Executable as Executable
 from tinytrt.executable.jit import jit as jit
 from tinytrt.executable.lowered import Lowered as Lowered
 from tinytrt.executable.profile import Profile as Profile
+from tinytrt.formats.jax import from_jax as from_jax
 from tinytrt.formats.onnx.module import from_onnx as from_onnx
 from tinytrt.formats.stablehlo.export import to_stablehlo as to_stablehlo
 from tinytrt.formats.stablehlo.program import from_stablehlo as from_stablehlo
@@ -433,22 +434,22 @@ __all__ = ['BatchNorm', 'Bounds', 'Conv', 'ConvTranspose', 'DimensionInputInfo',
     'dequantize', 'device', 'diag', 'diagonal', 'diff', 'div', 'divide', 'dot', 'double', 'dtype',
     'e', 'einsum', 'empty', 'empty_like', 'eq', 'equal', 'erf', 'exp', 'expand', 'expand_dims',
     'expm1', 'eye', 'flatten', 'flip', 'float', 'float16', 'float32', 'float64', 'float8',
-    'floating', 'floor', 'fori_loop', 'from_numpy', 'from_onnx', 'from_stablehlo', 'from_torch',
-    'full', 'full_like', 'gather', 'ge', 'gelu', 'grid_sample', 'gt', 'half', 'hsplit', 'hstack',
-    'identity', 'index_select', 'inf', 'int16', 'int32', 'int4', 'int64', 'int8', 'integer', 'iota',
-    'iota_like', 'ir', 'irfft', 'isclose', 'isfinite', 'isinf', 'isnan', 'jit', 'le', 'linalg',
-    'linspace', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_and', 'logical_not',
-    'logical_or', 'logsumexp', 'long', 'lower', 'lt', 'manual_seed', 'masked_fill', 'masked_select',
-    'matmul', 'max', 'maximum', 'maxpool', 'mean', 'median', 'meshgrid', 'min', 'minimum', 'mm',
-    'mod', 'moveaxis', 'movedim', 'mul', 'multiply', 'nan', 'nan_to_num', 'narrow', 'ne', 'neg',
-    'negative', 'newaxis', 'nms', 'nonzero', 'norm', 'one_hot', 'ones', 'ones_like', 'outer', 'pad',
-    'permute', 'pi', 'pow', 'power', 'prod', 'quantize', 'rand', 'rand_like', 'randint', 'randn',
-    'randn_like', 'random', 'ravel', 'reciprocal', 'relu', 'remainder', 'repeat',
-    'repeat_interleave', 'reshape', 'resize', 'rfft', 'roll', 'round', 'rsqrt',
-    'scaled_dot_product_attention', 'scan', 'scatter', 'scatter_add', 'searchsorted', 'sigmoid',
-    'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sort', 'split', 'sqrt', 'square',
-    'squeeze', 'stack', 'std', 'stft', 'sub', 'subtract', 'sum', 'swapaxes', 'switch', 'take',
-    'take_along_axis', 'tan', 'tanh', 'tensor', 'tile', 'to_stablehlo', 'topk', 'trace',
+    'floating', 'floor', 'fori_loop', 'from_jax', 'from_numpy', 'from_onnx', 'from_stablehlo',
+    'from_torch', 'full', 'full_like', 'gather', 'ge', 'gelu', 'grid_sample', 'gt', 'half',
+    'hsplit', 'hstack', 'identity', 'index_select', 'inf', 'int16', 'int32', 'int4', 'int64',
+    'int8', 'integer', 'iota', 'iota_like', 'ir', 'irfft', 'isclose', 'isfinite', 'isinf', 'isnan',
+    'jit', 'le', 'linalg', 'linspace', 'log', 'log10', 'log1p', 'log2', 'log_softmax',
+    'logical_and', 'logical_not', 'logical_or', 'logsumexp', 'long', 'lower', 'lt', 'manual_seed',
+    'masked_fill', 'masked_select', 'matmul', 'max', 'maximum', 'maxpool', 'mean', 'median',
+    'meshgrid', 'min', 'minimum', 'mm', 'mod', 'moveaxis', 'movedim', 'mul', 'multiply', 'nan',
+    'nan_to_num', 'narrow', 'ne', 'neg', 'negative', 'newaxis', 'nms', 'nonzero', 'norm', 'one_hot',
+    'ones', 'ones_like', 'outer', 'pad', 'permute', 'pi', 'pow', 'power', 'prod', 'quantize',
+    'rand', 'rand_like', 'randint', 'randn', 'randn_like', 'random', 'ravel', 'reciprocal', 'relu',
+    'remainder', 'repeat', 'repeat_interleave', 'reshape', 'resize', 'rfft', 'roll', 'round',
+    'rsqrt', 'scaled_dot_product_attention', 'scan', 'scatter', 'scatter_add', 'searchsorted',
+    'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sort', 'split', 'sqrt',
+    'square', 'squeeze', 'stack', 'std', 'stft', 'sub', 'subtract', 'sum', 'swapaxes', 'switch',
+    'take', 'take_along_axis', 'tan', 'tanh', 'tensor', 'tile', 'to_stablehlo', 'topk', 'trace',
     'transpose', 'tril', 'triu', 'types', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind',
     'unflatten', 'unique', 'unsqueeze', 'update_slice', 'var', 'vsplit', 'vstack', 'where',
     'while_loop', 'zeros', 'zeros_like']

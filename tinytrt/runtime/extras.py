@@ -25,6 +25,7 @@ PACKAGES = {
     "display": ("jinja2", "matplotlib", "pygments", "pygraphviz"),
     "ray": ("ray",),
     "torch": ("torch",),
+    "jax": ("jax",),
 }
 
 

@@ -27,7 +27,7 @@ from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import GELU_CUBIC, Gelu, Mean, Normalize, Softmax
 from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Broadcast, Reshape
+from tinytrt.ops.views import Broadcast, Reshape, Transpose
 from tinytrt.passes.tensor.simplify import splat
 
 Dims = tuple[int, ...]
@@ -74,10 +74,12 @@ class _Statistic(NamedTuple):
     def follow(self, op: TensorOp) -> _Statistic:
         """Moves to `op`, an operand of the same shape, and on through the views around it."""
         places = self.places
-        while isinstance(op, Broadcast | Reshape):
+        while isinstance(op, Broadcast | Reshape | Transpose):
+            place = dict(zip(_long_dims(op), places, strict=True))
             if isinstance(op, Broadcast):
-                place = dict(zip(_long_dims(op), places, strict=True))
                 places = tuple(place[op.dims[dim]] for dim in _long_dims(op.x))
+            elif isinstance(op, Transpose):
+                places = tuple(place[op.dims.index(dim)] for dim in _long_dims(op.x))
             elif [n for n in op.shape if n != 1] != [n for n in op.x.shape if n != 1]:
                 break
             op = op.x
@@ -93,9 +95,12 @@ class _Statistic(NamedTuple):
     def reduces(self, x: TensorOp, function: str) -> Dims:
         """The dimensions over which this is that reduction of `x`. Empty if it is not."""
         op = self.op
-        if isinstance(op, Reduce) and op.x is x and op.applies == function:
-            return op.dims if self.lines_up(x, op.dims) else ()
-        return ()
+        if not isinstance(op, Reduce) or op.applies != function:
+            return ()
+        if isinstance(x, Transpose) and op.x is x.x:  # as `jax.vmap` leaves it
+            unmoved = _Statistic(op, tuple(x.dims[place] for place in self.places))
+            return tuple(sorted(map(x.dims.index, unmoved.reduces(x.x, function))))
+        return op.dims if op.x is x and self.lines_up(x, op.dims) else ()
 
 
 def _long_dims(x: TensorOp) -> Dims:

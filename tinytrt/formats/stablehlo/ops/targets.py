@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.formats.stablehlo.ops.reductions import over_windows
-from tinytrt.formats.stablehlo.ops.sorting import top_k
+from tinytrt.formats.stablehlo.ops.sorting import sort, top_k
 from tinytrt.formats.stablehlo.step import RULES, Step, translates
+from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 
 
@@ -14,10 +15,14 @@ from tinytrt.ops.base import TensorOp
 def custom_call(step: Step, *operands: TensorOp) -> Any:
     target = str(step.attr("call_target_name", default=next(iter(step.node.bare), "")))
     match target:
-        case "Sharding":
+        case "Sharding" | "LayoutConstraint" | "annotate_device_placement":
             return list(operands)
         case "mhlo.topk" | "stablehlo.dynamic_top_k":
             return top_k(step, *operands)
+        case "ApproxTopK":  # The exact answer is a valid approximation.
+            dim = step.attrs["dimension"] = step.dim(operands[0].rank, "reduction_dim")
+            count = step.node.results[0].type.shape[dim] or step.integer("top_k")
+            return [a.narrow(x, dim, 0, count) for x in sort(step, *operands[:2])]
         case "mhlo.erf" | "mhlo.tan":
             return RULES[target.replace("mhlo", "chlo")].translate(step, *operands)
         case "stablehlo.dynamic_reduce_window":
