@@ -75,6 +75,7 @@ CASES = {
     "FastGelu": Node("ms.FastGelu", X, weight(32)),
     "QuickGelu": Node("ms.QuickGelu", X),
     "FusedConv, Relu": conv("Relu"),
+    "FusedConv, HardSwish": conv("HardSwish"),
     "FusedConv, Clip": conv("Clip", activation_params=[-1.0, 2.0]),
     "FusedConv, HardSigmoid": conv("HardSigmoid", activation_params=[0.3, 0.4]),
     "FusedGemm": Node(
@@ -144,6 +145,8 @@ CASES = {
     "grouped, more tokens": grouped(3, 4, [7], scale=0.1, softcap=0.5),
     "grouped, roomy cache": grouped(1, 12, [7, 9]),
     "grouped, window": grouped(6, None, [6], local_window_size=3),
+    "grouped, padded past the window": grouped(7, None, [7, 2], local_window_size=3),
+    "grouped, places in a prompt": grouped(3, 0, [3, 3], *turns(8), PLACES, do_rotary=1),
     "grouped, both ways": grouped(6, None, [6, 6], causal=0),
     "grouped, smooth": grouped(2, 3, [5], smooth_softmax=1),
     "grouped, float16": grouped(1, 6, [7, 4], dtype=np.float16),

@@ -22,7 +22,7 @@ from tinytrt.frontend.functions.reductions import softmax
 from tinytrt.frontend.functions.shapes import concatenate, flip, pad, repeat, split, stack
 from tinytrt.frontend.tensor import Tensor, operands, wrap
 from tinytrt.ir import sizes
-from tinytrt.ir.dtypes import int32
+from tinytrt.ir.dtypes import int32, int64
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.reductions import log_sum_exp
@@ -66,7 +66,7 @@ def _rotated(x: Tensor, places: Tensor, cos: Tensor, sin: Tensor, interleaved: i
     half = cos._op.shape[1]
     pairs, side = ((half, 2), -1) if interleaved else ((2, half), -2)
     cos, sin = (wide(gather(each, 0, places)).unsqueeze(1).unsqueeze(side) for each in (cos, sin))
-    turning = wide(wrap(a.narrow(x._op, 3, 0, 2 * half))).reshape((*outer, *pairs))
+    turning = wide(x[..., : 2 * half]).reshape((*outer, *pairs))
     signs = iota((2,) if interleaved else (2, 1), 0, turning.dtype) * 2 - 1
     turned = converted((turning * cos + flip(turning, side) * sin * signs).flatten(3), x.dtype)
     return turned if 2 * half == size else concatenate([turned, x[..., 2 * half :]], 3)
@@ -229,7 +229,9 @@ def _present(past: Tensor | None, new: Tensor, offsets: Tensor, total: Size) -> 
     batch, heads, count, size = new._op.shape
     length = total if past is None else sizes.maximum(total, past._op.shape[2])
     since = _places(length).unsqueeze(1) - _per_row(offsets)
-    indices = Needs("Attention").stretch(since._op, (batch, heads, length, size))
+    needs = Needs("GroupQueryAttention", new._op)
+    needs.at_most(1, count, "needs at least one token")
+    indices = needs.on(needs.stretch(since._op, (batch, heads, length, size)))
     present = where(since < wrap(a.size(count, int32)), wrap(Gather(new._op, indices, 2, True)), 0)
     if past is None:
         return present
@@ -272,12 +274,18 @@ def group_query_attention(
         q, k, v = split(_heads(q, sum(counts)), counts, 1)
     else:
         q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
-    queries, (total,) = q._op.shape[2], known.sizes_from(total_length, "total length")
-    last_places = last_places.flatten()
+    needs, queries = Needs("GroupQueryAttention", q._op, k._op), q._op.shape[2]
+    (total,) = needs.sizes(known.sizes_from(total_length, "total length"))
+    needs.equal(queries, k._op.shape[2], "needs a key for each query")
+    needs.at_most(queries, total, "needs a total length that counts the new tokens")
+    last_places = wrap(needs.on(last_places._op)).flatten()
     offsets = maximum(last_places + wrap(a.size(1 - queries, int32)), 0)
     places = offsets.unsqueeze(1) + _places(queries)
     if do_rotary and cos is not None and sin is not None:
-        turns = places if position_ids is None else position_ids
+        turns = places
+        if position_ids is not None:  # A prompt's places count on from the very first of these.
+            is_prompt = wrap(a.compare(a.size(total - queries, int64), "EQ", 0))
+            turns = where(is_prompt, position_ids[:1, :1] + places.cast(int64), position_ids)
         q, k = (_rotated(x, turns, cos, sin, rotary_interleaved) for x in (q, k))
     caches = _present(past_k, k, offsets, total), _present(past_v, v, offsets, total)
     k, v = (
@@ -289,7 +297,8 @@ def group_query_attention(
         scores = tanh(scores / softcap) * softcap
     if attention_bias is not None:
         scores += wide(attention_bias)
-    ago = places.unsqueeze(1).unsqueeze(3) - _places(total)
+    own = places.unsqueeze(1).unsqueeze(3)
+    ago = own - _places(total)
     visible = _places(total) <= _per_row(last_places)
     if causal:
         visible &= ago >= 0
@@ -301,4 +310,6 @@ def group_query_attention(
         sink = 0 if sinks is None else wide(sinks).unsqueeze(1)
         share = sigmoid(wrap(log_sum_exp(scores._op, (3,))) - sink)
         result *= converted(share.unsqueeze(3), result.dtype)
+    if local_window_size >= 0:  # Padding may be too far past the last token to see any.
+        result = where(own - _per_row(last_places) < local_window_size, result, 0)
     return _merged(result), *caches

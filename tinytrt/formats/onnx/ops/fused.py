@@ -19,7 +19,17 @@ from tinytrt.lowering import activations
 from tinytrt.ops import algebra as a
 
 Activation = Literal[
-    "Clip", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Tanh", None
+    "Clip",
+    "Elu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Relu",
+    "Selu",
+    "Sigmoid",
+    "Softplus",
+    "Tanh",
+    None,
 ]
 
 

@@ -12,7 +12,7 @@ from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import int4, int8, int64, uint8
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import indexing, shapes
-from tinytrt.lowering.checks import broadcast
+from tinytrt.lowering.checks import Needs, broadcast
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather
@@ -52,20 +52,21 @@ def packed_matmul(
 ) -> TensorOp:
     """`accuracy_level` allows `x` to be rounded first, and does not require it."""
 
-    def rows(values: TensorOp) -> TensorOp:
-        return shaping.reshape(values, (N, -1))
+    blocks = sizes.ceil_div(K, block_size)
+
+    def fields(values: TensorOp, count: Size, room: Size) -> TensorOp:
+        return _unpacked(shaping.reshape(values, (N, sizes.ceil_div(room * bits, 8))), bits, count)
 
     def by_block(values: TensorOp) -> TensorOp:
-        values = a.move_dim(values, 0, 1)
+        values = a.move_dim(shaping.reshape(values, (N, blocks)), 0, 1)
         return indexing.gather(values, 0, groups) if groups else values
 
-    if zeros and zeros.dtype is uint8:
-        zeros = _unpacked(rows(zeros), bits, sizes.ceil_div(K, block_size))
-    elif zeros:
-        zeros = a.sub(rows(zeros), 1 << bits - 1)
-    steps = a.move_dim(_unpacked(rows(packed), bits, K), 0, 1)
+    if zeros:
+        is_packed = zeros.dtype is uint8
+        zeros = fields(zeros, blocks, blocks) if is_packed else a.sub(zeros, 1 << bits - 1)
+    steps = a.move_dim(fields(packed, K, blocks * block_size), 0, 1)
     block = 1 if groups else block_size
-    weight = dequantized(steps, by_block(rows(scales)), zeros and by_block(zeros), 0, block)
+    weight = dequantized(steps, by_block(scales), zeros and by_block(zeros), 0, block)
     result = shaping.matmul(x, weight, dtype=x.dtype.computed)
     if bias:
         result = Add(broadcast("MatMulNBits", (result, a.widen(bias))))
@@ -87,11 +88,15 @@ def packed_gather(
 ) -> TensorOp:
     """Unlike `Gather`, it gives zeros for an index that is out of range."""
     dim, blocked = as_dim(gather_axis, table), as_dim(quantize_axis, table)
+    needs = Needs("GatherBlockQuantized", table)
+    needs.at_most(1, table.shape[dim], "cannot index an empty dimension")
     length, indices = a.size(table.shape[dim], int64), a.convert(indices, int64)
     indices = a.select(a.compare(indices, "LT", 0), a.add(indices, length), indices)
     if dim == blocked:
         rows: TensorOp = Gather(dequantized(table, scales, zeros, dim, block_size), indices, dim)
     else:  # Only the rows that are read need decoding.
+        for each in filter(None, (scales, zeros)):
+            needs.equal(each.shape[dim], table.shape[dim], "needs scales for each row")
         steps: TensorOp = Gather(table, indices, dim)
         scales, zeros = Gather(scales, indices, dim), zeros and Gather(zeros, indices, dim)
         if table.dtype is uint8:
@@ -100,4 +105,5 @@ def packed_gather(
         blocked += indices.rank - 1 if blocked > dim else 0
         rows = dequantized(steps, scales, zeros, blocked, block_size)
     inside = a.and_(a.compare(indices, "GE", 0), a.compare(indices, "LT", length))
-    return a.select(a.reshape(inside, replaced((1,) * table.rank, dim, *inside.shape)), rows, 0)
+    inside = a.reshape(inside, replaced((1,) * table.rank, dim, *inside.shape))
+    return needs.on(a.select(inside, rows, 0))
