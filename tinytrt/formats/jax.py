@@ -11,8 +11,9 @@ from tinytrt.formats.stablehlo.program import read_program
 from tinytrt.frontend import data
 from tinytrt.frontend.tensor import DimensionSize, Tensor, operand, wrap
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.errors import ArgumentError, ParseError, entry_point
+from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.ir.sizes import Expr, Size, Symbol
+from tinytrt.ir.text.scanner import ParseError
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.runtime.extras import require
