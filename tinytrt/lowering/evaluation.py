@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tinytrt.ir import dtypes, sizes
@@ -61,7 +62,7 @@ def _evaluate(op: Any, arrays: list[np.ndarray]) -> np.ndarray | None:
     found = np.array(result, object)
     least, greatest = op.dtype.limits
     if op.dtype.is_float:  # Beyond this, the type cannot hold every whole number.
-        greatest = 2 ** {32: 24, 64: 53}.get(op.dtype.bits, 4)
+        greatest = 2 ** (ml_dtypes.finfo(op.dtype.numpy).nmant + 1)
         least = -greatest
     if not all(
         x is not None and least <= sizes.lower(x) and sizes.upper(x) <= greatest for x in found.flat

@@ -21,7 +21,7 @@ from tinytrt.lowering.control import Ops
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.indexing import UpdateSlice
-from tinytrt.ops.views import Stored
+from tinytrt.ops.views import Assume, Concatenate, Reshape, Stored
 
 # From the step's number and the state: whether to go on, the next state, and the outputs.
 Step = Callable[[TensorOp, Ops], tuple[TensorOp, Ops, Ops]]
@@ -122,16 +122,17 @@ def _counted(count: Size, do: Step, initial: Ops, slots: Sequence[_Slot]) -> lis
         pairs = zip(slots, ops, strict=True)
         return [_front(x, slot.after(steps)) if slot.varying else x for slot, x in pairs]
 
-    def stored(buffers: Ops, ops: Ops) -> Ops:
-        triples = zip(slots, buffers, ops, strict=True)
-        return [_replaced(buffer, x) if slot.varying else x for slot, buffer, x in triples]
+    def step(number: Size, buffers: Ops) -> tuple[Ops, Ops]:
+        state = loaded(buffers, number)
+        _, following, outputs = do(a.size(number, int64), state)
+        return [
+            _replaced(buffer, old, x) if slot.varying else x
+            for slot, buffer, old, x in zip(slots, buffers, state, following, strict=True)
+        ], outputs
 
-    def step(number: Size, ops: Ops) -> tuple[Ops, Ops]:
-        _, following, outputs = do(a.size(number, int64), loaded(ops, number))
-        return stored(ops, following), outputs
-
-    empty = [a.full((slot.capacity(count),), 0, slot.type.dtype) for slot in slots]
-    last, stacks = control.for_loop(count, step, stored(empty, initial))
+    pairs = zip(slots, initial, strict=True)
+    start = [_padded(x, slot.capacity(count)) if slot.varying else x for slot, x in pairs]
+    last, stacks = control.for_loop(count, step, start)
     return [*loaded(last, count), *stacks]
 
 
@@ -141,6 +142,11 @@ class _Held(NamedTuple):
     buffer: TensorOp
     peak: TensorOp  # the most elements that it has had to hold
     lengths: Ops
+
+    @staticmethod
+    def of(slot: _Slot, x: TensorOp, buffer: TensorOp, peak: TensorOp) -> _Held:
+        lengths = [a.size(x.shape[dim], int64) for dim in slot.varying]
+        return _Held(buffer, a.maximum(peak, a.size(x.type.size, int64)), lengths)
 
     def value(self, slot: _Slot) -> TensorOp:
         return _front(self.buffer, slot.shape(self.lengths))
@@ -214,21 +220,21 @@ class _Loop(NamedTuple):
         def step(state: Ops) -> Ops:
             number, (fixed, held) = state[0], parts(state[2:])
             carried = [slot for slot in self.slots if not slot.stacks]
-            going, following, outputs = self.do(number, self._values(fixed, held, carried))
-            pairs = list(zip(self.slots, (*following, *outputs), strict=True))
-            fixed = [
-                control.with_shape(x, s.type.shape, "A loop") for s, x in pairs if not s.varying
-            ]
-            varying = (pair for pair in pairs if pair[0].varying)
-            held = [
-                _append(slot, each, x, number) if slot.stacks else _store(slot, each, x)
-                for (slot, x), each in zip(varying, held, strict=True)
-            ]
+            old, buffers = self._values(fixed, held, carried), iter(held)
+            going, following, outputs = self.do(number, old)
+            fixed, held = [], []
+            for slot, before, x in zip(carried, old, following, strict=True):
+                if slot.varying:
+                    buffer, peak, _ = next(buffers)
+                    held.append(_Held.of(slot, x, _replaced(buffer, before, x), peak))
+                else:
+                    fixed.append(control.with_shape(x, slot.type.shape, "A loop"))
+            for slot, stack, x in zip(self.slots[len(carried) :], buffers, outputs, strict=True):
+                held.append(_append(slot, stack, x, number))
             return [a.add(number, 1), going, *flat(fixed, held)]
 
-        zero, held = a.literal(0, int64), []
-        for (slot, x), capacity in zip(self._varying, capacities, strict=True):
-            held.append(_store(slot, _Held(a.full((capacity,), 0, x.dtype), zero, []), x))
+        zero, pairs = a.literal(0, int64), zip(self._varying, capacities, strict=True)
+        held = [_Held.of(slot, x, _padded(x, capacity), zero) for (slot, x), capacity in pairs]
         fixed = [x for slot, x in zip(self.slots, self.initial, strict=True) if not slot.varying]
         return parts(control.while_loop(test, step, [zero, going, *flat(fixed, held)])[2:])
 
@@ -246,14 +252,27 @@ def _written(buffer: TensorOp, x: TensorOp, start: TensorOp) -> TensorOp:
     return UpdateSlice(buffer, a.narrow(a.reshape(x, (x.type.size,)), 0, 0, fitting), (start,))
 
 
-def _replaced(buffer: TensorOp, x: TensorOp) -> TensorOp:
-    # `x` may be a view of the buffer, which would then be copied whole before the write.
-    return _written(buffer, Stored(x), a.literal(0, int64))
+def _padded(x: TensorOp, capacity: Size) -> TensorOp:
+    return _written(a.full((capacity,), 0, x.dtype), x, a.literal(0, int64))
 
 
-def _store(slot: _Slot, held: _Held, x: TensorOp) -> _Held:
-    peak = a.maximum(held.peak, a.size(x.type.size, int64))
-    return _Held(_replaced(held.buffer, x), peak, [a.size(x.shape[d], int64) for d in slot.varying])
+def _replaced(buffer: TensorOp, old: TensorOp, new: TensorOp) -> TensorOp:
+    """Where `new` is `old` with more at the end, only that is written."""
+    needs, start = Needs("A loop"), a.literal(0, int64)
+
+    def plain(x: TensorOp) -> TensorOp:
+        while isinstance(x, Assume | Reshape):
+            needs.conditions += getattr(x, "conditions", ())
+            x = x.x
+        return x
+
+    joined = plain(new)
+    if isinstance(joined, Concatenate) and sizes.product(joined.shape[: joined.dim]) == 1:
+        first, *others = joined.pieces
+        if others and plain(first) is plain(old):
+            new, start = Concatenate(tuple(others), joined.dim), a.size(first.type.size, int64)
+    # `new` may be a view of the buffer, which would then be copied whole before the write.
+    return _written(buffer, Stored(new), needs.on(start))
 
 
 def _append(slot: _Slot, held: _Held, x: TensorOp, number: TensorOp) -> _Held:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
+from tests.formats.onnx import random_graphs
 from tests.formats.onnx.judge import assert_agrees, expected, normal, onnx, parse
 from tests.formats.onnx.test_sizes import check, ints
 
@@ -108,14 +109,15 @@ LOOPS = {
 }  # fmt: skip
 
 
+@pytest.mark.sweep(4, simulated=1)
 @pytest.mark.parametrize("name", LOOPS)
-def test_loops(name):
+def test_loops(name, device):
     counts = [1, 5, 2**63 - 1] if "go = Identity" not in LOOPS[name] else [1, 2, 5]
     cases = [[normal(n, 2), *ints(steps)] for n in (2, 7) for steps in counts]
     check(LOOPS[name], cases, n=(1, 2, 8))
 
 
-@pytest.mark.sweep(2, simulated=1)
+@pytest.mark.sweep(1, simulated=0)
 @pytest.mark.parametrize("name", ["grows", "grows and stops", "stops", "slices"])
 def test_loops_run_eagerly_and_from_a_file(name, device, tmp_path):
     proto, feeds = parse(LOOPS[name]), {"x": normal(3, 2), "steps": np.array(4)}
@@ -130,6 +132,14 @@ def test_a_counted_loop_reads_back_only_its_count_and_may_run_no_step():
     for steps in ints(0, -3):
         y, ys = fast(normal(3, 2), steps)
         assert y.tolist() == normal(3, 2).tolist() and ys.shape == (0, 1, 2)
+
+
+def test_a_step_counter_may_be_a_vector_and_a_state_a_constant():
+    graph = f"""(float[n] x, int64[1] steps) => (y, same, ys) {CONSTANTS} {{
+        y, same, ys = Loop(steps, yes, x, half) <body = step (int64[1] i, bool c, state, gain)
+            => (c, next, kept, row) {{
+            next = Mul(state, gain)  kept = Identity(gain)  row = Neg(i) }}> }}"""
+    check(graph, [[normal(2), *ints([3])]], n=(1, 2, 4))
 
 
 def test_outputs_of_different_shapes_cannot_be_stacked():
@@ -174,13 +184,23 @@ SEQUENCES = {
         sums = SequenceMap(pairs, x) <body = f
             (float[k, 3] p, float[n, 3] q) => (float[1, 3] r) {{ r = ReduceSum(p, first) }}>
         y = ConcatFromSequence<axis = 1>(sums) }}""",
-    "split by data": f"""(float[n, 3] x) => (y) {CONSTANTS} {{ s = Shape<end = 1>(x)
-        ones = Expand(one, s)  rows = SplitToSequence(x, ones)  y = SequenceAt(rows, two) }}""",
+    "split by data": f"""(float[n, 3] x) => (y) {CONSTANTS} {{ keep = Greater(x, half)
+        flags = Cast<to = 7>(keep)  counts = ReduceSum<keepdims = 0>(flags, second)
+        total = ReduceSum(counts)  r = Range(zero, total, one)  f = Cast<to = 1>(r)
+        column = Flatten<axis = 2>(x)  table = Mul(column, f)
+        parts = SplitToSequence<axis = 1>(table, counts)  rest = SequenceErase(parts, one)
+        y = ConcatFromSequence<axis = 1>(rest) }}""",
+    "unbound": f"""(float[n, 3] x) => (y) {CONSTANTS} {{
+        rows = SplitToSequence<keepdims = 0>(x, one)  y = SequenceAt(rows, two) }}""",
+    "split in ones": f"""(float[n, 3] x) => (y) {CONSTANTS} {{ s = Shape<end = 1>(x)
+        ones = Expand(one, s)  rows = SplitToSequence(x, ones)  row = SequenceAt(rows, two)
+        y = Add(row, x) }}""",
 }
 
 
+@pytest.mark.sweep(3, simulated=0)
 @pytest.mark.parametrize("name", SEQUENCES)
-def test_sequences_of_dynamic_length(name):
+def test_sequences_of_dynamic_length(name, device):
     check(SEQUENCES[name], [[normal(n, 3)] for n in (3, 6)], n=(1, 2, 8))
 
 
@@ -213,3 +233,9 @@ def test_all_that_cannot_be_traced_is_reported_at_once():
         y = Unsqueeze(x, at)  t = ReduceSum(x, at)  z = Neg(t) }"""
     with pytest.raises(tp.TinyTRTError, match="(?s)Unsqueeze node.*ReduceSum node"):
         compiled(graph)
+
+
+@pytest.mark.sweep(1, simulated=0)
+@pytest.mark.parametrize("seed", range(16))
+def test_random_graphs(seed, device):
+    random_graphs.check(seed)

@@ -86,3 +86,35 @@ def test_bounds_and_counts_come_from_inputs():
     given = [([1], [2**63 - 1], [2], [1, 2]), ([-(2**63)], [-2], [0], [-1, 0])]
     given += [([2**63 - 1], [-(2**63)], [5], [0, 0])]
     check(graph, [[normal(5), *ints(*each)] for each in given], n=(1, 2, 9))
+
+
+def test_a_step_from_an_input_may_have_either_sign():
+    graph = """(float[n] x, int64[1] start, int64[1] end, int64[1] step, int64 p, int64 q, int64 r)
+        => (float[a] y, int64[b] z) <int64[1] axis = {0}> {
+        y = Slice(x, start, end, axis, step)  z = Range(p, q, r) }"""
+    bounds = [(p, q, r) for p in (-9, -2, 0, 3, 9) for q in (-9, -1, 0, 2, 9) for r in (-2, -1, 3)]
+    cases = [[normal(n), *ints([p], [q], [r], p, q, r)] for n in (0, 5) for p, q, r in bounds]
+    check(graph, cases, n=(0, 2, 9))
+
+
+def test_a_count_of_selected_elements_is_a_size_for_other_ops():
+    graph = """(float[n] x) => (int64[k] r, float[k, 2] e, float[k] s, float[k] t, float[1, k] y)
+        <int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2},
+        int64[1] rest = {-1}, float least = {0}> {
+        above = Greater(x, least)  flags = Cast<to = 7>(above)  ks = ReduceSum(flags)
+        k = Squeeze(ks)  r = Range(zero, k, one)  to = Concat<axis = 0>(ks, two)
+        e = Expand(least, to)  s = Slice(x, first, ks)  t, at = TopK(x, ks)
+        flat = Unsqueeze(one, first)  wide = Concat<axis = 0>(flat, rest)  y = Reshape(t, wide) }"""
+    assert check(graph, [[normal(n)] for n in (4, 9)], n=(1, 2, 9)) == 1
+
+
+def test_a_float16_range_over_a_dynamic_size():
+    graph = """(float[n] x) => (float16[k] y) <float start = {0}, float step = {1}> {
+        s = Size(x)  end = Cast<to = 10>(s)  p = Cast<to = 10>(start)  r = Cast<to = 10>(step)
+        y = Range(p, end, r) }"""
+    model = tp.from_onnx(parse(graph))
+    for most, lengths in [(2048, [0, 77, 2048]), (9000, [77, 2051])]:
+        fast = tp.compile(model, args=model.input_infos(n=(0, 8, most)))
+        assert ("read_size" in fast.lowered.ir("stablehlo")) == (most > 2048)
+        for n in lengths:  # Past 2048, the end is rounded.
+            assert fast(normal(n)).tolist() == np.arange(int(np.float16(n))).astype("f2").tolist()

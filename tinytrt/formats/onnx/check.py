@@ -12,6 +12,7 @@ from typing import Any, Literal
 from tinytrt.formats.onnx import protos
 from tinytrt.formats.onnx.graph import Graph, Model, ModelError, Node, Reference, UnsupportedError
 from tinytrt.formats.onnx.ops import BY_BODY, NATIVE
+from tinytrt.formats.onnx.ops.experimental import EXPERIMENTAL
 from tinytrt.formats.onnx.ops.registry import MICROSOFT, parameters
 from tinytrt.ir.core import postorder
 from tinytrt.ir.text.scanner import DEEPEST_NESTING, MOST_OPS
@@ -19,8 +20,8 @@ from tinytrt.ir.text.scanner import DEEPEST_NESTING, MOST_OPS
 OLDEST_DEFINITIONS = 11  # An older opset is accepted for ops that had not changed by this one.
 NEWEST_OPSET = 29
 _NAMES_SHOWN = 5
-# ONNX Runtime defines these in ONNX's own domain, and its optimizer writes them.
-_IN_ANY_OPSET = ("LayerNormalization", "SimplifiedLayerNormalization")
+# ONNX Runtime defines these in ONNX's own domain, also in opsets where ONNX does not.
+_IN_ANY_OPSET = ("LayerNormalization", "SimplifiedLayerNormalization", *EXPERIMENTAL)
 
 
 def check(model: Model, lacking_types: dict[str, list[str]]) -> None:

@@ -80,6 +80,7 @@ class Graph:
     initializers: dict[str, np.ndarray]
     opset: int
     defaults: dict[str, Any]  # of a function's attributes
+    vectors: frozenset[str] = frozenset()  # the inputs that are declared with one dimension
 
     def walk(self) -> Iterator[Node]:
         """The nodes, with those of their branches."""

@@ -57,7 +57,8 @@ class Reader:
         arrays = {each.name: self._array(each) for each in proto.initializer}
         arrays |= {each.values.name: self._dense(each) for each in proto.sparse_initializer}
         nodes = in_order([self._node(each, opset) for each in proto.node])
-        return Graph(inputs, nodes, outputs, arrays, opset, {})
+        vectors = (x.name for x in proto.input if len(x.type.tensor_type.shape.dim) == 1)
+        return Graph(inputs, nodes, outputs, arrays, opset, {}, frozenset(vectors))
 
     def _node(self, proto: onnx.NodeProto, opset: int) -> Node:
         op = _qualified(proto.domain, proto.op_type, proto.overload)

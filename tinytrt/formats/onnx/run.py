@@ -175,4 +175,8 @@ def _enter(body: Graph, scope: Scope, path: Path, *inputs: Value) -> list[Value]
     """Runs a subgraph, which sees the names around it."""
     own: dict[str, Any] = {name: known.constant(x) for name, x in body.initializers.items()}
     names = [name for name in body.inputs if name not in own or len(inputs) == len(body.inputs)]
-    return _run(body, scope.nested(own | dict(zip(names, inputs, strict=True))), path)
+    own |= dict(zip(names, inputs, strict=True))
+    for name in body.vectors.intersection(names[:2]):  # A loop's counter and condition may be.
+        if not own[name].rank:
+            own[name] = known.folded(own[name].reshape((1,)), [own[name]])
+    return _run(body, scope.nested(own), path)

@@ -13,6 +13,7 @@ from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import ragged
 from tinytrt.lowering.ragged import Ragged
+from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 
 
@@ -61,7 +62,7 @@ def form(values: Iterable[Value]) -> Hashable:
         if isinstance(value, Listed):
             return "listed", form(value.items)
         if isinstance(value, Ragged):
-            return "ragged", value.rows.dtype, value.rows.rank, tuple(value.lengths)
+            return "ragged", value.flat.dtype, len(value.shape), tuple(value.lengths)
         return None if value is None else (value.dtype, value.rank)
 
     return tuple(map(one, values))
@@ -72,7 +73,7 @@ def packed(sequence: Listed | Ragged) -> Ragged:
         return sequence
     if len({(x.dtype, x.rank) for x in sequence.items}) != 1:
         raise Mismatch
-    return ragged.stack(ops_of(sequence.items))
+    return ragged.of_items(ops_of(sequence.items))
 
 
 def conformed(
@@ -94,10 +95,11 @@ def conformed(
             return packed(value)
         like = packed(other)
         if isinstance(value, Listed) and not value.items:
-            value = ragged.empty([n if usable(n) else 0 for n in like.shape], like.rows.dtype)
-        result = packed(value).with_lengths(like.lengths)
-        if (result.rows.dtype, result.rows.rank) != (like.rows.dtype, like.rows.rank):
+            shape = (0, *(n if usable(n) else 0 for n in like.shape))
+            value = ragged.of_rows(a.full(shape, 0, like.flat.dtype))
+        result = packed(value)
+        if (result.flat.dtype, len(result.shape)) != (like.flat.dtype, len(like.shape)):
             raise Mismatch
-        return result
+        return result.with_lengths(like.lengths)
 
     return [one(value, other) for value, other in zip(values, others, strict=True)]

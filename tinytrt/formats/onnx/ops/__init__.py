@@ -3,6 +3,7 @@
 from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
     attention,
     control,
+    experimental,
     fused,
     indexed,
     layers,
@@ -25,11 +26,9 @@ from tinytrt.formats.onnx.ops.registry import NATIVE
 # some version of its body overflows or cancels.
 BY_BODY = frozenset({
     "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad",
-    "DepthToSpace", "GeGLU", "GroupedMatMul", "HammingWindow",
-    "HannWindow", "LinearAttention", "MeanVarianceNormalization",
-    "NegativeLogLikelihoodLoss", "PRelu", "Pack",
-    "RotaryEmbedding", "Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "SpaceToDepth", "SwiGLU",
-    "ThresholdedRelu", "Unpack",
+    "DepthToSpace", "GeGLU", "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention",
+    "LogCumSumExp", "NegativeLogLikelihoodLoss", "PRelu", "Pack", "RotaryEmbedding", "Shrink",
+    "SoftmaxCrossEntropyLoss", "Softsign", "SpaceToDepth", "SwiGLU", "Unpack",
 })  # fmt: skip
 
 __all__ = ["BY_BODY", "NATIVE"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -63,9 +64,16 @@ def _scalar(number: Any, dtype: DType) -> TensorOp:
 
 @op("Loop")
 def loop(
-    limit: Tensor | None, condition: Tensor | None, *state: Value, body: Body, path: Path
+    limit: Tensor | None,
+    condition: Tensor | None,
+    *state: Value,
+    body: Body,
+    outputs: int,
+    path: Path,
 ) -> Values:
     (most,) = known.numbers(int64.limits[1] if limit is None else limit, "trip count")
+    if outputs == len(state) and most == 0:  # The body need not be valid for these inputs.
+        return state
     return _Loop(body, path, most, _TRUE if condition is None else condition, state).run()
 
 
@@ -76,35 +84,32 @@ class _Loop:
         self.body, self.path, self.limit, self.state = body, path, limit, list(state)
         (self.going,) = known.numbers(going, "condition")
         self.rows: list[list[Tensor]] = []  # the outputs of the steps so far
+        self.constant: set[int] = set()  # the members of the state that a step only passes on
 
     def run(self) -> Values:
-        while self._unrolls():
-            if self.rows and not self._goes_on():
-                return self._finished()
+        peeled = 0
+        while not self.rows or self.path.answer(self._flag()) is not False:
+            if not self._unrolls():
+                with contextlib.suppress(Mismatch):
+                    return self._rolled()
+                if (peeled := peeled + 1) > _MOST_PEELED:
+                    raise UnsupportedError("The state of a loop must settle on one type and rank.")
+                rule = "changes the rank of its state, so it must run a step"
+                if not self.path.decide(self._flag(), True, rule):
+                    break
             self._peel()
-        for _ in range(_MOST_PEELED + 1):
-            try:
-                return self._rolled()
-            except Mismatch:
-                if not self._goes_on():
-                    return self._finished()
-                self._peel()
-        raise UnsupportedError("The state of a loop must settle on one type and rank.")
+        return self._finished()
 
     def _unrolls(self) -> bool:
         """So that the length of a sequence stays known."""
-        is_known = isinstance(self.limit, int) and isinstance(self.going, int)
+        is_short = isinstance(self.limit, int) and self.limit <= _MOST_UNROLLED
         has_sequence = any(isinstance(x, Listed | None) for x in self.state)
-        starts = self.rows or (is_known and self.going and self.limit > 0)
-        return bool(is_known and has_sequence and starts and self.limit <= _MOST_UNROLLED)
+        return is_short and has_sequence and self._flag() == 1
 
-    def _goes_on(self) -> bool:
+    def _flag(self) -> Size:
+        """Whether there is a next step."""
         limit, going = known.read_back([self.limit, self.going])
-        flag = sizes.minimum(
-            sizes.clamp(limit - len(self.rows), 0, 1),
-            int(going) if isinstance(going, int) else going,
-        )
-        return self.path.decide(flag, True, "changes the rank of its state, so it must run a step")
+        return sizes.clamp(limit - len(self.rows), 0, 1 * going)
 
     def _step(self, path: Path, number: Tensor, state: Values) -> list[Any]:
         return self.body(path.salted(number._op), number, _TRUE, *state)
@@ -132,11 +137,18 @@ class _Loop:
     def _rolled(self) -> Values:
         """Raises `Mismatch` if a step changes the rank of the state, or broadcasts it."""
         results = staged(self._build)
-        stacks = list(map(wrap, results[len(ops_of(self.state)) :]))
+        stacks = list(map(wrap, results[len(ops_of(self._changing(self.state))) :]))
         if self.rows:
             first = map(stack, zip(*self.rows, strict=True))
             stacks = [concatenate(pair, 0) for pair in zip(first, stacks, strict=True)]
-        return [*rebuilt(self.state, results), *stacks]
+        return [*self._state_of(results), *stacks]
+
+    def _changing(self, state: Values) -> Values:
+        return [x for n, x in enumerate(state) if n not in self.constant]
+
+    def _state_of(self, ops: Ops) -> Values:
+        changing = iter(rebuilt(self._changing(self.state), ops))
+        return [x if n in self.constant else next(changing) for n, x in enumerate(self.state)]
 
     def _build(self) -> Ops:
         done, kept = len(self.rows), len(self.state)
@@ -148,38 +160,44 @@ class _Loop:
 
         def step(count: TensorOp, ops: Ops) -> tuple[TensorOp, Ops, Ops]:
             number = known.folded(wrap(a.add(count, done)), [])
-            state = rebuilt(self.state, ops)
+            state = self._state_of(ops)
             going, *results = self.path.region(lambda path: self._step(path, number, state))
             following = conformed(results[:kept], state)
             if form(following) != form(state):
                 self.state = conformed(self.state, following, is_outer)
                 raise _Again
-            if self._broadcasts(state, following):
+            if (constant := {n for n in range(kept) if results[n] is state[n]}) - self.constant:
+                self.constant |= constant
+                raise _Again
+            if not done and self._broadcasts(state, following, is_outer):
                 raise Mismatch
             (flag,) = known.numbers(going, "condition")
-            return _scalar(flag, bool_), ops_of(following), ops_of(results[kept:])
+            return _scalar(flag, bool_), ops_of(self._changing(following)), ops_of(results[kept:])
 
         limit, going = _scalar(self.limit, int64), _scalar(self.going, bool_)
         limit = a.sub(limit, done) if done else limit
         while True:
             try:
-                return open_loops.loop(limit, going, step, ops_of(self.state))
+                return open_loops.loop(limit, going, step, ops_of(self._changing(self.state)))
             except _Again:
                 continue
 
-    def _broadcasts(self, state: Values, following: Values) -> bool:
+    def _broadcasts(self, state: Values, following: Values, is_outer: Callable[..., bool]) -> bool:
         """Whether a size of 1 changes in one step, and then stays. A dynamic 1 does not stretch."""
-        before, after = ([x.shape for x in ops_of(each)] for each in (state, following))
-        pairs = (
-            pair for both in zip(before, after, strict=True) for pair in zip(*both, strict=True)
-        )
-        if not any(old == 1 and new != 1 for old, new in pairs):
+        before, after = _sizes(state), _sizes(following)
+        if not any(
+            old == 1 != new and is_outer(new) for old, new in zip(before, after, strict=True)
+        ):
             return False
-        return after == [x.shape for x in ops_of(self._dry_run(following)[: len(state)])]
+        return after == _sizes(self._dry_run(following)[: len(state)])
+
+
+def _sizes(values: Values) -> list[Size]:
+    return [size for x in ops_of(values) for size in x.shape]
 
 
 class _Again(Exception):
-    """A sequence in the state has been given a more general form."""
+    """More is known of the state, so the loop must be traced again."""
 
 
 @op("Scan")

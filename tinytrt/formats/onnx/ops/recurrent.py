@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tinytrt.compiler.eager import staged
 from tinytrt.formats.onnx.graph import UnsupportedError
+from tinytrt.formats.onnx.ops.experimental import affine, scaled_tanh, thresholded_relu
 from tinytrt.formats.onnx.ops.registry import op
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir import sizes
@@ -31,17 +32,17 @@ Product = Callable[[TensorOp, int, bool], TensorOp]
 
 # Each with the defaults of its alpha and beta, if it takes them.
 _ACTIVATIONS: dict[str, tuple[Callable[..., TensorOp], tuple[float, ...]]] = {
-    "affine": (lambda x, alpha, beta: a.add(a.mul(x, alpha), beta), (1.0, 0.0)),
+    "affine": (affine, (1.0, 0.0)),
     "elu": (activations.elu, (1.0,)),
     "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
     "leakyrelu": (activations.leaky_relu, (0.01,)),
     "relu": (lambda x: a.maximum(x, 0), ()),
-    "scaledtanh": (lambda x, alpha, beta: a.mul(a.tanh(a.mul(x, beta)), alpha), (1.0, 1.0)),
+    "scaledtanh": (scaled_tanh, (1.0, 1.0)),
     "sigmoid": (Sigmoid, ()),
     "softplus": (activations.softplus, ()),
     "softsign": (lambda x: a.div(x, a.add(a.abs_(x), 1)), ()),
     "tanh": (a.tanh, ()),
-    "thresholdedrelu": (lambda x, alpha: a.select(a.compare(x, "GT", alpha), x, 0), (1.0,)),
+    "thresholdedrelu": (thresholded_relu, (1.0,)),
 }
 
 

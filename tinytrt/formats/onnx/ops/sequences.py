@@ -22,7 +22,9 @@ from tinytrt.lowering import ragged
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.ragged import Ragged
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import without
+from tinytrt.ops.base import TensorOp
+from tinytrt.ops.creation import Literal
+from tinytrt.ops.views import Assume, Broadcast, Reshape
 
 Tensors = Listed | Ragged
 
@@ -79,7 +81,7 @@ def insert(sequence: Tensors, x: Tensor, position: Tensor | None = None, *, path
     if len(whole.shape) != x.rank:
         raise UnsupportedError("A sequence of dynamic length must hold Tensors of one rank.")
     return ragged.joined(
-        [whole.part(0, index), ragged.stack([x._op]), whole.part(index, whole.count)]
+        [whole.part(0, index), ragged.of_items([x._op]), whole.part(index, whole.count)]
     )
 
 
@@ -105,21 +107,32 @@ def concat(sequence: Tensors, axis: int, new_axis: int = 0) -> Tensor:
 
 @op("SplitToSequence")
 def split_to_sequence(
-    x: Tensor, chunks: Tensor | None = None, axis: int = 0, keepdims: int = 1
+    x: Tensor, chunks: Tensor | None = None, axis: int = 0, keepdims: int = 1, *, path: Path
 ) -> Tensors:
     dim = as_dim(axis, x._op)
-    size = x._op.shape[dim]
-    if chunks is not None and chunks.rank:
-        if not chunks._op.type.is_static:
-            return ragged.split(x._op, dim, a.convert(chunks._op, int64))
+    needs, size = Needs("SplitToSequence", x._op), x._op.shape[dim]
+    if chunks is None or not chunks.rank:
+        (each,) = known.sizes_from(1 if chunks is None else chunks, "split")
+        if each == 1 and not keepdims:  # ONNX says only without `split`, but PyTorch relies on it.
+            return ragged.of_rows(a.move_dim(x._op, dim, 0))
+    elif chunks._op.type.is_static:
         return Listed(split(x, known.sizes_from(chunks, "split"), dim))
-    (each,) = known.sizes_from(1 if chunks is None else chunks, "split")
-    needs = Needs("SplitToSequence", x._op)
+    elif (each := _filler(chunks._op)) > 0:  # PyTorch writes that, and the pieces' size is known.
+        needs.equal(each * chunks._op.shape[0], size, "needs sizes that add up to the dimension's")
+    else:
+        return ragged.split(x._op, dim, a.convert(chunks._op, int64))
     needs.at_most(1, each, "needs chunks that are not empty")
-    rows = ragged.chunked(needs.on(x._op), dim, sizes.maximum(each, 1))
-    if chunks is None and not keepdims:
-        return Ragged(a.reshape(rows.rows, (size, *without(x._op.shape, [dim]))), {})
-    return rows
+    path.guards.extend(needs.conditions)
+    if isinstance(size, int) and isinstance(each, int) and size % each:
+        return Listed(split(x, [*[each] * (size // each), size % each], dim))
+    return ragged.chunked(x._op, dim, sizes.maximum(each, 1))
+
+
+def _filler(x: TensorOp) -> int:
+    """The number that `x` is full of, or else 0."""
+    while isinstance(x, Assume | Broadcast | Reshape):
+        x = x.x
+    return int(x.value.value) if isinstance(x, Literal) else 0
 
 
 @op("SequenceMap")
@@ -130,7 +143,7 @@ def map_(*inputs: Any, body: Body, outputs: int, path: Path) -> Values:
         return [going, *(insert(sequence, y, path=path) for sequence, y in pairs)]
 
     count = known.of_sizes(_length(inputs[0]))
-    return loop(count, None, *[Listed(())] * outputs, body=step, path=path)
+    return loop(count, None, *[Listed(())] * outputs, body=step, outputs=outputs, path=path)
 
 
 def as_list(name: str, sequence: Tensors) -> list[Tensor]:

@@ -22,6 +22,7 @@ from tinytrt.lowering import scopes, shapes
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
+from tinytrt.ops.indexing import Gather
 
 NATIVE |= {
     "Concat": lambda *inputs, axis: fn.concatenate(inputs, axis),
@@ -64,11 +65,10 @@ def constant_of_shape(shape: Tensor, value: np.ndarray | None = None) -> Tensor:
 
 @op("Range")
 def arange(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> Tensor:
-    given = (start, limit, delta)
-    if start.dtype.is_integer:
-        (first,), (end,), (step,) = (map(DimensionSize, sizes_from(x, "range")) for x in given)
+    (first,), (end,), (step,) = (numbers(x, "range") for x in (start, limit, delta))
+    if start.dtype.is_integer and not isinstance(step, TensorOp):  # The step's sign is known.
+        first, end, step = map(DimensionSize, read_back([first, end, step]))
         return creation.arange(first, end, step, start.dtype)
-    (first,), (end,), (step,) = (numbers(x, "range") for x in given)
     count = DimensionSize(creation.count_steps(first, end, step))
     values = creation.iota((count,), 0, start.dtype.computed) * wide(delta) + wide(start)
     return converted(values, start.dtype)
@@ -171,6 +171,9 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     dims = axes_of(x, axes, len(firsts))
     for dim, start, end, step in zip(dims, firsts, lasts, strides, strict=True):
         size = x._op.shape[dim]
+        if sizes.lower(step) < 0 < sizes.upper(step):
+            x = wrap(_slice_either_way(x._op, dim, start, end, step))
+            continue
         # Going backwards, ONNX clamps a start before the first element; Python gives no elements.
         if sizes.upper(step) < 0 and sizes.upper(start) < 0:
             start = sizes.maximum(start + size, 0)
@@ -178,6 +181,20 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
             start = sizes.maximum(start, -size)
         keys[dim] = slice(start, end, step)
     return x[tuple(keys)]
+
+
+def _slice_either_way(x: TensorOp, dim: int, start: Size, end: Size, step: Size) -> TensorOp:
+    """For a step whose sign is known only at run time."""
+    needs, size, far = Needs("Slice", x), x.shape[dim], sizes.upper(x.shape[dim]) + 1
+    start, end, step = (sizes.clamp(n, -far, far) for n in (start, end, step))
+    start, end = (n + size * sizes.clamp(-n, 0, 1) for n in (start, end))
+    back, stride = sizes.clamp(-step, 0, 1), sizes.maximum(step, -step)
+    needs.at_most(1, stride, "needs a step that is not 0")
+    start, end = sizes.clamp(start, 0, size - back), sizes.clamp(end, -back, size - back)
+    span = sizes.maximum((end - start) * (1 - 2 * back), 0)
+    steps = a.iota((sizes.ceil_div(span, sizes.maximum(stride, 1)),), 0, dtypes.int64)
+    index = a.add(a.mul(steps, a.size(step, dtypes.int64)), a.size(start, dtypes.int64))
+    return needs.on(Gather(x, index, dim))
 
 
 @op("Pad")

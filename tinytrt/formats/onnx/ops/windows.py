@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tinytrt.formats.onnx.graph import UnsupportedError
+from tinytrt.formats.onnx.known import sizes_from
 from tinytrt.formats.onnx.ops.registry import on_ops, op
+from tinytrt.frontend.functions.creation import zeros
 from tinytrt.frontend.functions.images import positives
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir import sizes
-from tinytrt.ir.dtypes import int64
-from tinytrt.lowering import windows
+from tinytrt.ir.dtypes import bool_, int64
+from tinytrt.lowering import indexing, windows
 from tinytrt.lowering.checks import same_dtype
 from tinytrt.lowering.reductions import lp_norm
-from tinytrt.lowering.shapes import permuted
+from tinytrt.lowering.shapes import permuted, spread
 from tinytrt.ops import algebra as a
-from tinytrt.ops.base import TensorOp
-from tinytrt.ops.reductions import Window
+from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.reductions import Reduce, Window
 
 WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 POOL_ATTRIBUTES = (*WINDOW_ATTRIBUTES, "ceil_mode")
@@ -92,6 +95,55 @@ def max_pool(
     flat = a.iota((x._op.type.size,), 0, int64)
     labels = permuted(a.reshape(flat, [x._op.shape[dim] for dim in order]), order)
     return wrap(peaks), wrap(windows.first_in_windows(x._op, peaks, padded, labels))
+
+
+@op("MaxUnpool", "kernel_shape", "pads", "strides")
+def max_unpool(
+    x: Tensor, indices: Tensor, output_shape: Tensor | None = None, **attributes: Any
+) -> Tensor:
+    """The indices count the elements of the whole result, as those of `MaxPool` do."""
+    pairs = zip(Sliding(**attributes).given(), x._op.shape[2:], strict=True)
+    shape = [*x._op.shape[:2], *((n - 1) * w.stride + w.size - w.low - w.high for w, n in pairs)]
+    result = zeros(shape if output_shape is None else sizes_from(output_shape, "shape"), x.dtype)
+    flat = a.reshape(result._op, (result._op.type.size,))
+    filled = indexing.put("MaxUnpool", flat, [indices._op], x._op, None)
+    return wrap(a.reshape(filled, result._op.shape))
+
+
+@op("MaxRoiPool")
+@on_ops
+def max_roi_pool(
+    x: TensorOp, rois: TensorOp, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> TensorOp:
+    """Each bin is the greatest of the image's elements under a mask, or 0 if it is empty."""
+
+    def column(n: int) -> TensorOp:
+        return a.widen(a.narrow(rois, 1, n, 1))
+
+    def corner(n: int) -> TensorOp:  # A half rounds away from 0.
+        scaled = a.mul(column(n), spatial_scale)
+        whole = a.floor(a.add(a.abs_(scaled), 0.5))
+        return a.select(a.compare(scaled, "LT", 0), a.neg(whole), whole)
+
+    count = rois.shape[0]
+    result = indexing.gather(x, 0, a.reshape(a.convert(column(0), int64), (count,)))
+    is_filled = a.literal(True, bool_)
+    for dim, bins in zip((2, 3), positives(pooled_shape, "pooled_shape", 2), strict=True):
+        start, end, length = corner(4 - dim), corner(6 - dim), x.shape[dim]
+        width = a.div(a.maximum(a.add(a.sub(end, start), 1), 1), bins)
+        number, grid = a.iota((bins,), 0, start.dtype), (count, bins, length)
+        low, high = a.floor(a.mul(number, width)), a.ceil(a.mul(a.add(number, 1), width))
+        low, high = (spread(a.add(each, start), (0, 1), grid) for each in (low, high))
+        position = a.iota(grid, 2, start.dtype)
+        inside = a.and_(a.compare(low, "LE", position), a.compare(position, "LT", high))
+        shape = (*replaced(result.shape, dim, bins), length)
+        values = spread(result, replaced((0, 1, 2, 3), dim, 4), shape)
+        result = Reduce(
+            a.select(spread(inside, (0, dim, 4), shape), values, -math.inf), "max", (4,)
+        )
+        any_inside = Reduce(inside, "max", (2,))
+        is_filled = a.and_(is_filled, spread(any_inside, (0, dim), (count, 1, *pooled_shape)))
+    return a.select(is_filled, result, 0)
 
 
 def _sliding(
