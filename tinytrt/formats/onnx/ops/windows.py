@@ -103,7 +103,10 @@ def max_unpool(
 ) -> Tensor:
     """The indices count the elements of the whole result, as those of `MaxPool` do."""
     pairs = zip(Sliding(**attributes).given(), x._op.shape[2:], strict=True)
-    shape = [*x._op.shape[:2], *((n - 1) * w.stride + w.size - w.low - w.high for w, n in pairs)]
+    shape: Any = [
+        *x._op.shape[:2],
+        *((n - 1) * w.stride + w.size - w.low - w.high for w, n in pairs),
+    ]
     result = zeros(shape if output_shape is None else sizes_from(output_shape, "shape"), x.dtype)
     flat = a.reshape(result._op, (result._op.type.size,))
     filled = indexing.put("MaxUnpool", flat, [indices._op], x._op, None)
@@ -137,7 +140,7 @@ def max_roi_pool(
         position = a.iota(grid, 2, start.dtype)
         inside = a.and_(a.compare(low, "LE", position), a.compare(position, "LT", high))
         shape = (*replaced(result.shape, dim, bins), length)
-        values = spread(result, replaced((0, 1, 2, 3), dim, 4), shape)
+        values = spread(result, [4 if each == dim else each for each in range(4)], shape)
         result = Reduce(
             a.select(spread(inside, (0, dim, 4), shape), values, -math.inf), "max", (4,)
         )
