@@ -112,6 +112,7 @@ def test_importing_loads_nothing_that_can_wait():
     code = "import sys, tinytrt; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     waiting = ("cupy", "jinja2", "llvmlite", "matplotlib", "onnx", "pyg", "tinytrt.formats")
+    waiting += ("safetensors", "tinytrt.executable.", "tinytrt.tools")
     assert [name for name in loaded if name.startswith(waiting)] == []
 
 

@@ -10,13 +10,7 @@ import sys
 if sys.platform == "win32":
     raise ImportError("tinytrt does not support Windows. It does support Linux under WSL.")
 
-from tinytrt import ir, random, renamed, types
-from tinytrt.executable import compiling
-from tinytrt.executable.compiling import compile, lower
-from tinytrt.executable.executable import Executable
-from tinytrt.executable.jit import jit
-from tinytrt.executable.lowered import Lowered
-from tinytrt.executable.profile import Profile
+from tinytrt import executable, ir, random, renamed, types
 from tinytrt.frontend import suggestions
 from tinytrt.frontend.functions import members, synonyms  # noqa: F401 (members adds to Tensors)
 from tinytrt.frontend.functions.arranging import (
@@ -137,7 +131,6 @@ from tinytrt.frontend.functions.shapes import (
 from tinytrt.frontend.functions.signals import irfft, rfft, stft
 from tinytrt.frontend.functions.statistics import cumprod, logsumexp, norm, std
 from tinytrt.frontend.functions.synonyms import *
-from tinytrt.frontend.inputs import Bounds, DimensionInputInfo, InputInfo, NamedDimension
 from tinytrt.frontend.modules.base import Module, Sequential
 from tinytrt.frontend.modules.layers import Conv, ConvTranspose, Embedding, Linear
 from tinytrt.frontend.modules.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
@@ -165,7 +158,6 @@ from tinytrt.ir.dtypes import bool_ as bool
 from tinytrt.ir.errors import TinyTRTError
 from tinytrt.runtime.devices import Device as device
 from tinytrt.runtime.devices import Stream, default_stream
-from tinytrt.tools.comparing import compare
 from tinytrt.version import __version__
 
 TripyException = TinyTRTError
@@ -173,12 +165,23 @@ double, float, half, long = float64, float32, float16, int64
 
 sys.meta_path.insert(0, renamed.Finder())
 
-# The importers load on first use, which keeps `import tinytrt` quick.
+# These load on first use, which keeps `import tinytrt` quick.
 _IMPORTERS = {
+    "Bounds": "tinytrt.frontend.inputs",
+    "DimensionInputInfo": "tinytrt.frontend.inputs",
+    "Executable": "tinytrt.executable.executable",
+    "InputInfo": "tinytrt.frontend.inputs",
+    "Lowered": "tinytrt.executable.lowered",
+    "NamedDimension": "tinytrt.frontend.inputs",
+    "Profile": "tinytrt.executable.profile",
+    "compare": "tinytrt.tools.comparing",
+    "compile": "tinytrt.executable.compiling",
     "from_jax": "tinytrt.formats.jax",
     "from_onnx": "tinytrt.formats.onnx.module",
     "from_stablehlo": "tinytrt.formats.stablehlo.program",
     "from_torch": "tinytrt.formats.torch.entry",
+    "jit": "tinytrt.executable.jit",
+    "lower": "tinytrt.executable.compiling",
     "to_stablehlo": "tinytrt.formats.stablehlo.export",
 }
 
@@ -186,7 +189,8 @@ _IMPORTERS = {
 def __getattr__(name):
     if name not in _IMPORTERS:
         raise suggestions.missing_function("", name, __all__)
-    return getattr(importlib.import_module(_IMPORTERS[name]), name)
+    globals()[name] = getattr(importlib.import_module(_IMPORTERS[name]), name)
+    return globals()[name]
 
 
 def __dir__():
@@ -196,7 +200,7 @@ def __dir__():
 ir.api.handles.readers.append(
     lambda *text: importlib.import_module(_IMPORTERS["from_stablehlo"]).as_module(*text)
 )
-compiling.importers.append(
+executable.importers.append(
     lambda *given: importlib.import_module(_IMPORTERS["from_torch"]).for_compile(*given)
 )
 

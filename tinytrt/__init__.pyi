@@ -24,7 +24,6 @@ from tinytrt.frontend.functions.control import fori_loop as fori_loop
 from tinytrt.frontend.functions.control import scan as scan
 from tinytrt.frontend.functions.control import switch as switch
 from tinytrt.frontend.functions.control import while_loop as while_loop
-from tinytrt.frontend.functions.creation import arange as arange
 from tinytrt.frontend.functions.creation import asarray as asarray
 from tinytrt.frontend.functions.creation import ones_like as ones_like
 from tinytrt.frontend.functions.creation import tensor as tensor
@@ -59,7 +58,6 @@ from tinytrt.frontend.functions.indexed import update_slice as update_slice
 from tinytrt.frontend.functions.pointwise import abs as abs
 from tinytrt.frontend.functions.pointwise import cast as cast
 from tinytrt.frontend.functions.pointwise import ceil as ceil
-from tinytrt.frontend.functions.pointwise import clip as clip
 from tinytrt.frontend.functions.pointwise import cos as cos
 from tinytrt.frontend.functions.pointwise import erf as erf
 from tinytrt.frontend.functions.pointwise import exp as exp
@@ -161,6 +159,8 @@ def any(input: Tensor, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: D
     """Whether some element is true."""
 def append(input: Tensor, values: Any, dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
     """`cat([input, values], dim)`. If `dim` is None, both are flattened."""
+def arange(start: Any = ..., stop: Any = ..., step: Any = ..., dtype: DTypeLike = ..., *, device: Device | str | None = ..., end: Any = ...) -> Tensor:
+    """`arange(stop)` or `arange(start, stop, step)`: evenly spaced values, without `stop`."""
 def argmax(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The int32 index of the first NaN, or else of the first maximum."""
 def argmin(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
@@ -171,6 +171,8 @@ def array_split(input: Tensor, sections: builtins.int | ShapeLike, dim: builtins
     """Cuts into a number of parts of nearly one size, or before each of the given indices."""
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ..., *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """`split(input, chunks, dim)`, less the parts that are known to be empty."""
+def clip(input: Tensor, min: TensorLike | None = ..., max: TensorLike | None = ..., *, a_min: TensorLike | None = ..., a_max: TensorLike | None = ...) -> Tensor:
+    """Limits each element to a range. Either end may be left open."""
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along the columns. A vector is one column."""
 def concatenate(tensors: Sequence[Tensor], dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
@@ -181,6 +183,8 @@ def cumprod(input: Tensor, dim: builtins.int | None = ..., *, axis: builtins.int
     """The running product along `dim`, or of all the elements in a row. Bools count as int32."""
 def cumsum(input: Tensor, dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
     """The running sum along `dim`, or of all the elements in a row."""
+def deg2rad(input: TensorLike) -> Tensor:
+    """`input * pi / 180`."""
 def dequantize(input: Tensor, scale: Any, dtype: DTypeLike, dim: builtins.int | None = ..., *, block_size: ShapeLike | None = ..., zero_point: Any = ..., axis: builtins.int | None = ...) -> Tensor:
     """`(input - zero_point) * scale` in a float type, with both as for `quantize`."""
 def diag(input: Tensor, k: builtins.int = ..., *, diagonal: builtins.int = ...) -> Tensor:
@@ -201,11 +205,17 @@ def expand(input: Tensor, sizes: ShapeLike) -> Tensor:
 @overload
 def expand(input: Tensor, *sizes: IntLike) -> Tensor:
     """Stretches dimensions of size 1, and adds dimensions in front. A size of -1 is kept."""
-def flip(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., *, axis: builtins.int | Sequence[builtins.int] | None = ..., dims: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
+def flip(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = ..., *more: builtins.int, axis: builtins.int | Sequence[builtins.int] | None = ..., dims: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
     """Reverses the order along some dimensions, by default all."""
+def fliplr(input: Tensor) -> Tensor:
+    """`flip(input, 1)`."""
+def flipud(input: Tensor) -> Tensor:
+    """`flip(input, 0)`."""
+def floor_divide(input: TensorLike, other: TensorLike) -> Tensor:
+    """`input // other`."""
 def full(shape: ShapeLike, value: TensorLike = ..., dtype: DTypeLike = ..., *, device: Device | str | None = ..., fill_value: TensorLike = ...) -> Tensor:
     """A Tensor whose every element is `value`, which may be a scalar Tensor."""
-def full_like(input: Tensor, value: TensorLike = ..., dtype: DTypeLike | None = ..., *, fill_value: TensorLike = ...) -> Tensor:
+def full_like(input: Tensor, value: TensorLike = ..., dtype: DTypeLike | None = ..., *, device: Device | str | None = ..., fill_value: TensorLike = ...) -> Tensor:
     """As `full`, with the shape of `input`, and by default its type."""
 def gather(input: Tensor, dim: builtins.int = ..., index: Tensor = ..., *, axis: builtins.int = ...) -> Tensor:
     """Picks entries along `dim`, as `np.take` does. Negative indices count from the end."""
@@ -225,8 +235,14 @@ def irfft(input: Tensor, n: IntLike | None = ..., dim: builtins.int = ..., norm:
     """The inverse of `rfft`: a real signal of length `n`, by default `2 * (frequencies - 1)`."""
 def isclose(input: Tensor, other: TensorLike, rtol: builtins.float = ..., atol: builtins.float = ...) -> Tensor:
     """As `allclose`, for each element."""
+def isin(input: Tensor, values: Any) -> Tensor:
+    """Whether each element equals one of `values`."""
 def le(input: TensorLike, other: TensorLike) -> Tensor:
     """`input <= other`."""
+def leaky_relu(input: Tensor, negative_slope: builtins.float = ...) -> Tensor:
+    """`where(input > 0, input, input * negative_slope)`."""
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
+    """`input @ weight.T + bias`."""
 def linspace(start: TensorLike, stop: TensorLike = ..., num: IntLike = ..., endpoint: builtins.bool = ..., dtype: DTypeLike = ..., *, device: Device | str | None = ..., end: TensorLike = ..., steps: IntLike = ...) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`. An integer type rounds them down."""
 def log_softmax(input: Tensor, dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
@@ -237,6 +253,8 @@ def logical_not(input: Tensor) -> Tensor:
     """`input == 0`."""
 def logical_or(input: Tensor, other: TensorLike) -> Tensor:
     """Whether either is not 0."""
+def logical_xor(input: Tensor, other: TensorLike) -> Tensor:
+    """Whether exactly one is 0."""
 def logsumexp(input: Tensor, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """`log(sum(exp(input)))`, without its overflow."""
 def lt(input: TensorLike, other: TensorLike) -> Tensor:
@@ -269,6 +287,10 @@ def negative(input: Tensor) -> Tensor:
     """`-input`."""
 def norm(input: Tensor, ord: builtins.float | str | None = ..., dim: Dims = ..., keepdim: builtins.bool = ..., *, p: builtins.float | str | None = ..., axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The root of the sum of squares, or a norm of another order."""
+def normalize(input: Tensor, p: builtins.float = ..., dim: Dims = ..., eps: builtins.float = ..., *, axis: Dims = ...) -> Tensor:
+    """`input` over its norm along `dim`, or over `eps` if that is greater."""
+def numel(input: Tensor) -> Any:
+    """The number of elements: an int, or a `DimensionSize` if it is dynamic."""
 @overload
 def ones(shape: ShapeLike, dtype: DTypeLike = ..., *, device: Device | str | None = ...) -> Tensor:
     """A Tensor of ones."""
@@ -285,26 +307,32 @@ def permute(input: Tensor, *perm: IntLike, dims: Sequence[builtins.int] = ...) -
     """Reorders the dimensions."""
 def prod(input: Tensor, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
     """The product."""
+def ptp(input: Tensor, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+    """The maximum less the minimum."""
 def quantize(input: Tensor, scale: Any, dtype: DTypeLike, dim: builtins.int | None = ..., *, block_size: ShapeLike | None = ..., zero_point: Any = ..., axis: builtins.int | None = ...) -> Tensor:
     """`round(input / scale) + zero_point`, saturated to int8, uint8, int4 or float8."""
+def rad2deg(input: TensorLike) -> Tensor:
+    """`input * 180 / pi`."""
 @overload
 def rand(shape: ShapeLike, dtype: DTypeLike = ..., *, device: Device | str | None = ...) -> Tensor:
     """Uniform numbers from 0 to 1. It cannot be compiled: see `random`."""
 @overload
 def rand(*shape: IntLike, dtype: DTypeLike = ..., device: Device | str | None = ...) -> Tensor:
     """Uniform numbers from 0 to 1. It cannot be compiled: see `random`."""
-def rand_like(input: Tensor) -> Tensor:
-    """`rand` in the shape and type of `input`."""
-def randint(low: builtins.int, high: builtins.int, size: ShapeLike, dtype: DTypeLike = ...) -> Tensor:
-    """As `rand`, with integers from `low` up to, but without, `high`."""
+def rand_like(input: Tensor, dtype: DTypeLike | None = ...) -> Tensor:
+    """`rand` in the shape of `input`, and by default its type."""
+def randint(low: builtins.int, high: Any = ..., size: ShapeLike | None = ..., dtype: DTypeLike = ...) -> Tensor:
+    """As `rand`, with integers from `low` up to, but without, `high`. `low` may be left out."""
 @overload
 def randn(shape: ShapeLike, dtype: DTypeLike = ..., *, device: Device | str | None = ...) -> Tensor:
     """As `rand`, with standard normal numbers."""
 @overload
 def randn(*shape: IntLike, dtype: DTypeLike = ..., device: Device | str | None = ...) -> Tensor:
     """As `rand`, with standard normal numbers."""
-def randn_like(input: Tensor) -> Tensor:
-    """`randn` in the shape and type of `input`."""
+def randn_like(input: Tensor, dtype: DTypeLike | None = ...) -> Tensor:
+    """`randn` in the shape of `input`, and by default its type."""
+def randperm(n: builtins.int) -> Tensor:
+    """As `rand`, with the integers below `n` in a random order."""
 def reciprocal(input: Tensor) -> Tensor:
     """`divide(1, input)`."""
 def repeat(input: Tensor, repeats: IntLike | Sequence[builtins.int], dim: builtins.int | None = ..., *more: builtins.int, axis: builtins.int | None = ...) -> Tensor:
@@ -323,7 +351,7 @@ def scatter(input: Tensor, dim: builtins.int = ..., index: Tensor = ..., src: Te
     """`input`, with each element of `src` put at its `index` along `dim`, as in PyTorch."""
 def scatter_add(input: Tensor, dim: builtins.int = ..., index: Tensor = ..., src: TensorLike = ..., *, axis: builtins.int = ...) -> Tensor:
     """As `scatter`, but adds, in the order of the indices."""
-def softmax(input: Tensor, dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
+def softmax(input: Tensor, dim: builtins.int | None = ..., *, dtype: DTypeLike | None = ..., axis: builtins.int | None = ...) -> Tensor:
     """Exponentials, scaled to sum to 1 along `dim`. A row of only `-inf` gives NaN."""
 def sort(input: Tensor, dim: builtins.int | None = ..., descending: builtins.bool = ..., *, axis: builtins.int | None = ...) -> Tensor:
     """The elements in order along `dim`. NaN is the greatest."""
@@ -359,6 +387,8 @@ def tril(tensor: Tensor, diagonal: IntLike = ..., *, k: IntLike = ...) -> Tensor
     """Zeroes what is above a diagonal of the last two dimensions."""
 def triu(tensor: Tensor, diagonal: IntLike = ..., *, k: IntLike = ...) -> Tensor:
     """Zeroes what is below a diagonal of the last two dimensions."""
+def trunc(input: Tensor) -> Tensor:
+    """Rounds toward zero."""
 def unbind(input: Tensor, dim: builtins.int = ..., *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """The slices along `dim`, each without that dimension."""
 @overload
@@ -409,12 +439,18 @@ empty = zeros
 empty_like = zeros_like
 expand_dims = unsqueeze
 from_numpy = asarray
+greater = gt
+greater_equal = ge
 identity = eye
 index_select = gather
+less = lt
+less_equal = le
 mm = matmul
 movedim = moveaxis
 multiply = mul
+mv = matmul
 neg = negative
+not_equal = ne
 power = pow
 ravel = flatten
 remainder = mod
@@ -430,26 +466,28 @@ __all__ = ['BatchNorm', 'Bounds', 'Conv', 'ConvTranspose', 'DimensionInputInfo',
     'array_equal', 'array_split', 'as_tensor', 'asarray', 'asin', 'asinh', 'atan', 'atan2', 'atanh',
     'avgpool', 'bfloat16', 'bmm', 'bool', 'broadcast_to', 'cast', 'cat', 'ceil', 'chunk', 'clamp',
     'clip', 'clone', 'column_stack', 'compare', 'compile', 'concat', 'concatenate', 'cond', 'copy',
-    'cos', 'cosh', 'count_nonzero', 'cumprod', 'cumsum', 'custom_op', 'default_stream',
+    'cos', 'cosh', 'count_nonzero', 'cumprod', 'cumsum', 'custom_op', 'default_stream', 'deg2rad',
     'dequantize', 'device', 'diag', 'diagonal', 'diff', 'div', 'divide', 'dot', 'double', 'dtype',
     'e', 'einsum', 'empty', 'empty_like', 'eq', 'equal', 'erf', 'exp', 'expand', 'expand_dims',
-    'expm1', 'eye', 'flatten', 'flip', 'float', 'float16', 'float32', 'float64', 'float8',
-    'floating', 'floor', 'fori_loop', 'from_jax', 'from_numpy', 'from_onnx', 'from_stablehlo',
-    'from_torch', 'full', 'full_like', 'gather', 'ge', 'gelu', 'grid_sample', 'gt', 'half',
-    'hsplit', 'hstack', 'identity', 'index_select', 'inf', 'int16', 'int32', 'int4', 'int64',
-    'int8', 'integer', 'iota', 'iota_like', 'ir', 'irfft', 'isclose', 'isfinite', 'isinf', 'isnan',
-    'jit', 'le', 'linalg', 'linspace', 'log', 'log10', 'log1p', 'log2', 'log_softmax',
-    'logical_and', 'logical_not', 'logical_or', 'logsumexp', 'long', 'lower', 'lt', 'manual_seed',
-    'masked_fill', 'masked_select', 'matmul', 'max', 'maximum', 'maxpool', 'mean', 'median',
-    'meshgrid', 'min', 'minimum', 'mm', 'mod', 'moveaxis', 'movedim', 'mul', 'multiply', 'nan',
-    'nan_to_num', 'narrow', 'ne', 'neg', 'negative', 'newaxis', 'nms', 'nonzero', 'norm', 'one_hot',
-    'ones', 'ones_like', 'outer', 'pad', 'permute', 'pi', 'pow', 'power', 'prod', 'quantize',
-    'rand', 'rand_like', 'randint', 'randn', 'randn_like', 'random', 'ravel', 'reciprocal', 'relu',
-    'remainder', 'repeat', 'repeat_interleave', 'reshape', 'resize', 'rfft', 'roll', 'round',
-    'rsqrt', 'scaled_dot_product_attention', 'scan', 'scatter', 'scatter_add', 'searchsorted',
-    'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sort', 'split', 'sqrt',
-    'square', 'squeeze', 'stack', 'std', 'stft', 'sub', 'subtract', 'sum', 'swapaxes', 'switch',
-    'take', 'take_along_axis', 'tan', 'tanh', 'tensor', 'tile', 'to_stablehlo', 'topk', 'trace',
-    'transpose', 'tril', 'triu', 'types', 'uint16', 'uint32', 'uint64', 'uint8', 'unbind',
-    'unflatten', 'unique', 'unsqueeze', 'update_slice', 'var', 'vsplit', 'vstack', 'where',
-    'while_loop', 'zeros', 'zeros_like']
+    'expm1', 'eye', 'flatten', 'flip', 'fliplr', 'flipud', 'float', 'float16', 'float32', 'float64',
+    'float8', 'floating', 'floor', 'floor_divide', 'fori_loop', 'from_jax', 'from_numpy',
+    'from_onnx', 'from_stablehlo', 'from_torch', 'full', 'full_like', 'gather', 'ge', 'gelu',
+    'greater', 'greater_equal', 'grid_sample', 'gt', 'half', 'hsplit', 'hstack', 'identity',
+    'index_select', 'inf', 'int16', 'int32', 'int4', 'int64', 'int8', 'integer', 'iota',
+    'iota_like', 'ir', 'irfft', 'isclose', 'isfinite', 'isin', 'isinf', 'isnan', 'jit', 'le',
+    'leaky_relu', 'less', 'less_equal', 'linalg', 'linear', 'linspace', 'log', 'log10', 'log1p',
+    'log2', 'log_softmax', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logsumexp',
+    'long', 'lower', 'lt', 'manual_seed', 'masked_fill', 'masked_select', 'matmul', 'max',
+    'maximum', 'maxpool', 'mean', 'median', 'meshgrid', 'min', 'minimum', 'mm', 'mod', 'moveaxis',
+    'movedim', 'mul', 'multiply', 'mv', 'nan', 'nan_to_num', 'narrow', 'ne', 'neg', 'negative',
+    'newaxis', 'nms', 'nonzero', 'norm', 'normalize', 'not_equal', 'numel', 'one_hot', 'ones',
+    'ones_like', 'outer', 'pad', 'permute', 'pi', 'pow', 'power', 'prod', 'ptp', 'quantize',
+    'rad2deg', 'rand', 'rand_like', 'randint', 'randn', 'randn_like', 'random', 'randperm', 'ravel',
+    'reciprocal', 'relu', 'remainder', 'repeat', 'repeat_interleave', 'reshape', 'resize', 'rfft',
+    'roll', 'round', 'rsqrt', 'scaled_dot_product_attention', 'scan', 'scatter', 'scatter_add',
+    'searchsorted', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sort',
+    'split', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'stft', 'sub', 'subtract', 'sum',
+    'swapaxes', 'switch', 'take', 'take_along_axis', 'tan', 'tanh', 'tensor', 'tile',
+    'to_stablehlo', 'topk', 'trace', 'transpose', 'tril', 'triu', 'trunc', 'types', 'uint16',
+    'uint32', 'uint64', 'uint8', 'unbind', 'unflatten', 'unique', 'unsqueeze', 'update_slice',
+    'var', 'vsplit', 'vstack', 'where', 'while_loop', 'zeros', 'zeros_like']

@@ -12,11 +12,12 @@ from tests.support import assert_close, f32, normal, run
 def test_a_whole_float_is_a_size():
     def halves(x):
         half = x.shape[0] / 2
-        return tp.reshape(x, (half, 2)), x[:half], tp.ones((half,)), tp.pad(x, [(half, 0)])
+        return tp.reshape(x, (half, 2)), x[:half], tp.ones(x.shape[0] * 0.5), tp.pad(x, [(half, 0)])
 
     x = normal(6)
     for results in (halves(tp.Tensor(x)), run(halves, x), run(halves, x, dynamic=[0])):
         assert [each.shape for each in results] == [(3, 2), (3,), (3,), (9,)]
+    assert tp.resize(tp.ones(1, 6), output_shape=(1, 6 / 2)).shape == (1, 3)
     with pytest.raises(tp.TinyTRTError, match="must be an integer, but got 2.5"):
         halves(tp.ones(5))
 

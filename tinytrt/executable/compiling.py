@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tinytrt.backends import select
+from tinytrt.executable import importers
 from tinytrt.executable.executable import Executable
 from tinytrt.executable.lowered import Lowered
 from tinytrt.frontend import rules
@@ -13,9 +14,6 @@ from tinytrt.frontend.tracing import trace
 from tinytrt.ir.errors import ArgumentError, entry_point
 from tinytrt.runtime import progress
 from tinytrt.runtime.devices import Device, default_device
-
-# Each takes what `compile` was given, and turns another framework's model into a Module.
-importers: list[Callable[..., Any]] = []
 
 
 @entry_point

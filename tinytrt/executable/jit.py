@@ -119,7 +119,8 @@ class Jitted(Generic[P, R]):
 
     def _family(self, call: _Call) -> _Family:
         """Programs that hold weights which a Module no longer has are dropped."""
-        family = self._families.setdefault(call.key, _Family(call.weights))
+        family = self._families.get(call.key)
+        family = family or self._families.setdefault(call.key, _Family(call.weights))
         if list(map(id, family.weights)) != list(map(id, call.weights)):
             with _lock:
                 self._compiled = [each for each in self._compiled if each[0] is not family]
@@ -163,10 +164,10 @@ class _Call:
         self.tensors: list[Tensor] = []
         self.weights: list[Tensor] = []
         self._note_weights(getattr(func, "__self__", func))
-        named = dict(sorted(kwargs.items()))
-        self.args, self.kwargs = trees.map_leaves(_as_argument, (args, named), share=True)
-        self.key = self._key((self.args, self.kwargs))
-        self.sizes: Sizes = tuple(size for x in self.tensors for size in x.shape)
+        self.args = list(map(_with_tensors, args))
+        self.kwargs = {name: _with_tensors(kwargs[name]) for name in sorted(kwargs)}
+        self.key = (*self.kwargs, *map(self._key, (*self.args, *self.kwargs.values())))
+        self.sizes: Sizes = tuple([size for x in self.tensors for size in x.shape])
 
     def _note_weights(self, value: Any) -> None:
         if isinstance(value, Module):
@@ -205,6 +206,10 @@ class _Call:
     def to(self, executable: Executable) -> Any:
         kwargs = {name: value for name, value in self.kwargs.items() if _has_tensors(value)}
         return executable(*filter(_has_tensors, self.args), **kwargs)
+
+
+def _with_tensors(tree: Any) -> Any:
+    return tree if type(tree) is Tensor else trees.map_leaves(_as_argument, tree, share=True)
 
 
 def _as_argument(value: Any) -> Any:

@@ -28,7 +28,8 @@ class Bounds(NamedTuple):
 
 
 def _triple(given: Any, least: int = 0) -> tuple[int, int, int]:
-    lo, opt, hi = (rules.as_int(n, "A bound") for n in rules.as_list(given, "(min, opt, max)", 3))
+    bounds = map(rules.if_whole, rules.as_list(given, "(min, opt, max)", 3))
+    lo, opt, hi = (rules.as_int(n, "A bound") for n in bounds)
     if not least <= lo <= opt <= hi <= _GREATEST:
         floor = "0 <= " if least == 0 else ""
         raise ShapeError(

@@ -98,9 +98,13 @@ class Methods:
         """Rounds up."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = ..., *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
         """`split(input, chunks, dim)`, less the parts that are known to be empty."""
-    def clamp(self, min: TensorLike | None = ..., max: TensorLike | None = ...) -> Tensor:
+    def clamp(self, min: TensorLike | None = ..., max: TensorLike | None = ..., *, a_min: TensorLike | None = ..., a_max: TensorLike | None = ...) -> Tensor:
         """Limits each element to a range. Either end may be left open."""
-    def clip(self, min: TensorLike | None = ..., max: TensorLike | None = ...) -> Tensor:
+    def clamp_max(self, max: TensorLike) -> Tensor:
+        """`clip(max=max)`."""
+    def clamp_min(self, min: TensorLike) -> Tensor:
+        """`clip(min=min)`."""
+    def clip(self, min: TensorLike | None = ..., max: TensorLike | None = ..., *, a_min: TensorLike | None = ..., a_max: TensorLike | None = ...) -> Tensor:
         """Limits each element to a range. Either end may be left open."""
     def clone(self, device: Device | str | None = ...) -> Tensor:
         """The same values in new memory on `device`, or by default where they are."""
@@ -122,6 +126,8 @@ class Methods:
         """The running product along `dim`, or of all the elements in a row. Bools count as int32."""
     def cumsum(self, dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
         """The running sum along `dim`, or of all the elements in a row."""
+    def deg2rad(self) -> Tensor:
+        """`input * pi / 180`."""
     def dequantize(self, scale: Any, dtype: DTypeLike, dim: builtins.int | None = ..., *, block_size: ShapeLike | None = ..., zero_point: Any = ..., axis: builtins.int | None = ...) -> Tensor:
         """`(input - zero_point) * scale` in a float type, with both as for `quantize`."""
     def detach(self) -> Tensor:
@@ -142,7 +148,7 @@ class Methods:
         """`input @ other` for a vector or a matrix on the right, and `input * other` for scalars."""
     def double(self) -> Tensor:
         """`to(float64)`."""
-    def empty_like(self, dtype: DTypeLike | None = ...) -> Tensor:
+    def empty_like(self, dtype: DTypeLike | None = ..., *, device: Device | str | None = ...) -> Tensor:
         """Zeros in the shape of `input`."""
     def eq(self, other: TensorLike) -> Tensor:
         """`input == other`."""
@@ -166,13 +172,19 @@ class Methods:
         """`exp(input) - 1`, which keeps its digits near 0."""
     def flatten(self, start_dim: builtins.int = ..., end_dim: builtins.int = ...) -> Tensor:
         """Merges the dimensions from `start_dim` to `end_dim`, both included."""
-    def flip(self, dim: builtins.int | Sequence[builtins.int] | None = ..., *, axis: builtins.int | Sequence[builtins.int] | None = ..., dims: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
+    def flip(self, dim: builtins.int | Sequence[builtins.int] | None = ..., *more: builtins.int, axis: builtins.int | Sequence[builtins.int] | None = ..., dims: builtins.int | Sequence[builtins.int] | None = ...) -> Tensor:
         """Reverses the order along some dimensions, by default all."""
+    def fliplr(self) -> Tensor:
+        """`flip(input, 1)`."""
+    def flipud(self) -> Tensor:
+        """`flip(input, 0)`."""
     def float(self) -> Tensor:
         """`to(float32)`."""
     def floor(self) -> Tensor:
         """Rounds down."""
-    def full_like(self, value: TensorLike = ..., dtype: DTypeLike | None = ..., *, fill_value: TensorLike = ...) -> Tensor:
+    def floor_divide(self, other: TensorLike) -> Tensor:
+        """`input // other`."""
+    def full_like(self, value: TensorLike = ..., dtype: DTypeLike | None = ..., *, device: Device | str | None = ..., fill_value: TensorLike = ...) -> Tensor:
         """As `full`, with the shape of `input`, and by default its type."""
     def gather(self, dim: builtins.int = ..., index: Tensor = ..., *, axis: builtins.int = ...) -> Tensor:
         """Picks entries along `dim`, as `np.take` does. Negative indices count from the end."""
@@ -180,6 +192,10 @@ class Methods:
         """`input >= other`."""
     def gelu(self, approximate: str = ...) -> Tensor:
         """The Gaussian error linear unit: exact, or with `approximate="tanh"` as in GPT-2."""
+    def greater(self, other: TensorLike) -> Tensor:
+        """`input > other`."""
+    def greater_equal(self, other: TensorLike) -> Tensor:
+        """`input >= other`."""
     def grid_sample(self, grid: Tensor, mode: str = ..., padding_mode: str = ..., align_corners: builtins.bool = ...) -> Tensor:
         """Reads `[batch, channels, height, width]` at each point of `[batch, rows, columns, 2]`."""
     def gt(self, other: TensorLike) -> Tensor:
@@ -196,10 +212,14 @@ class Methods:
         """As `iota`, with the shape of `input`, and by default its type."""
     def irfft(self, n: IntLike | None = ..., dim: builtins.int = ..., norm: str | None = ..., *, axis: builtins.int = ...) -> Tensor:
         """The inverse of `rfft`: a real signal of length `n`, by default `2 * (frequencies - 1)`."""
+    def is_floating_point(self) -> builtins.bool:
+        """Whether its type is a float."""
     def isclose(self, other: TensorLike, rtol: builtins.float = ..., atol: builtins.float = ...) -> Tensor:
         """As `allclose`, for each element."""
     def isfinite(self) -> Tensor:
         """Whether each element is neither infinite nor NaN."""
+    def isin(self, values: Any) -> Tensor:
+        """Whether each element equals one of `values`."""
     def isinf(self) -> Tensor:
         """Whether each element is infinite, of either sign."""
     def isnan(self) -> Tensor:
@@ -209,6 +229,14 @@ class Methods:
         """The bytes of one element in memory."""
     def le(self, other: TensorLike) -> Tensor:
         """`input <= other`."""
+    def leaky_relu(self, negative_slope: builtins.float = ...) -> Tensor:
+        """`where(input > 0, input, input * negative_slope)`."""
+    def less(self, other: TensorLike) -> Tensor:
+        """`input < other`."""
+    def less_equal(self, other: TensorLike) -> Tensor:
+        """`input <= other`."""
+    def linear(self, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
+        """`input @ weight.T + bias`."""
     def linspace(self, stop: TensorLike = ..., num: IntLike = ..., endpoint: builtins.bool = ..., dtype: DTypeLike = ..., *, device: Device | str | None = ..., end: TensorLike = ..., steps: IntLike = ...) -> Tensor:
         """`num` evenly spaced values from `start` to `stop`. An integer type rounds them down."""
     def log(self) -> Tensor:
@@ -227,6 +255,8 @@ class Methods:
         """`input == 0`."""
     def logical_or(self, other: TensorLike) -> Tensor:
         """Whether either is not 0."""
+    def logical_xor(self, other: TensorLike) -> Tensor:
+        """Whether exactly one is 0."""
     def logsumexp(self, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """`log(sum(exp(input)))`, without its overflow."""
     def long(self) -> Tensor:
@@ -268,6 +298,8 @@ class Methods:
         """`input * other`."""
     def multiply(self, other: TensorLike) -> Tensor:
         """`input * other`."""
+    def mv(self, other: Tensor) -> Tensor:
+        """`input @ other`, with NumPy's rules for vectors and batches."""
     def nan_to_num(self, *, nan: builtins.float = ..., posinf: builtins.float | None = ..., neginf: builtins.float | None = ...) -> Tensor:
         """Replaces NaN by 0, and the infinities by the type's greatest and least finite values."""
     def narrow(self, dim: builtins.int = ..., start: IntLike = ..., length: IntLike = ..., *, axis: builtins.int = ...) -> Tensor:
@@ -299,11 +331,15 @@ class Methods:
         """The indices of the elements that are not 0, in row-major order, as int32 `[count, rank]`."""
     def norm(self, ord: builtins.float | str | None = ..., dim: Dims = ..., keepdim: builtins.bool = ..., *, p: builtins.float | str | None = ..., axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The root of the sum of squares, or a norm of another order."""
+    def normalize(self, p: builtins.float = ..., dim: Dims = ..., eps: builtins.float = ..., *, axis: Dims = ...) -> Tensor:
+        """`input` over its norm along `dim`, or over `eps` if that is greater."""
+    def not_equal(self, other: TensorLike) -> Tensor:
+        """`input != other`."""
     def numel(self) -> Any:
         """The number of elements: an int, or a `DimensionSize` if it is dynamic."""
     def one_hot(self, num_classes: IntLike = ..., dtype: DTypeLike = ...) -> Tensor:
         """Adds a last dimension that is 1 at each element's value, and 0 elsewhere."""
-    def ones_like(self, dtype: DTypeLike | None = ...) -> Tensor:
+    def ones_like(self, dtype: DTypeLike | None = ..., *, device: Device | str | None = ...) -> Tensor:
         """Ones in the shape of `input`."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The product of each element of one vector with each of another."""
@@ -321,12 +357,16 @@ class Methods:
         """`input ** exponent`."""
     def prod(self, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The product."""
+    def ptp(self, dim: Dims = ..., keepdim: builtins.bool = ..., *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
+        """The maximum less the minimum."""
     def quantize(self, scale: Any, dtype: DTypeLike, dim: builtins.int | None = ..., *, block_size: ShapeLike | None = ..., zero_point: Any = ..., axis: builtins.int | None = ...) -> Tensor:
         """`round(input / scale) + zero_point`, saturated to int8, uint8, int4 or float8."""
-    def rand_like(self) -> Tensor:
-        """`rand` in the shape and type of `input`."""
-    def randn_like(self) -> Tensor:
-        """`randn` in the shape and type of `input`."""
+    def rad2deg(self) -> Tensor:
+        """`input * 180 / pi`."""
+    def rand_like(self, dtype: DTypeLike | None = ...) -> Tensor:
+        """`rand` in the shape of `input`, and by default its type."""
+    def randn_like(self, dtype: DTypeLike | None = ...) -> Tensor:
+        """`randn` in the shape of `input`, and by default its type."""
     def ravel(self, start_dim: builtins.int = ..., end_dim: builtins.int = ...) -> Tensor:
         """Merges the dimensions from `start_dim` to `end_dim`, both included."""
     def reciprocal(self) -> Tensor:
@@ -345,7 +385,9 @@ class Methods:
     @overload
     def reshape(self, *shape: IntLike) -> Tensor:
         """The same elements in another shape. One size may be -1, to be worked out."""
-    def resize(self, output_shape: ShapeLike | None = ..., mode: str = ..., align_corners: builtins.bool = ..., *, scales: Sequence[builtins.float] | None = ...) -> Tensor:
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape(other.shape)`."""
+    def resize(self, shape_or_scales: ShapeLike | Sequence[builtins.float] | None = ..., mode: str = ..., align_corners: builtins.bool = ..., *, output_shape: ShapeLike | None = ..., scales: Sequence[builtins.float] | None = ...) -> Tensor:
         """Interpolates, as `torch.nn.functional.interpolate` does: "nearest", "linear" or "cubic"."""
     def rfft(self, n: IntLike | None = ..., dim: builtins.int = ..., norm: str | None = ..., *, axis: builtins.int = ...) -> Tensor:
         """The `n // 2 + 1` frequencies of a real signal along `dim`, as `np.fft.rfft` gives them."""
@@ -376,7 +418,7 @@ class Methods:
     @property
     def size(self) -> Count:
         """The number of elements. Called, as `x.size()` or `x.size(dim)`, it gives the shape or a size."""
-    def softmax(self, dim: builtins.int | None = ..., *, axis: builtins.int | None = ...) -> Tensor:
+    def softmax(self, dim: builtins.int | None = ..., *, dtype: DTypeLike | None = ..., axis: builtins.int | None = ...) -> Tensor:
         """Exponentials, scaled to sum to 1 along `dim`. A row of only `-inf` gives NaN."""
     def softplus(self) -> Tensor:
         """`log(1 + exp(input))`, without its overflow."""
@@ -430,6 +472,8 @@ class Methods:
         """Zeroes what is above a diagonal of the last two dimensions."""
     def triu(self, diagonal: IntLike = ..., *, k: IntLike = ...) -> Tensor:
         """Zeroes what is below a diagonal of the last two dimensions."""
+    def trunc(self) -> Tensor:
+        """Rounds toward zero."""
     def type(self, dtype: DTypeLike) -> Tensor:
         """Converts to another type. Float to integer truncates and saturates, and NaN gives 0."""
     def type_as(self, other: Tensor) -> Tensor:
@@ -462,5 +506,5 @@ class Methods:
         """`array_split` along the rows."""
     def where(self, first: TensorLike, other: TensorLike) -> Tensor:
         """`mask.where(x, other)`, or as in PyTorch `x.where(mask, other)`: see the function `where`."""
-    def zeros_like(self, dtype: DTypeLike | None = ...) -> Tensor:
+    def zeros_like(self, dtype: DTypeLike | None = ..., *, device: Device | str | None = ...) -> Tensor:
         """Zeros in the shape of `input`."""

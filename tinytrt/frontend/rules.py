@@ -15,7 +15,7 @@ from tinytrt.ir.dtypes import DType
 from tinytrt.ir.errors import ArgumentError, BoundsError, DTypeError, TinyTRTError, TraceError
 from tinytrt.ir.sizes import Expr, Size
 from tinytrt.ir.types import Shape
-from tinytrt.lowering import late_sizes, scopes
+from tinytrt.lowering import evaluation, late_sizes, scopes
 from tinytrt.lowering.checks import (
     Needs,
     check_rank,
@@ -78,6 +78,8 @@ def as_size(value: Any, what: str, most: int | None = None) -> Size:
     size = getattr(value, "_size", value)
     if isinstance(size, Expr):
         return size
+    if (exact := getattr(value, "_exact", None)) is not None:  # a float that is made of sizes
+        return _float_as_size(exact, what, most)
     try:
         return as_int(if_whole(size), what)
     except TraceError:
@@ -86,6 +88,16 @@ def as_size(value: Any, what: str, most: int | None = None) -> Size:
     if value._op.type.size != 1:
         raise Needs(what, value._op).fail("must be one number")
     return late_sizes.read(late_sizes.elements(value._op, {})[0], most)
+
+
+def _float_as_size(x: TensorOp, what: str, most: int | None) -> Size:
+    """A dynamic one that may have a fraction is truncated, as `/` on sizes does."""
+    if (known := evaluation.values(x, {})) is not None:
+        return as_size(known.item(), what)
+    unlike_an_int("A fraction")
+    if not scopes.is_tracing():
+        raise TraceError(f"{what} is dynamic, and its compiled function has been traced.")
+    return late_sizes.read(late_sizes.elements(a.convert(x, dtypes.int64), {})[0], most)
 
 
 def as_list(value: Any, what: str, length: int | None = None) -> list[Any]:

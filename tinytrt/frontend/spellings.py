@@ -21,6 +21,8 @@ R = TypeVar("R")
 # Other names for a parameter: in any function that has it, and in particular ones.
 _EVERYWHERE = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
 _PARTICULAR = {
+    "arange": {"end": "stop"},
+    "clip": {"a_min": "min", "a_max": "max"},
     "diag": {"diagonal": "k"},
     "diagonal": {"axis1": "dim1", "axis2": "dim2"},
     "flip": {"dims": "dim"},

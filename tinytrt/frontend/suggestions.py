@@ -12,6 +12,7 @@ from tinytrt.ir.errors import TinyTRTError, did_you_mean
 _NO_GRADIENTS = "leave it out: tinytrt is for inference, and has no gradients"
 _MEMBERS = {
     "backward": _NO_GRADIENTS,
+    "flat": "write x.flatten()",
     "grad": _NO_GRADIENTS,
     "indices": "write x.argmax(dim), x.argmin(dim) or x.argsort(dim)",
     "requires_grad": _NO_GRADIENTS,

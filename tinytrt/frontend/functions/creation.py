@@ -116,34 +116,45 @@ def iota(shape: ShapeLike, dim: int = 0, dtype: DTypeLike = float32) -> Tensor:
 
 
 @tensor_function
-def full_like(input: Tensor, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+def full_like(
+    input: Tensor,
+    value: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | str | None = None,
+) -> Tensor:
     """As `full`, with the shape of `input`, and by default its type.
 
     >>> tp.full_like(tp.Tensor([1, 2]), 5).tolist()
     [5, 5]
     """
     x = operand(input)
-    return full(x.shape, value, x.dtype if dtype is None else dtype)  # type: ignore[arg-type]
+    dtype = x.dtype if dtype is None else dtype
+    return full(x.shape, value, dtype, device=device)  # type: ignore[arg-type]
 
 
 @tensor_function
-def zeros_like(input: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+def zeros_like(
+    input: Tensor, dtype: DTypeLike | None = None, *, device: Device | str | None = None
+) -> Tensor:
     """Zeros in the shape of `input`.
 
     >>> tp.zeros_like(tp.Tensor([1, 2])).tolist()
     [0, 0]
     """
-    return full_like(input, 0, dtype)
+    return full_like(input, 0, dtype, device=device)
 
 
 @tensor_function
-def ones_like(input: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+def ones_like(
+    input: Tensor, dtype: DTypeLike | None = None, *, device: Device | str | None = None
+) -> Tensor:
     """Ones in the shape of `input`.
 
     >>> tp.ones_like(tp.Tensor([5, 6]), tp.float32).tolist()
     [1.0, 1.0]
     """
-    return full_like(input, 1, dtype)
+    return full_like(input, 1, dtype, device=device)
 
 
 @tensor_function

@@ -86,15 +86,17 @@ def avgpool(
 @tensor_function
 def resize(
     input: Tensor,
-    output_shape: ShapeLike | None = None,
+    shape_or_scales: ShapeLike | Sequence[float] | None = None,
     mode: str = "linear",
     align_corners: bool = False,
     *,
+    output_shape: ShapeLike | None = None,
     scales: Sequence[float] | None = None,
 ) -> Tensor:
     """Interpolates, as `torch.nn.functional.interpolate` does: "nearest", "linear" or "cubic".
 
-    Give `output_shape` or `scales`, with an entry for every dimension.
+    Give `output_shape` or `scales`, with an entry for every dimension. By position, entries are
+    scales if one of them is a float.
 
     >>> tp.resize(tp.Tensor([[0.0, 2.0]]), (1, 3), align_corners=True).tolist()
     [[0.0, 1.0, 2.0]]
@@ -102,11 +104,13 @@ def resize(
     x = operand(input)
     if mode not in ("nearest", "linear", "cubic"):
         raise ArgumentError(f"mode must be 'nearest', 'linear' or 'cubic', but got {mode!r}.")
-    if (output_shape is None) == (scales is None):
+    choices = [each for each in (shape_or_scales, output_shape, scales) if each is not None]
+    if len(choices) != 1:
         raise ArgumentError("resize needs either output_shape or scales.")
-    given = as_list(scales if output_shape is None else output_shape, "The shape or scales", x.rank)
+    given = as_list(choices[0], "The shape or scales", x.rank)
     factors: list[Any] = [None] * x.rank
-    if output_shape is None or any(isinstance(each, float) for each in given):
+    has_floats = any(isinstance(each, float) for each in given)
+    if scales is not None or (has_floats and output_shape is None):
         factors = [rules.as_float(each, "A scale") for each in given]
         given = list(map(scaled, x.shape, factors))
     needs = Needs("resize", x)

@@ -82,7 +82,7 @@ def mT(input: Tensor) -> Tensor:
 @method
 def numel(input: Tensor) -> Any:
     """The number of elements: an int, or a `DimensionSize` if it is dynamic."""
-    number = input._op.type.size
+    number = operand(input).type.size
     return number if isinstance(number, int) else DimensionSize(number)
 
 
@@ -145,6 +145,24 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method
+def is_floating_point(input: Tensor) -> bool:
+    """Whether its type is a float."""
+    return input.dtype.is_float
+
+
+@method
+def clamp_min(input: Tensor, min: TensorLike) -> Tensor:
+    """`clip(min=min)`."""
+    return input.clip(min=min)
+
+
+@method
+def clamp_max(input: Tensor, max: TensorLike) -> Tensor:
+    """`clip(max=max)`."""
+    return input.clip(max=max)
+
+
+@method
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """`cast(other.dtype)`."""
     return input.cast(other.dtype)
@@ -188,7 +206,7 @@ def _add_the_rest() -> None:
     for name, target in _CONVERSIONS.items():
         _add_conversion(name, target)
     add_other_names({"astype": pointwise.cast, "type": pointwise.cast, "view": shapes.reshape})
-    add_other_names({"__round__": pointwise.round})
+    add_other_names({"reshape_as": view_as, "__round__": pointwise.round})
 
 
 _add_the_rest()

@@ -6,8 +6,8 @@ import builtins
 from typing import Any
 
 from tinytrt.frontend import rules
+from tinytrt.frontend.functions import selection
 from tinytrt.frontend.functions.creation import scalar
-from tinytrt.frontend.functions.selection import nonzero
 from tinytrt.frontend.rules import DTypeLike
 from tinytrt.frontend.spellings import tensor_function
 from tinytrt.frontend.tensor import DimensionSize, Tensor, TensorLike, operand, operands, wrap
@@ -280,7 +280,7 @@ def where(
     [1, 0]
     """
     if input is None and other is None:
-        return tuple(nonzero(condition).T)  # type: ignore[return-value]
+        return tuple(selection.nonzero(condition).T)  # type: ignore[return-value]
     mask = check_dtype("The condition of where", operand(condition), [dtypes.bool_])
     if (size := _chosen_size(mask, input, other)) is not None:
         return DimensionSize(size)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from tinytrt.frontend import rules
-from tinytrt.frontend.functions.pointwise import cast, maximum, minimum
+from tinytrt.frontend.functions.pointwise import maximum, minimum
 from tinytrt.frontend.rules import DTypeLike, as_dim, as_dims
 from tinytrt.frontend.shaping import flat_if_none
 from tinytrt.frontend.spellings import tensor_function
@@ -31,8 +31,12 @@ def _reduced(
     return wrap(keep_dims(result, dims, x) if keepdim else result)
 
 
-def _bools_as_int32(input: Any) -> TensorOp:
-    x = operand(input)
+def _in_type(input: Any, dtype: DTypeLike | None) -> TensorOp:
+    return operand(input) if dtype is None else a.convert(operand(input), rules.as_dtype(dtype))
+
+
+def _bools_as_int32(input: Any, dtype: DTypeLike | None = None) -> TensorOp:
+    x = _in_type(input, dtype)
     return a.convert(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
 
 
@@ -74,7 +78,7 @@ def sum(
     >>> tp.sum(tp.Tensor([[1, 2], [3, 4]]), dim=1).tolist()
     [3, 7]
     """
-    x = _bools_as_int32(input if dtype is None else cast(input, dtype))
+    x = _bools_as_int32(input, dtype)
     return _reduced(x, dim, keepdim, lambda dims: Reduce(x, "add", dims))
 
 
@@ -98,7 +102,7 @@ def mean(
     >>> tp.mean(tp.Tensor([[1.0, 2.0]]), dim=1, keepdim=True).tolist()
     [[1.5]]
     """
-    x = operand(input if dtype is None else cast(input, dtype))
+    x = _in_type(input, dtype)
     x = a.convert(x, dtypes.float32) if x.dtype is dtypes.bool_ else x
     return _reduced(x, dim, keepdim, lambda dims: Mean(x, dims))
 
@@ -186,13 +190,13 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 @tensor_function
-def softmax(input: Tensor, dim: int | None = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """Exponentials, scaled to sum to 1 along `dim`. A row of only `-inf` gives NaN.
 
     >>> tp.softmax(tp.Tensor([[3.0, 3.0]]), dim=-1).tolist()
     [[0.5, 0.5]]
     """
-    x = check_dtype("softmax", operand(input), dtypes.FLOATS)
+    x = check_dtype("softmax", _in_type(input, dtype), dtypes.FLOATS)
     return wrap(Softmax(x, as_dims(dim, x)))
 
 

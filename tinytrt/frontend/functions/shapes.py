@@ -140,14 +140,14 @@ def _count(value: Any) -> Size:
 
 
 @tensor_function
-def flip(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+def flip(input: Tensor, dim: int | Sequence[int] | None = None, *more: int) -> Tensor:
     """Reverses the order along some dimensions, by default all.
 
     >>> tp.flip(tp.Tensor([1, 2, 3])).tolist()
     [3, 2, 1]
     """
     x = operand(input)
-    return wrap(Reverse(x, rules.as_dims(dim, x)))
+    return wrap(Reverse(x, rules.as_dims((dim, *more) if more else dim, x)))
 
 
 def pieces_of(name: str, tensors: Any) -> list[TensorOp]:

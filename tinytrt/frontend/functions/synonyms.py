@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tinytrt.frontend import data, rules, suggestions
+from tinytrt.frontend import rules, suggestions
 from tinytrt.frontend.functions import (
     arranging,
     creation,
@@ -25,29 +22,39 @@ from tinytrt.frontend.functions import (
     shapes,
     statistics,
 )
+from tinytrt.frontend.functions.draws import (
+    manual_seed,
+    rand,
+    rand_like,
+    randint,
+    randn,
+    randn_like,
+    randperm,
+)
+from tinytrt.frontend.functions.members import numel
 from tinytrt.frontend.functions.reductions import Dims
-from tinytrt.frontend.rules import DTypeLike, as_dim
+from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.spellings import add_other_names, tensor_function
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes
-from tinytrt.ir.dtypes import float32
-from tinytrt.ir.errors import ArgumentError, TraceError
-from tinytrt.lowering import scopes
+from tinytrt.ir.errors import ArgumentError
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
-from tinytrt.runtime.devices import Device
 
 __all__ = [
     "absolute", "add", "amax", "amin", "append", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
     "arctan2", "arctanh", "argwhere", "array", "array_equal", "array_split", "as_tensor", "bmm",
     "broadcast_to", "cat", "chunk", "clamp", "clone", "column_stack", "concat", "count_nonzero",
-    "diag", "diff", "div", "divide", "dot", "e", "empty", "empty_like", "eq", "expand_dims",
-    "from_numpy", "ge", "gt", "hsplit", "hstack", "identity", "index_select", "inf", "isclose",
-    "le", "linalg", "logical_and", "logical_not", "logical_or", "lt", "manual_seed",
-    "masked_select", "median", "mm", "mod", "moveaxis", "movedim", "mul", "multiply", "nan",
-    "nan_to_num", "narrow", "ne", "neg", "negative", "newaxis", "pi", "power", "rand", "rand_like",
-    "randint", "randn", "randn_like", "ravel", "reciprocal", "remainder", "repeat_interleave",
-    "sub", "subtract", "swapaxes", "take", "trace", "unbind", "unflatten", "vsplit", "vstack",
+    "deg2rad", "diag", "diff", "div", "divide", "dot", "e", "empty", "empty_like", "eq",
+    "expand_dims", "fliplr", "flipud", "floor_divide", "from_numpy", "ge", "greater",
+    "greater_equal", "gt", "hsplit", "hstack", "identity", "index_select", "inf", "isclose", "isin",
+    "le", "leaky_relu", "less", "less_equal", "linalg", "linear", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "lt", "manual_seed", "masked_select", "median", "mm", "mod",
+    "moveaxis", "movedim", "mul", "multiply", "mv", "nan", "nan_to_num", "narrow", "ne", "neg",
+    "negative", "newaxis", "normalize", "not_equal", "numel", "pi", "power", "ptp", "rad2deg",
+    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "ravel", "reciprocal",
+    "remainder", "repeat_interleave", "sub", "subtract", "swapaxes", "take", "trace", "trunc",
+    "unbind", "unflatten", "vsplit", "vstack",
 ]  # fmt: skip
 
 newaxis = None
@@ -61,7 +68,7 @@ array, as_tensor, from_numpy = creation.tensor, creation.asarray, creation.asarr
 empty, empty_like, identity = creation.zeros, creation.zeros_like, arranging.eye
 array_equal, clone = host.equal, host.copy
 argwhere, index_select = selection.nonzero, indexed.gather
-bmm = mm = products.matmul
+bmm = mm = mv = products.matmul
 cat = concat = shapes.concatenate
 broadcast_to, expand_dims, ravel = shapes.expand, shapes.unsqueeze, shapes.flatten
 repeat_interleave, swapaxes = shapes.repeat, shapes.transpose
@@ -116,6 +123,8 @@ remainder = mod = _operator("mod", "%", operator.mod)
 eq, ne = _operator("eq", "==", operator.eq), _operator("ne", "!=", operator.ne)
 lt, le = _operator("lt", "<", operator.lt), _operator("le", "<=", operator.le)
 gt, ge = _operator("gt", ">", operator.gt), _operator("ge", ">=", operator.ge)
+not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
+floor_divide = _operator("floor_divide", "//", operator.floordiv)
 
 
 @tensor_function
@@ -151,9 +160,41 @@ def logical_or(input: Tensor, other: TensorLike) -> Tensor:
 
 
 @tensor_function
+def logical_xor(input: Tensor, other: TensorLike) -> Tensor:
+    """Whether exactly one is 0."""
+    return _truth(input) ^ _truth(other)
+
+
+@tensor_function
 def logical_not(input: Tensor) -> Tensor:
     """`input == 0`."""
     return ~_truth(input)
+
+
+@tensor_function
+def trunc(input: Tensor) -> Tensor:
+    """Rounds toward zero."""
+    x = _tensor(input)
+    return pointwise.where(x < 0, x.ceil(), x.floor())
+
+
+@tensor_function
+def deg2rad(input: TensorLike) -> Tensor:
+    """`input * pi / 180`."""
+    return _real(_tensor(input)) * (pi / 180)
+
+
+@tensor_function
+def rad2deg(input: TensorLike) -> Tensor:
+    """`input * 180 / pi`."""
+    return _real(_tensor(input)) * (180 / pi)
+
+
+@tensor_function
+def isin(input: Tensor, values: Any) -> Tensor:
+    """Whether each element equals one of `values`."""
+    x, wanted = map(wrap, operands("isin", input, values))
+    return (x[..., None] == wanted.flatten()).any(-1)
 
 
 @tensor_function
@@ -212,6 +253,12 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 @tensor_function
+def ptp(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The maximum less the minimum."""
+    return amax(input, dim, keepdim) - amin(input, dim, keepdim)
+
+
+@tensor_function
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """`input[1:] - input[:-1]` along `dim`, `n` times."""
     x = moveaxis(input, dim, 0)
@@ -244,6 +291,18 @@ def moveaxis(input: Tensor, source: int, destination: int) -> Tensor:
     """Moves one dimension, and keeps the others in order."""
     x = operand(input)
     return wrap(a.move_dim(x, as_dim(source, x), as_dim(destination, x)))
+
+
+@tensor_function
+def flipud(input: Tensor) -> Tensor:
+    """`flip(input, 0)`."""
+    return shapes.flip(input, 0)
+
+
+@tensor_function
+def fliplr(input: Tensor) -> Tensor:
+    """`flip(input, 1)`."""
+    return shapes.flip(input, 1)
 
 
 @tensor_function
@@ -348,64 +407,27 @@ def append(input: Tensor, values: Any, dim: int | None = None) -> Tensor:
     return cat([input, values], dim)
 
 
-# Random data to try things on. Programs draw from `tp.random`, which has no hidden state.
-
-
-@functools.cache
-def _generator() -> np.random.Generator:
-    return np.random.default_rng()
+# PyTorch's functional forms
 
 
 @tensor_function
-def manual_seed(seed: int) -> None:
-    """Makes `rand`, `randn` and `randint` repeatable."""
-    _generator().bit_generator.state = np.random.PCG64(rules.as_int(seed, "A seed") % 2**64).state
-
-
-def _shape_to_draw(name: str, shape: Any) -> Any:
-    if scopes.is_tracing():
-        message = f"{name} cannot be compiled: every call would give the same numbers."
-        raise TraceError(message, hint="pass a key as an argument, and draw with tp.random")
-    return Needs(name).sizes(rules.as_shape(shape))
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    product = input @ _tensor(weight).T
+    return product if bias is None else product + bias
 
 
 @tensor_function
-def rand(
-    shape: ShapeLike, dtype: DTypeLike = float32, *, device: Device | str | None = None
-) -> Tensor:
-    """Uniform numbers from 0 to 1. It cannot be compiled: see `random`."""
-    numbers = _generator().random(_shape_to_draw("rand", shape), np.float32)
-    return Tensor(numbers, dtype, device)
+def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`where(input > 0, input, input * negative_slope)`."""
+    x = _tensor(input)
+    return pointwise.where(x > 0, x, x * negative_slope)
 
 
 @tensor_function
-def randn(
-    shape: ShapeLike, dtype: DTypeLike = float32, *, device: Device | str | None = None
-) -> Tensor:
-    """As `rand`, with standard normal numbers."""
-    numbers = _generator().standard_normal(_shape_to_draw("randn", shape), np.float32)
-    return Tensor(numbers, dtype, device)
-
-
-@tensor_function
-def randint(low: int, high: int, size: ShapeLike, dtype: DTypeLike = dtypes.int32) -> Tensor:
-    """As `rand`, with integers from `low` up to, but without, `high`."""
-    if rules.as_int(low, "low") >= rules.as_int(high, "high"):
-        raise ArgumentError(f"randint needs low < high, but got {low} and {high}.")
-    numbers = _generator().integers(low, high, _shape_to_draw("randint", size))
-    return wrap(data.from_numbers(numbers, rules.as_dtype(dtype), None))
-
-
-@tensor_function
-def rand_like(input: Tensor) -> Tensor:
-    """`rand` in the shape and type of `input`."""
-    return rand(input.shape, operand(input).dtype)
-
-
-@tensor_function
-def randn_like(input: Tensor) -> Tensor:
-    """`randn` in the shape and type of `input`."""
-    return randn(input.shape, operand(input).dtype)
+def normalize(input: Tensor, p: float = 2, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """`input` over its norm along `dim`, or over `eps` if that is greater."""
+    return input / statistics.norm(input, None, dim, True, p=p).clip(eps)
 
 
 div, movedim, neg = divide, moveaxis, negative
