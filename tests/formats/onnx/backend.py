@@ -30,9 +30,11 @@ UINT4 = onnx.TensorProto.UINT4
 DECIDING = {
     **{name: [1] for name in SUPPORTED if name.startswith("Reduce")},
     **dict.fromkeys(["CumProd", "CumSum", "Squeeze", "Unsqueeze"], [1]),
-    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Unpack"], [1]),
+    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Unpack", "Upsample"], [1]),
+    "DFT": [1, 2],
     "Pad": [3],
     "Resize": [1, 2, 3],
+    "STFT": [1, 3],
     "Slice": [3],
 }
 

@@ -7,6 +7,7 @@ from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
     fused,
     indexed,
     layers,
+    linalg,
     packed,
     pointwise,
     qlinear,
@@ -15,9 +16,11 @@ from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
     recurrent,
     reductions,
     resize,
+    sampling,
     selection,
     sequences,
     shapes,
+    signals,
     windows,
 )
 from tinytrt.formats.onnx.ops.registry import NATIVE

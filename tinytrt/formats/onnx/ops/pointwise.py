@@ -139,8 +139,11 @@ def _on_floats(name: str, function: elementary.Function) -> None:
 
 # The parameters of a function after the first are the op's attributes.
 _FLOAT_FUNCTIONS: dict[str, elementary.Function] = {
+    "Acos": elementary.acos,
     "Acosh": elementary.acosh,
+    "Asin": elementary.asin,
     "Asinh": elementary.asinh,
+    "Atan": elementary.atan,
     "Atanh": elementary.atanh,
     "Celu": activations.celu,
     "Cosh": elementary.cosh,

@@ -13,6 +13,7 @@ from tinytrt.frontend.functions import pointwise
 from tinytrt.frontend.functions import reductions as fn
 from tinytrt.frontend.functions.creation import iota_like
 from tinytrt.frontend.functions.shapes import flip, pad
+from tinytrt.frontend.functions.statistics import cumprod
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.ir.dtypes import float64, int32, int64
 from tinytrt.lowering import reductions
@@ -74,6 +75,19 @@ def _hardmax(x: Tensor, dim: int) -> Tensor:
     return (iota_like(x, dim, int32) == fn.argmax(x, dim, True)).cast(x.dtype)
 
 
+def _cumulative(scan: Callable[[Tensor, int], Tensor], first: int) -> Callable[..., Tensor]:
+    def translate(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        dim = rules.as_dim(single(axis, "axis"), x._op)
+        terms = flip(x, dim) if reverse else x
+        if exclusive:
+            shifted = pad(terms, [(int(d == dim), 0) for d in range(x.rank)], value=first)
+            terms = wrap(a.narrow(shifted._op, dim, 0, x._op.shape[dim]))
+        totals = scan(terms, dim)
+        return flip(totals, dim) if reverse else totals
+
+    return translate
+
+
 def _globally(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x: reduce(x, range(2, x.rank), True)
 
@@ -81,6 +95,8 @@ def _globally(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
 NATIVE |= {
     "ArgMax": _arg_extreme(fn.argmax),
     "ArgMin": _arg_extreme(fn.argmin),
+    "CumProd": _cumulative(cumprod, 1),
+    "CumSum": _cumulative(fn.cumsum, 0),
     "GlobalAveragePool": _globally(fn.mean),
     "GlobalMaxPool": _globally(fn.max),
     "Hardmax": _along_rows(_hardmax),
@@ -103,17 +119,6 @@ NATIVE |= {
 def global_lp_pool(x: Tensor, p: int = 2) -> Tensor:
     dims = tuple(range(2, x.rank))
     return wrap(keep_dims(reductions.lp_norm(x._op, p, dims), dims, x._op))
-
-
-@op("CumSum")
-def cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    dim = rules.as_dim(single(axis, "axis"), x._op)
-    terms = flip(x, dim) if reverse else x
-    if exclusive:
-        shifted = pad(terms, [(int(d == dim), 0) for d in range(x.rank)])
-        terms = wrap(a.narrow(shifted._op, dim, 0, x._op.shape[dim]))
-    sums = fn.cumsum(terms, dim)
-    return flip(sums, dim) if reverse else sums
 
 
 @op("TopK")

@@ -18,7 +18,7 @@ from tinytrt.frontend.rules import as_dim
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.sizes import Size
-from tinytrt.lowering import scopes, shapes
+from tinytrt.lowering import arranging, scopes, shapes
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
@@ -76,8 +76,8 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> 
 
 @op("EyeLike")
 def eye_like(x: Tensor, dtype: int = 0, k: int = 0) -> Tensor:
-    rows, columns = (creation.iota_like(x, dim, dtypes.int64) for dim in (0, 1))
-    return (rows + k == columns).cast(ELEMENT_TYPES[dtype] if dtype else x.dtype)
+    rows, columns = x._op.shape
+    return wrap(arranging.eye(rows, columns, k, ELEMENT_TYPES[dtype] if dtype else x.dtype))
 
 
 @op("Reshape")
@@ -142,10 +142,8 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
 
 @op("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(map(DimensionSize, sizes_from(repeats, "repeats")), x.shape, strict=True))
-    spread = x.reshape([n for _, size in pairs for n in (1, size)])
-    copies = fn.expand(spread, [n for pair in pairs for n in pair])
-    return copies.reshape([count * size for count, size in pairs])
+    counts = rules.as_list(sizes_from(repeats, "repeats"), "repeats", x.rank)
+    return wrap(arranging.tile(x._op, counts))
 
 
 @op("Split")
