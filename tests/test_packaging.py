@@ -116,6 +116,14 @@ def test_importing_loads_nothing_that_can_wait():
     assert [name for name in loaded if name.startswith(waiting)] == []
 
 
+def test_what_loads_later_defines_no_op_that_a_saved_file_could_need():
+    code = (
+        "import tinytrt as tp; from tinytrt.ir.core import registry; known = set(registry)\n"
+        "[getattr(tp, name) for name in tp.__all__]; print(*registry.keys() - known)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == []
+
+
 def test_the_doctor_knows_what_each_extra_needs():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for extra, packages in extras.PACKAGES.items():
