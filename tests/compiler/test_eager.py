@@ -95,6 +95,62 @@ def test_loops_and_branches_take_changing_shapes(compiles):
     assert len(compiles) == 4
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_joining_a_growing_list_stops_compiling(dim, compiles, device):
+    ours, theirs = [], []
+    for step in range(12):
+        theirs.append(normal(2, 2, seed=step))
+        ours.append(tp.Tensor(theirs[-1] / 2) * 2)
+        if step < 3 and device != "cpu":  # Each of these steps has a program of its own.
+            ours[-1].eval()
+            continue
+        assert_close(tp.stack(ours, dim), np.stack(theirs, dim))
+        if step == 5:
+            compiles.clear()
+    assert not compiles
+
+
+WITH_RUN_TIME_SIZES = {
+    "nonzero": (lambda x: tp.nonzero(x > 2), lambda x: np.argwhere(x > 2)),
+    "unique": (tp.unique, np.unique),
+    "scan": (lambda x: tp.scan(lambda s, y: (s + y, s + y), 0, x)[1], np.cumsum),
+    "fori_loop": (
+        lambda x: tp.fori_loop(0, len(x), lambda i, s: s + i, x),
+        lambda x: x + sum(range(len(x))),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WITH_RUN_TIME_SIZES)
+@pytest.mark.sweep(4, simulated=1)
+def test_counters_and_sizes_from_data_take_changing_bounds(name, compiles, device):
+    ours, theirs = WITH_RUN_TIME_SIZES[name]
+    for length in (5, 70, 9, 300, 64, 2, 1, 0):
+        x = np.random.default_rng(length).integers(0, 6, length, np.int32)
+        assert ours(tp.Tensor(x)).tolist() == theirs(x).tolist()
+        assert len(compiles) <= 3 or length < 2
+
+
+def test_a_size_from_data_keeps_a_bound_that_varies(compiles):
+    def count(n, most):
+        def body(i, total):
+            return total + tp.sum(tp.ones((tp.DimensionSize(total, max=most),), tp.int32))
+
+        return tp.fori_loop(0, 1, body, tp.Tensor(n)).item()
+
+    assert [count(3, 5), count(8, 9), count(20, 20)] == [6, 16, 40] and len(compiles) == 2
+    with pytest.raises(tp.TinyTRTError, match="This size must be"):
+        count(8, 7)
+
+
+def test_a_shared_program_names_the_size_of_the_tensor_that_is_indexed(compiles):
+    for size in (3, 5, 8):
+        x = tp.Tensor(normal(size))
+        with pytest.raises(tp.TinyTRTError, match=f"Index 9 .* of size {size}"):
+            tp.fori_loop(0, 1, lambda i, at: at + x[at].cast(tp.int32), 9)  # noqa: B023
+    assert len(compiles) == 2
+
+
 @pytest.fixture
 def work(monkeypatch):
     """The number of ops in each graph that runs."""

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinytrt.backends import select
-from tinytrt.compiler import patterns, pipeline, reuse
+from tinytrt.compiler import joining, patterns, pipeline, reuse
 from tinytrt.compiler.graph import Data, Unset, reachable, to_module, unknown_value
 from tinytrt.compiler.patterns import Pattern
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module, free_symbols
 from tinytrt.ir.locks import fork_safe
 from tinytrt.ir.sizes import Symbol
+from tinytrt.ir.types import TensorType
 from tinytrt.lowering import scopes
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.control import ReadSize
@@ -36,10 +37,14 @@ MOST_CACHED_OPS = 500_000
 _MOST_ALIKE = 8  # programs of one structure
 _MOST_SYMBOLS = 128  # Proofs about more would take longer than compiling for each size.
 
+_Values = tuple[list[Buffer], list[TensorType]]
+
 
 class _Entry(NamedTuple):
     program: Program
-    statuses: list[int | Status]  # for each status word: its place in the graph, unless in a region
+    statuses: list[
+        int | Status
+    ]  # for each status word: its place in the graph, unless a pass made it
     pattern: Pattern
     symbols: dict[int, Symbol]  # by position among a graph's sizes
     sized: Sized | None  # unless it has symbols
@@ -70,6 +75,8 @@ class _Graph:
                 self.numbers.append(op)
             elif kind is Status:
                 self.statuses.append(op)
+            elif op.is_control:
+                self.statuses += [each for each in op.walk() if type(each) is Status]
             elif kind is Argument or kind is Unset:
                 raise unknown_value(op)
         self.device = device_of(self.data)
@@ -105,12 +112,15 @@ class _Graph:
                 raise unknown_value(op)
         leaves: dict[Op, Any] = {op: Argument(op.type) for op in (*self.data, *self.numbers)}
         arguments = list(leaves.values())
-        leaves |= {op: Status(str(number), None) for number, op in enumerate(self.statuses)}
 
         def twin(op: Op, operands: list[Op]) -> Op:
             return leaves.get(op) or op.rebuilt(operands)
 
-        return to_module(self.ops, self.roots, arguments, (), twin)
+        module = to_module(self.ops, self.roots, arguments, (), twin)
+        # A status says what is wrong in the terms of the graph that runs, so it is only numbered.
+        for number, op in enumerate(each for each in module.walk() if type(each) is Status):
+            op.attrs = str(number), None
+        return module
 
     def _inputs(self) -> list[Buffer]:
         found = [op.live_buffer().on(self.device) for op in self.data]
@@ -146,8 +156,8 @@ def staged(build: Callable[[], Sequence[TensorOp]]) -> Sequence[TensorOp]:
     if scopes.is_tracing():
         return build()
     with scopes.tracing():
-        results, sized = _run(build(), stores_shared=True)
-    return list(map(Data, results, sized.results))
+        results, types = _run(build(), stores_shared=True)
+    return list(map(Data, results, types))
 
 
 def _store(ops: Sequence[TensorOp], values: Sequence[Buffer]) -> None:
@@ -157,26 +167,37 @@ def _store(ops: Sequence[TensorOp], values: Sequence[Buffer]) -> None:
                 Data.replace(op, value)
 
 
-def _run(roots: Sequence[TensorOp], stores_shared: bool = False) -> tuple[list[Buffer], Sized]:
+def _run(roots: Sequence[TensorOp], stores_shared: bool = False) -> _Values:
     with _lock:
         ops = reachable(roots)
         shared = reuse.shared(ops, roots) if stores_shared else set()
-        if stores_shared and reuse.is_long(ops, shared):
-            pieces = collections.deque(reuse.pieces(ops, shared))
-            del ops, shared  # They would keep the values of every piece alive.
-            graph = None
-        else:
-            others = reuse.worth_storing(ops, shared) if shared else []
-            graph = _Graph(ops, [*roots, *others])
-    if graph is None:
+        pieces = reuse.pieces(ops, shared) if stores_shared and reuse.is_long(ops, shared) else None
+    if pieces is not None:
+        del ops, shared  # They would keep the values of every piece alive.
         while pieces:
             piece = pieces.popleft()
             _store(piece, _run(piece)[0])
-        return _run(roots)
+        ops, shared = reachable(roots), set()
+    if stores_shared and any(map(joining.is_list, ops)):
+        _join_lists(ops)
+        if len(roots) == 1 and isinstance(root := roots[0], Data):
+            return [root.buffer], [root.type]
+        ops = reachable(roots)
+    with _lock:
+        others = reuse.worth_storing(ops, shared) if shared else []
+        graph = _Graph(ops, [*roots, *others])
     results, sized = graph.run()
     if others:
         _store(others, results[len(roots) :])
-    return results[: len(roots)], sized
+    return results[: len(roots)], sized.results
+
+
+def _join_lists(ops: list[Any]) -> None:
+    with _lock:  # The twins stay as they are, whatever another thread evaluates.
+        twins = {op: op.rebuilt(op.operands) for op in ops if joining.is_list(op)}
+        device = device_of([op for op in ops if type(op) is Data])
+    for op, twin in twins.items():
+        _store([op], [joining.joined(twin, device, evaluate)])
 
 
 def _compile(module: Module, graph: _Graph) -> _Entry:

@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 
 from tinytrt.compiler.graph import Data
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block, Op
-from tinytrt.ir.function import Function
+from tinytrt.ir.core import Block, Op, map_sizes
+from tinytrt.ir.function import Condition, Function
 from tinytrt.ir.sizes import Size, Symbol
 from tinytrt.ir.types import Shape, TensorType
 from tinytrt.lowering.checks import respelled
 from tinytrt.ops.base import Argument, Pointwise, TensorOp
 from tinytrt.ops.contractions import Convolution
+from tinytrt.ops.control import Check, For, ReadSize
 from tinytrt.ops.creation import Literal
 from tinytrt.ops.indexing import Status
-from tinytrt.ops.views import Broadcast, Reshape
+from tinytrt.ops.views import Assume, Broadcast, Reshape
 
 _LEAST_BOUND = 1 << 24
 _HEADROOM = 64  # how many times larger a graph may be than the one that its program was tuned for
@@ -96,7 +97,8 @@ def describe(ops: Sequence[Any], roots: Sequence[Op]) -> tuple[tuple[Any, ...], 
     rows += map(position.__getitem__, roots)
     if set(map(type, found)) != {int} or min(found) < 0:
         # What no symbol could stand for, such as a size from data, counts as structure.
-        rows.append(tuple(None if _is_plain(size) else size for size in found))
+        # It goes by its text, since the bounds of its symbols are among the other sizes.
+        rows.append(tuple(None if _is_plain(size) else sizes.show(size) for size in found))
         found = [size if _is_plain(size) else 0 for size in found]
     return tuple(rows), tuple(found)
 
@@ -116,16 +118,27 @@ def _rows(ops: Iterable[Any], position: dict[Op, int], found: list[Size]) -> lis
         elif kind is Argument:
             attrs = op.type.dtype, len(op.type.shape)
             found += op.type.shape
-        elif kind is Literal or kind is Status:  # Outside a region, its value is an argument.
-            attrs = attrs if op.parent else op.type.dtype
+        elif kind is Literal or kind is Status:  # Only a number in a region is compiled in.
+            attrs = attrs if op.parent and kind is Literal else op.type.dtype
+        elif kind is ReadSize:
+            attrs = (
+                map_sizes(attrs, sizes.show),
+                op.defines.lo,
+                _has_free_bound(op) or op.defines.hi,
+            )
+            found += [op.defines.hi] * _has_free_bound(op)
         elif op.is_control:
+            found += [op.defines.extent] if kind is For else []
             attrs = op.map_regions(functools.partial(_region_rows, position, found))
+            attrs = (attrs[0], op.defines.name, *attrs[2:]) if kind is For else attrs
         else:
             if slots := _size_slots(kind):
                 attrs = _without_sizes(attrs, slots, found)
             if kind is Broadcast:  # A symbol cannot be stretched in one call and not in the next.
                 for size, dim in zip(op.operands[0].type.shape, attrs[0], strict=True):
                     attrs += (size == op.type.shape[dim],)
+            elif kind is Assume or kind is Check:
+                attrs = map_sizes(attrs, sizes.show)
             elif kind is Convolution:  # Its fast kernels need to know the filter's shape.
                 attrs += (op.kernel.shape,)
             if _has_own_shape(kind):
@@ -133,6 +146,11 @@ def _rows(ops: Iterable[Any], position: dict[Op, int], found: list[Size]) -> lis
         rows.append((kind, attrs, *map(position.__getitem__, op.operands)))
         position[op] = len(position)
     return rows
+
+
+def _has_free_bound(op: ReadSize) -> bool:
+    """Whether the bound may be another tensor's size, as the count of `nonzero` has."""
+    return 1 < op.defines.hi <= _LEAST_BOUND
 
 
 def _region_rows(position: dict[Op, int], found: list[Size], region: Block) -> tuple[Any, ...]:
@@ -166,6 +184,7 @@ def generalize(function: Function, pattern: Pattern) -> None:
     retyping.block(function.body)
     function.sizes = tuple(retyping.used)
     function.results = tuple(result.type for result in function.returned)
+    function.result_sizes = retyping.renamed(function.result_sizes)
 
 
 class _Retyping:
@@ -173,6 +192,7 @@ class _Retyping:
         self._sources: Iterator[int] = iter(pattern.sources)
         self._symbols = pattern.symbols()
         self._groups: dict[int, Size] = {}  # what each is spelled as
+        self._defined: dict[Symbol, Symbol] = {}  # counters and sizes from data, with new bounds
         self._twins: dict[Op, Any] = {}
         self.used: list[Symbol] = []
 
@@ -197,10 +217,28 @@ class _Retyping:
         operands = [self._twins[each] for each in old.operands]
         if isinstance(old, Reshape):
             return old.rebuilt(operands, (self._reshaped(operands[0], old.to),))
-        attrs = list(old.map_regions(self.block))
+        if isinstance(old, ReadSize) and _has_free_bound(old):
+            return self._read(old, operands)
+        if isinstance(old, For):
+            counter = old.defines
+            self._defined[counter] = sizes.counter(counter.name, self._size(counter.extent))
+        attrs = list(self.renamed(old.map_regions(self.block)))
         for slot in _size_slots(old.__class__):
-            attrs[slot] = self._attr(attrs[slot])
+            attrs[slot] = self._attr(old.attrs[slot])
         return old.rebuilt(operands, tuple(attrs))
+
+    def renamed(self, attr: Any) -> Any:
+        return map_sizes(attr, lambda size: sizes.substitute(size, self._defined))
+
+    def _read(self, old: ReadSize, operands: list[Op]) -> ReadSize:
+        """A bound that varies becomes a condition."""
+        size, most = old.defines, self._size(old.defines.hi)
+        if isinstance(most, int):
+            return old.rebuilt(operands, self.renamed(old.attrs))
+        typical = max(sizes.typical(most), size.lo)
+        new = self._defined[size] = sizes.symbol(size.name, size.lo, typical, sizes.upper(most))
+        bound = Condition(new, "<=", most, "This size must be within its bound", old.location)
+        return old.rebuilt(operands, (new, (bound, *self.renamed(old.conditions))))
 
     def _attr(self, held: Any) -> Any:
         if isinstance(held, TensorType):
@@ -212,7 +250,7 @@ class _Retyping:
         sources = [next(self._sources) for _ in to]
         fixed = [n for n, source in zip(to, sources, strict=True) if source not in self._symbols]
         rest, derived = sizes.product(fixed), None
-        if len(fixed) == len(to) - 1 and sizes.lower(rest) > 0 and x.type.size % rest == 0:
+        if len(fixed) == len(to) - 1 and isinstance(rest, int) and rest and x.type.size % rest == 0:
             derived = x.type.size // rest
         pairs = zip(sources, to, strict=True)
         return tuple(self._spelled(source, size, derived) for source, size in pairs)
@@ -223,7 +261,7 @@ class _Retyping:
     def _spelled(self, source: int, size: Size, derived: Size | None) -> Size:
         """`derived` is an expression for the same size. A new group takes it, if there is one."""
         if source not in self._symbols:
-            return size
+            return self.renamed(size)
         if source not in self._groups:
             if derived is None or not sizes.symbols(derived).issubset(self.used):
                 self.used.append(derived := self._symbols[source])

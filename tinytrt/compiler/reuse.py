@@ -86,7 +86,7 @@ def worth_storing(ops: Sequence[Any], candidates: set[Op]) -> list[TensorOp]:
         if type(op) is Data:
             data += op.attrs[0].nbytes
         chain = max([chains.get(x, 0) for x in op.operands]) if chains and op.operands else 0
-        if op in candidates and isinstance(op, TensorOp) and op.type.is_static:
+        if op in candidates and op.operands and isinstance(op, TensorOp) and op.type.is_static:
             if (source == _NO_DATA and not chain) or (_widens(op, source) and chain < _KEPT_STEPS):
                 _left_lazy.add(op)
             else:
@@ -102,7 +102,7 @@ def is_long(ops: Sequence[Op], shared: set[Op]) -> bool:
     return len(ops) > _LONG or len(shared) > _MOST_SHARED
 
 
-def pieces(ops: Sequence[Any], wanted: set[Op]) -> list[list[TensorOp]]:
+def pieces(ops: Sequence[Any], wanted: set[Op]) -> collections.deque[list[TensorOp]]:
     """For each piece of a long graph, in order, the values to store."""
     ops = sorted(ops, key=operator.attrgetter("serial"))
     piece = dict(zip(ops, _piece_numbers(ops), strict=True))
@@ -110,7 +110,8 @@ def pieces(ops: Sequence[Any], wanted: set[Op]) -> list[list[TensorOp]]:
     stored = worth_storing(ops, wanted | crossing)
     if sum(map(_nbytes, stored)) > MOST_STORED:
         stored = [op for op in stored if op in crossing]
-    return [list(group) for _, group in itertools.groupby(stored, piece.__getitem__)]
+    groups = itertools.groupby(stored, piece.__getitem__)
+    return collections.deque(list(group) for _, group in groups)
 
 
 def _piece_numbers(ops: Sequence[Op]) -> list[int]:

@@ -248,7 +248,7 @@ def total(parts: Iterable[Size]) -> Size:
 
 
 def product(parts: Iterable[Size]) -> Size:
-    return math.prod(parts)  # type: ignore[type-var]
+    return math.prod(parts)
 
 
 @_cached

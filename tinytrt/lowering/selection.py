@@ -17,6 +17,7 @@ from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather, Scatter
 from tinytrt.ops.reductions import CumulativeSum, Reduce
 from tinytrt.ops.sorting import ArgSort
+from tinytrt.ops.views import Pad
 
 _WORD = 32  # bits
 
@@ -35,7 +36,7 @@ def _positions(mask: TensorOp) -> TensorOp:
     index = int32 if sizes.upper(length) < 2**31 - _WORD else int64
     shape = (sizes.ceil_div(length, _WORD), _WORD)
     flat, spare = a.reshape(mask, (length,)), shape[0] * _WORD - length
-    padded = shapes.pad(flat, a.literal(False, bool_), (0,), (sizes.maximum(spare, 0),))
+    padded = Pad(flat, a.literal(False, bool_), (0,), (sizes.maximum(spare, 0),))
     rows = a.convert(a.reshape(padded, shape), uint32)
     words = Reduce(a.shl(rows, a.iota(shape, 1, uint32)), "add", (1,))
     counts = a.convert(bits.count_ones(words), index)
