@@ -216,6 +216,13 @@ def test_a_cached_program_blames_the_line_that_is_running(compiles):
     assert len(compiles) == 1
 
 
+def test_a_bad_index_does_not_spoil_the_values_before_it(device):
+    doubled = tp.Tensor([1.0, 2.0]) * 2
+    with pytest.raises(tp.TinyTRTError, match="Index 9"):
+        doubled[tp.Tensor([9])].tolist()
+    assert doubled.tolist() == [2, 4]
+
+
 def test_the_cache_is_bounded(compiles, monkeypatch):
     monkeypatch.setattr(eager, "MOST_PROGRAMS", 3)
     for rank in range(1, 7):

@@ -25,7 +25,7 @@ with tempfile.TemporaryDirectory() as cache:
             print(f"\rseed {seed}", end="", flush=True)  # A crash leaves this showing.
             if arguments.control:
                 for device in ["cpu", "gpu"] if seed % 10 == seed // 10 % 10 else ["cpu"]:
-                    control.run_seed(seed, device)
+                    (control.run_eagerly if arguments.eager else control.run_seed)(seed, device)
             elif arguments.eager:
                 run_eagerly(seed, "gpu" if seed % 20 == 0 else "cpu")
             else:

@@ -213,3 +213,14 @@ def run_seed(seed, device="cpu"):
         assert all((x.numpy() == array).all() for x, array in kept), "an input changed"
         memory = [eager.evaluate(x._op) for x in (*results, *(x for x, _ in kept))]
         assert not any(a.overlaps(b) for a, b in itertools.combinations(memory, 2)), "results alias"
+
+
+def run_eagerly(seed, device="cpu"):
+    rng, dtype = np.random.default_rng(seed), tp.float32 if seed % 2 else tp.int32
+    for size in (2, 5, 1, 19, 3):
+        arrays = [rng.integers(-3, 4, shape) for shape in [(size,), (WIDTH,), (size, WIDTH)]]
+        arrays = [np.array(rng.integers(-3, 4), np.int32), *(x.astype(dtype.numpy) for x in arrays)]
+        results = program(tp, seed, dtype)(*(tp.Tensor(x, device=device) for x in arrays))
+        for got, value in zip(results, program(NUMPY, seed, dtype)(*arrays), strict=True):
+            assert got.shape == np.shape(value), f"seed {seed} at n = {size}"
+            np.testing.assert_array_equal(got.numpy(), value, f"seed {seed} at n = {size}")

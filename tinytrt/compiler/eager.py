@@ -6,6 +6,7 @@ Programs are cached by structure. Data and numbers are arguments, and so are siz
 from __future__ import annotations
 
 import collections
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from tinytrt.compiler import joining, patterns, pipeline, reuse
 from tinytrt.compiler.graph import Data, Unset, reachable, to_module, unknown_value
 from tinytrt.compiler.patterns import Pattern
 from tinytrt.ir.core import Op
+from tinytrt.ir.errors import BoundsError
 from tinytrt.ir.function import Module, free_symbols
 from tinytrt.ir.locks import fork_safe
 from tinytrt.ir.sizes import Symbol
@@ -188,7 +190,10 @@ def _run(roots: Sequence[TensorOp], stores_shared: bool = False) -> _Values:
         graph = _Graph(ops, [*roots, *others])
     results, sized = graph.run()
     if others:
-        _store(others, results[len(roots) :])
+        # On a GPU, a fault anywhere in the program would otherwise spoil these for good.
+        with contextlib.suppress(BoundsError):
+            results[-1].check()
+            _store(others, results[len(roots) :])
     return results[: len(roots)], sized.results
 
 

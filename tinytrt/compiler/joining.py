@@ -20,9 +20,10 @@ _FEWEST = 3  # evaluated pieces
 
 
 def is_list(op: Op) -> bool:
-    if type(op) is not Concatenate or len(op.operands) < _FEWEST or not op.type.is_static:
+    if type(op) is not Concatenate or len(op.operands) < _FEWEST:
         return False
-    return sum(type(_reshaped_from(x)) is Data for x in op.operands) >= _FEWEST
+    evaluated = sum(type(_reshaped_from(x)) is Data for x in op.operands)
+    return evaluated >= _FEWEST and all(x.type.is_static for x in op.operands)
 
 
 def joined(op: Any, device: Device, evaluate: Callable[[TensorOp], Buffer]) -> Buffer:

@@ -122,7 +122,7 @@ def _rows(ops: Iterable[Any], position: dict[Op, int], found: list[Size]) -> lis
             attrs = attrs if op.parent and kind is Literal else op.type.dtype
         elif kind is ReadSize:
             attrs = (
-                map_sizes(attrs, sizes.show),
+                _as_text(attrs),
                 op.defines.lo,
                 _has_free_bound(op) or op.defines.hi,
             )
@@ -138,7 +138,7 @@ def _rows(ops: Iterable[Any], position: dict[Op, int], found: list[Size]) -> lis
                 for size, dim in zip(op.operands[0].type.shape, attrs[0], strict=True):
                     attrs += (size == op.type.shape[dim],)
             elif kind is Assume or kind is Check:
-                attrs = map_sizes(attrs, sizes.show)
+                attrs = _as_text(attrs)
             elif kind is Convolution:  # Its fast kernels need to know the filter's shape.
                 attrs += (op.kernel.shape,)
             if _has_own_shape(kind):
@@ -146,6 +146,12 @@ def _rows(ops: Iterable[Any], position: dict[Op, int], found: list[Size]) -> lis
         rows.append((kind, attrs, *map(position.__getitem__, op.operands)))
         position[op] = len(position)
     return rows
+
+
+def _as_text(attrs: Any) -> Any:
+    """Without the bounds of the symbols that they mention."""
+    show: Any = sizes.show
+    return map_sizes(attrs, show)
 
 
 def _has_free_bound(op: ReadSize) -> bool:
