@@ -68,6 +68,7 @@ def embedding(segments, *more):
 
 
 X = real(2, 3, 32)
+SLIDING = {"local_window_size": 4, "sliding_window_cache": 1}
 PLACES = np.array([[3, 9, 1], [0, 1, 19]])
 CASES = {
     "Gelu": Node("ms.Gelu", X),
@@ -147,6 +148,9 @@ CASES = {
     "grouped, window": grouped(6, None, [6], local_window_size=3),
     "grouped, padded past the window": grouped(7, None, [7, 2], local_window_size=3),
     "grouped, places in a prompt": grouped(3, 0, [3, 3], *turns(8), PLACES, do_rotary=1),
+    "grouped, sliding prompt": grouped(9, 4, [9, 9], **SLIDING),
+    "grouped, sliding token": grouped(1, 4, [11, 5], *turns(8), do_rotary=1, **SLIDING),
+    "grouped, sliding with room": grouped(5, 6, [15], *[None] * 3, real(1, 1, 5, 15), **SLIDING),
     "grouped, both ways": grouped(6, None, [6, 6], causal=0),
     "grouped, smooth": grouped(2, 3, [5], smooth_softmax=1),
     "grouped, float16": grouped(1, 6, [7, 4], dtype=np.float16),

@@ -13,7 +13,7 @@ from tinytrt.formats.onnx import known
 from tinytrt.formats.onnx.graph import UnsupportedError
 from tinytrt.formats.onnx.ops.layers import gemm
 from tinytrt.formats.onnx.ops.quantization import scaled_matmul
-from tinytrt.formats.onnx.ops.registry import MICROSOFT, converted, op, wide
+from tinytrt.formats.onnx.ops.registry import MICROSOFT, along, converted, op, wide
 from tinytrt.frontend import shaping
 from tinytrt.frontend.functions.creation import iota
 from tinytrt.frontend.functions.indexed import gather
@@ -27,6 +27,7 @@ from tinytrt.ir.sizes import Size
 from tinytrt.lowering.checks import Needs
 from tinytrt.lowering.reductions import log_sum_exp
 from tinytrt.ops import algebra as a
+from tinytrt.ops.base import replaced
 from tinytrt.ops.indexing import Gather
 
 _MASKED = -10000.0  # ONNX Runtime's default for what a mask adds to a score
@@ -53,6 +54,10 @@ def _weighted(weights: Tensor, v: Tensor) -> Tensor:
 
 def _places(length: Size) -> Tensor:
     return wrap(a.iota((length,), 0, int32))
+
+
+def _scalar(size: Size) -> Tensor:
+    return wrap(a.size(size, int32))
 
 
 def _per_row(values: Tensor) -> Tensor:
@@ -126,9 +131,9 @@ def _attend(
     if mask is not None:
         scores += converted(~_unmasked(mask, batch, keys), scores.dtype) * mask_filter_value
     if unidirectional:
-        last = _places(queries).unsqueeze(1) + wrap(a.size(past, int32))
+        last = _places(queries).unsqueeze(1) + _scalar(past)
         if past + queries != keys:  # ONNX Runtime hides nothing from the last query.
-            last = where(last == wrap(a.size(past + queries - 1, int32)), 2**31 - 1, last)
+            last = where(last == _scalar(past + queries - 1), 2**31 - 1, last)
         scores = where(_places(keys) <= last, scores, -math.inf)
     return _merged(_weighted(softmax(scores, -1), v)), converted(scores, q.dtype)
 
@@ -224,19 +229,30 @@ def quantized_attention(
     return _self_attention(split(projected, 3, 2), num_heads, mask, past, None, options)
 
 
+def _from_each_row(x: Tensor, dim: int, starts: Tensor, count: Size) -> Tensor:
+    """A slice that starts elsewhere in each row of the batch. Past the ends it repeats them."""
+    needs, shape = Needs("GroupQueryAttention", x._op), (starts._op.shape[0], *x._op.shape[1:])
+    needs.at_most(1, shape[dim], "needs at least one token")
+    places = along(_places(count), dim, 4) + _per_row(starts)
+    indices = needs.stretch(places._op, replaced(shape, dim, count))
+    return wrap(needs.on(Gather(needs.stretch(x._op, shape), indices, dim, True)))
+
+
 def _present(past: Tensor | None, new: Tensor, offsets: Tensor, total: Size) -> Tensor:
     """A cache: in each row, as much of the past as the row's offset, then `new`, then zeros."""
-    batch, heads, count, size = new._op.shape
     length = total if past is None else sizes.maximum(total, past._op.shape[2])
     since = _places(length).unsqueeze(1) - _per_row(offsets)
-    needs = Needs("GroupQueryAttention", new._op)
-    needs.at_most(1, count, "needs at least one token")
-    indices = needs.on(needs.stretch(since._op, (batch, heads, length, size)))
-    present = where(since < wrap(a.size(count, int32)), wrap(Gather(new._op, indices, 2, True)), 0)
+    present = where(since < _scalar(new._op.shape[2]), _from_each_row(new, 2, -offsets, length), 0)
     if past is None:
         return present
     padded = pad(past, [(0, 0), (0, 0), (0, present.shape[2] - past.shape[2]), (0, 0)])
     return where(since < 0, padded, present)
+
+
+def _evicted(counts: Tensor, capacity: Size, window: int) -> Tensor:
+    """How many of so many tokens have left a cache. When it is full, all but a window leave."""
+    step = _scalar(capacity - window + 1)
+    return (maximum(counts - _scalar(capacity), 0) + step - 1) // step * step
 
 
 @op(MICROSOFT + "GroupQueryAttention")
@@ -264,10 +280,10 @@ def group_query_attention(
     smooth_softmax: int = -1,
     softcap: float = 0.0,
     qk_output: Literal[0] = 0,
-    sliding_window_cache: Literal[0] = 0,
+    sliding_window_cache: int = 0,
     k_quant_type: Literal["NONE"] = "NONE",
     v_quant_type: Literal["NONE"] = "NONE",
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """Each row has a length of its own. A prompt is padded on the right."""
     if k is None or v is None:
         counts = [num_heads, kv_num_heads, kv_num_heads]
@@ -278,26 +294,36 @@ def group_query_attention(
     (total,) = needs.sizes(known.sizes_from(total_length, "total length"))
     needs.equal(queries, k._op.shape[2], "needs a key for each query")
     needs.at_most(queries, total, "needs a total length that counts the new tokens")
+    capacity = past_k._op.shape[2] if sliding_window_cache and past_k is not None else None
+    if capacity is not None:
+        needs.at_most(local_window_size, capacity, "needs a cache that holds a whole window")
     last_places = wrap(needs.on(last_places._op)).flatten()
-    offsets = maximum(last_places + wrap(a.size(1 - queries, int32)), 0)
-    places = offsets.unsqueeze(1) + _places(queries)
+    offsets = maximum(last_places + _scalar(1 - queries), 0)
     if do_rotary and cos is not None and sin is not None:
-        turns = places
+        turns = offsets.unsqueeze(1) + _places(queries)
         if position_ids is not None:  # A prompt's places count on from the very first of these.
-            is_prompt = wrap(a.compare(a.size(total - queries, int64), "EQ", 0))
-            turns = where(is_prompt, position_ids[:1, :1] + places.cast(int64), position_ids)
+            is_prompt = _scalar(total - queries) == 0
+            turns = where(is_prompt, position_ids[:1, :1] + turns.cast(int64), position_ids)
         q, k = (_rotated(x, turns, cos, sin, rotary_interleaved) for x in (q, k))
-    caches = _present(past_k, k, offsets, total), _present(past_v, v, offsets, total)
+    if capacity is not None:  # From here on, places count from the oldest token in the cache.
+        gone = _evicted(offsets, capacity, local_window_size)
+        leaving = _evicted(last_places + 1, capacity, local_window_size) - gone
+        offsets, last_places, total = offsets - gone, last_places - gone, capacity + queries
+        if attention_bias is not None:
+            attention_bias = _from_each_row(attention_bias, 3, gone, total)
+    caches = [_present(past_k, k, offsets, total), _present(past_v, v, offsets, total)]
     k, v = (
         repeat(wrap(a.narrow(x._op, 2, 0, total)), num_heads // kv_num_heads, 1) for x in caches
     )
+    if capacity is not None:
+        caches = [_from_each_row(x, 2, leaving, capacity) for x in caches]
 
     scores = _scores(q, k, scale)
     if softcap:
         scores = tanh(scores / softcap) * softcap
     if attention_bias is not None:
         scores += wide(attention_bias)
-    own = places.unsqueeze(1).unsqueeze(3)
+    own = _per_row(offsets) + _places(queries).unsqueeze(1)
     ago = own - _places(total)
     visible = _places(total) <= _per_row(last_places)
     if causal:
