@@ -134,7 +134,7 @@ def convolution_calls(case):
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 def test_it_convolves_and_a_second_kernel_finishes(case, simulation, simulated_cudnn, preferred):
     compiled = tp.compile(case.function, args=case.infos())
     for _ in range(3):  # With three launches, the later calls replay a graph.

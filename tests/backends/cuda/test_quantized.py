@@ -5,6 +5,7 @@ import pytest
 
 import tinytrt as tp
 from tests.backends.cuda.cases import BF16, F16, F32, Case, Dim
+from tinytrt.backends.cuda import candidates
 from tinytrt.backends.cuda.schedules import gemm
 
 ROWS = Dim("m", 4096, 37)
@@ -64,8 +65,9 @@ each_product = pytest.mark.parametrize(("stored", "case"), PRODUCTS.values(), id
 
 
 @each_product
-@pytest.mark.sweep(2)
-def test_the_library_takes_them(stored, case, cuda):
+@pytest.mark.sweep(1)
+def test_the_library_takes_them(stored, case, cuda, monkeypatch):
+    monkeypatch.setattr(candidates, "_SHALLOW", 0)  # At this depth, ours would be the default.
     compiled = tp.compile(case.function, args=case.infos())
     case.check(compiled(*case.arrays()), case.arrays())
     assert "cublaslt.matmul" in compiled.lowered.ir("kernels")
@@ -80,7 +82,7 @@ def test_our_kernel_copies_bytes_to_the_tensor_cores(stored, case, monkeypatch):
 
 
 @each_product
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 def test_our_kernel_gives_the_values(stored, case, cuda, monkeypatch):
     monkeypatch.setattr(gemm, "describe", lambda *_: None)
     compiled = tp.compile(case.function, args=case.infos())

@@ -136,7 +136,10 @@ def few_rows(op: Matmul, builder: Builder, machine: Machine) -> Kernel:
     band = sizes.axis("band", sizes.ceil_div(rows, height))
     grid, point = group.grid((op.batch, band, op.column))
     reduce_column(op, group, point, [point.axes[band] * height + i for i in range(height)])
-    return builder.finish("matmul", grid)
+    kernel = builder.finish("matmul", grid)
+    if height > 1:
+        kernel.resident_blocks = 1  # The sums of several rows would otherwise spill.
+    return kernel
 
 
 def reduce_column(op: Matmul, group: Group, point: Point, rows: Iterable[Size]) -> None:
