@@ -55,7 +55,7 @@ class Made:
         return kept(f"published-{self.tool.__name__}", "model.onnx", self.tool, source)
 
 
-def four_bits(path, repository):
+def four_bits(path, repository, *extra):
     """ONNX Runtime GenAI's model builder, with its defaults for the CPU."""
     with tempfile.TemporaryDirectory() as cache:
         options = [
@@ -71,8 +71,12 @@ def four_bits(path, repository):
             "cpu",
         ]
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
-        command = [*builder, *options, "--extra_options", "hf_token=false"]
+        command = [*builder, *options, "--extra_options", "hf_token=false", *extra]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def two_layers_in_four_bits(path, repository):
+    four_bits(path, repository, "num_hidden_layers=2")
 
 
 def _fused_encoder(source):

@@ -54,6 +54,6 @@ def whisper_step(tokens, past, frames):
     return [ids(50000, 1, tokens), normal(1, frames, 384), *caches, np.array([past > 0])]
 
 
-def llama_step(tokens, past):
-    caches = list(normal(60, 1, 3, past, 64) / 4)
+def llama_step(layers, tokens, past):
+    caches = list(normal(2 * layers, 1, 3, past, 64) / 4)
     return [ids(49000, 1, tokens), np.ones((1, past + tokens), np.int64), *caches]

@@ -130,3 +130,11 @@ def test_bytes_are_antialiased_as_in_onnx_runtime(mode):
     x = np.random.default_rng(0).integers(256, size=(1, 3, 100, 67), dtype=np.uint8)
     errors = abs(tp.from_onnx(proto)(x).numpy().astype(int) - expected(proto, {"x": x})[0])
     assert errors.max() <= 1 and errors.mean() < 0.01  # Its fixed-point weights break some ties.
+
+
+def test_a_length_from_data_has_no_bound_to_scale():
+    proto = parse("""(int64[3] shape) => (float[a, b, c] y)
+        <float[3] up = {1, 1, 300}, float[3] down = {1, 1, 0.0033333334}> {
+        x = ConstantOfShape<value = float[1] {2}>(shape)
+        long = Resize(x, "", up)  y = Resize<mode = "linear">(long, "", down) }""")
+    assert_agrees(tp.compile(tp.from_onnx(proto)), proto, {"shape": np.array([1, 2, 24])})

@@ -136,8 +136,12 @@ def _truncated(x: TensorOp) -> Size:
 
 def _scaled(length: Size, scale: Any) -> Size:
     """`floor(length * scale)`, with the product rounded to float32: 640 times 0.7 is 448."""
-    if isinstance(scale, Expr | TensorOp):
+
+    def as_it_runs() -> Size:
         return _truncated(a.mul(a.size(length, float32), as_scalar(scale, float32)))
+
+    if isinstance(scale, Expr | TensorOp):
+        return as_it_runs()
     if scale == 1:
         return length
     if isinstance(length, int):
@@ -147,6 +151,8 @@ def _scaled(length: Size, scale: Any) -> Size:
     top, bottom = Fraction(scale).limit_denominator(1 << 10).as_integer_ratio()
     if np.array_equal(lengths * top // bottom, wanted):
         return length * top // bottom
+    if length.hi > _LONGEST_CHECKED:  # The expression below could overflow.
+        return as_it_runs()
     # No simple ratio will do. Rounding adds half an ulp, which doubles at each power of two.
     top, bottom = scale.as_integer_ratio()
     product = length * top
