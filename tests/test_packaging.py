@@ -113,6 +113,7 @@ def test_importing_loads_nothing_that_can_wait():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     waiting = ("cupy", "jinja2", "llvmlite", "matplotlib", "onnx", "pyg", "tinytrt.formats")
     waiting += ("safetensors", "tinytrt.executable.", "tinytrt.tools")
+    waiting += ("IPython", "jax", "ray", "tokenizers", "torch", "transformers")
     assert [name for name in loaded if name.startswith(waiting)] == []
 
 

@@ -121,12 +121,9 @@ def _rows(ops: Iterable[Any], position: dict[Op, int], found: list[Size]) -> lis
         elif kind is Literal or kind is Status:  # Only a number in a region is compiled in.
             attrs = attrs if op.parent and kind is Literal else op.type.dtype
         elif kind is ReadSize:
-            attrs = (
-                _as_text(attrs),
-                op.defines.lo,
-                _has_free_bound(op) or op.defines.hi,
-            )
-            found += [op.defines.hi] * _has_free_bound(op)
+            free = _has_free_bound(op)
+            attrs = _as_text(attrs), op.defines.lo, None if free else op.defines.hi
+            found += [op.defines.hi] if free else []
         elif op.is_control:
             found += [op.defines.extent] if kind is For else []
             attrs = op.map_regions(functools.partial(_region_rows, position, found))

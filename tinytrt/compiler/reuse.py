@@ -69,7 +69,7 @@ def is_widened(root: TensorOp) -> bool:
 
 
 def _widens(op: TensorOp, source: int) -> bool:
-    return source is _QUANTIZED and op.dtype not in _NARROW
+    return source == _QUANTIZED and op.dtype not in _NARROW
 
 
 def worth_storing(ops: Sequence[Any], candidates: set[Op]) -> list[TensorOp]:
