@@ -44,3 +44,26 @@ def _eliminate(step: Size, state: Ops) -> tuple[Ops, Ops]:
     )
     signed = a.select(a.compare(best, "EQ", k), pivot, a.neg(pivot))
     return [a.sub(swapped, a.mul(factors, pivot_row)), a.mul(product, signed)], []
+
+
+def solve_triangular(name: str, matrix: TensorOp, b: TensorOp, upper: bool, unit: bool) -> TensorOp:
+    """Solves `matrix @ x = b` by substitution. Its loop needs a trace or `eager.staged`.
+
+    Only one triangle is read, and with `unit` the diagonal is taken to be ones.
+    """
+    needs, rows = Needs(name, check_dtype(name, matrix, FLOATS), b), b.shape[-2]
+    batch = needs.common([matrix.shape[:-2], b.shape[:-2]])
+    matrix = a.widen(needs.stretch(matrix, (*batch, rows, rows)))
+    x, dim = needs.on(a.widen(needs.stretch(b, (*batch, *b.shape[-2:])))), len(batch)
+
+    def substitute(step: Size, state: Ops) -> tuple[Ops, Ops]:
+        column, row = a.narrow(matrix, dim + 1, step, 1), a.narrow(state[0], dim, step, 1)
+        row = row if unit else a.div(row, a.narrow(column, dim, step, 1))
+        number, here = a.iota((rows, 1), 0, int32), a.size(step, int32)
+        open_ = a.compare(number, "LT" if upper else "GT", here)
+        rest = a.select(open_, a.sub(state[0], a.mul(column, row)), state[0])
+        return [a.select(a.compare(number, "EQ", here), row, rest)], []
+
+    if x.type.size != 0:
+        (x,), _ = control.for_loop(rows, substitute, [x], reverse=upper)
+    return a.convert(x, b.dtype)

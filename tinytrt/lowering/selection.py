@@ -111,13 +111,16 @@ class Unique(NamedTuple):
     counts: TensorOp
 
 
-def unique(x: TensorOp, dim: int) -> Unique:
-    """The distinct slices along `dim`, sorted. NaN is the greatest, and equal to nothing."""
+def unique(x: TensorOp, dim: int, sort: bool = True) -> Unique:
+    """The distinct slices along `dim`, sorted. NaN is the greatest, and equal to nothing.
+
+    Without `sort`, only equal neighbours merge.
+    """
     needs, length = Needs("unique", x), x.shape[dim]
     check_int32_indices(needs, length)
     rows = shapes.merge_dims(needs.on(x), [d for d in range(x.rank) if d != dim], 1)
-    order = _sorted_rows(rows)
     number = a.iota((length,), 0, int32)
+    order = _sorted_rows(rows) if sort else number
     ordered = Gather(rows, order, 0)
     changes = a.compare(ordered, "NE", Gather(ordered, a.sub(number, 1), 0))
     begins = a.or_(Reduce(changes, "max", (1,)), a.compare(number, "EQ", 0))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
@@ -22,15 +23,56 @@ from tinytrt.formats.torch import mutation
 from tinytrt.formats.torch.values import SYMBOLIC
 
 
+def _linear_loss(x: Any, weight: Any, target: Any, bias: Any, classes: Any, **how: Any) -> Any:
+    return F.cross_entropy(F.linear(x, weight, bias), target, classes, **how)
+
+
+def _bilinear(x: Any, y: Any, weight: Any, bias: Any = None) -> Any:
+    product = torch.einsum("...i,oij,...j->...o", x, weight, y)
+    return product if bias is None else product + bias
+
+
+def _renormalized(table: Any, indices: Any, most: float, p: float) -> Any:
+    rows = indices.reshape(-1)
+    return table.index_copy(0, rows, torch.renorm(table[rows], p, 0, most))
+
+
+# For ops that PyTorch does not decompose.
+_OWN_RULES: dict[str, Callable[..., Any]] = {
+    "aten::bilinear": _bilinear,
+    "aten::embedding_renorm": _renormalized,
+    "aten::addbmm": lambda bias, x, y, **scales: torch.addmm(
+        bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), **scales
+    ),
+    "aten::_pdist_forward": lambda x, p=2.0: torch.cdist(x, x, p)[
+        tuple(torch.triu_indices(x.shape[0], x.shape[0], 1))
+    ],
+    "torch_nn::_linear_cross_entropy_batch_chunked": lambda *args: (
+        _linear_loss(*args[:5], reduction=args[5], ignore_index=args[6], label_smoothing=args[7]),
+        *[None] * 3,
+    ),
+    "torch_nn::_linear_cross_entropy_batch_chunked_no_reduction": lambda *args: _linear_loss(
+        *args[:5], reduction="none", ignore_index=args[5]
+    ),
+}
+
+
 def is_input(leaf: Any) -> bool:
     """The other arguments are baked into a decomposition."""
     return isinstance(leaf, (torch.Tensor, *SYMBOLIC))
 
 
 def decompose(
-    target: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+    target: OpOverload,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    result: Any,
+    used: Container[int],
 ) -> GraphModule | None:
-    """A functional graph on the leaves of the fake arguments that are inputs, if there is one."""
+    """A functional graph on the leaves of the fake arguments that are inputs, if there is one.
+
+    Of several results, it computes only those that are `used`.
+    """
     leaves, structure = pytree.tree_flatten((args, kwargs))
     mode = detect_fake_mode([*leaves, *pytree.tree_leaves(result)])
     mode = mode or FakeTensorMode(shape_env=ShapeEnv())
@@ -43,7 +85,14 @@ def decompose(
             positional, named = pytree.tree_unflatten(filled, structure)
             if (found := rule(*positional, **named)) is NotImplemented:
                 raise NotImplementedError
-            return found
+            if not isinstance(result, list | tuple):
+                return found
+            wanted = [x if at in used else None for at, x in enumerate(found)]
+            if any(
+                x is None for at, x in enumerate(found) if at in used and result[at] is not None
+            ):
+                raise NotImplementedError
+            return wanted
 
         # A rule may raise anything: for arguments that it does not cover, or to look at values.
         with contextlib.suppress(Exception), _faking(mode):
@@ -56,6 +105,8 @@ def decompose(
 
 
 def _rules(target: OpOverload) -> Iterator[Callable[..., Any]]:
+    if target._schema.name in _OWN_RULES:
+        yield _OWN_RULES[target._schema.name]
     if target._can_decompose():
         yield target.decompose
     if target in decomposition_table:

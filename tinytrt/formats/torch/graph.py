@@ -119,20 +119,20 @@ class Reader:
             args = [x for key, x in given.items() if key not in named]
             return _translated(node, found.function, args, kwargs, "needs" in found.keywords)
 
-        parts = self._decomposition(target, node)
+        parts = self._decomposition(target, node, example.used)
         if isinstance(parts, str):
             raise _Missing(f"{name}, through {parts}" if parts not in ("", name) else name)
         leaves = pytree.tree_leaves((node.args, node.kwargs))
         inputs = [x for x in leaves if isinstance(x, Node) and is_input(_fake(x))]
         return _translated(node, parts, inputs, {}, takes_needs=True)
 
-    def _decomposition(self, target: OpOverload, node: Node) -> Graph | str:
+    def _decomposition(self, target: OpOverload, node: Node, used: frozenset[int]) -> Graph | str:
         """Or else the first op that it needs and lacks, which is "" if there is none to try."""
         args, kwargs = map_arg((node.args, node.kwargs), _fake)
-        key = (target, repr(map_aggregate((args, kwargs), _described)))
+        key = (target, used, repr(map_aggregate((args, kwargs), _described)))
         if key not in self._decomposed and self._depth < _DEEPEST:
             self._decomposed[key] = ""  # A rule may lead back to its own op.
-            if module := decompose(target, args, kwargs, _fake(node)):
+            if module := decompose(target, args, kwargs, _fake(node), used):
                 missing: dict[str, list[Node]] = {}
                 self._depth += 1
                 graph = self._graph(module, missing)
@@ -181,8 +181,8 @@ def _arguments(target: OpOverload, node: Node) -> dict[str, Any]:
 def _example(node: Node, arguments: dict[str, Any]) -> Example:
     result = _fake(node)
     used = frozenset(range(len(result) if isinstance(result, list | tuple) else 1))
-    if all(user.target is operator.getitem for user in node.users):
-        used = frozenset(user.args[1] for user in node.users if user.users)
+    if isinstance(result, list | tuple) and all(x.target is operator.getitem for x in node.users):
+        used = frozenset(user.args[1] % len(used) for user in node.users if user.users)
     example = Example(result=result, used=used)
     vars(example).update(map_arg(arguments, _fake))
     return example

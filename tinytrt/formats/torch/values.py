@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from tinytrt.frontend import data
 from tinytrt.ir import dtypes
@@ -62,3 +63,9 @@ def cast(x: Value, dtype: DType) -> TensorOp:
     if x.dtype.is_float and dtype.is_integer and dtype.bits < 32:
         x = a.convert(x, dtypes.int32)
     return a.convert(x, dtype)
+
+
+def promoted(*examples: Any) -> DType:
+    """The type in which PyTorch compares these fake tensors and numbers."""
+    kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
+    return TYPES[elementwise_dtypes(*examples, type_promotion_kind=kind)[1]]

@@ -5,9 +5,12 @@ from tinytrt.formats.torch.ops import (  # noqa: F401
     indexed,
     layers,
     pointwise,
+    recurrent,
     reductions,
+    sampling,
     selection,
     shapes,
+    statistics,
     windows,
 )
 from tinytrt.formats.torch.ops.control import HIGHER_ORDER

@@ -14,7 +14,7 @@ from tinytrt.frontend.functions import products
 from tinytrt.frontend.functions import reductions as fn
 from tinytrt.ir.dtypes import DType, bool_, int64
 from tinytrt.ir.sizes import Size
-from tinytrt.lowering import norms, shapes
+from tinytrt.lowering import linalg, norms, shapes
 from tinytrt.lowering.checks import broadcast
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
@@ -54,6 +54,20 @@ def add_product(
 def linear(x: TensorOp, weight: TensorOp, bias: TensorOp | None, *, out: DType) -> TensorOp:
     matrix = shapes.permuted(weight, range(weight.rank)[::-1])
     return matmul(x, matrix, out=out) if bias is None else add_product(bias, x, matrix, out=out)
+
+
+op("linalg_det")(lambda x: linalg.determinant("det", x))
+
+
+@op("linalg_solve_triangular")
+def solve_triangular(
+    matrix: TensorOp, b: TensorOp, *, upper: bool, left: bool, unitriangular: bool
+) -> TensorOp:
+    if left:
+        return linalg.solve_triangular("solve_triangular", matrix, b, upper, unitriangular)
+    matrix, b = (shaping.transpose(each, -2, -1) for each in (matrix, b))
+    x = solve_triangular(matrix, b, upper=not upper, left=True, unitriangular=unitriangular)
+    return shaping.transpose(x, -2, -1)
 
 
 def _attention(

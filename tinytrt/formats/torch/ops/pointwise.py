@@ -6,10 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
-
 from tinytrt.formats.torch.ops.registry import Example, op
-from tinytrt.formats.torch.values import TYPES, Value, cast
+from tinytrt.formats.torch.values import Value, cast, promoted
 from tinytrt.ir.dtypes import DType, bool_
 from tinytrt.lowering import activations, bits, elementary, special
 from tinytrt.lowering.checks import Needs, broadcast
@@ -200,9 +198,7 @@ def power(x: Value, y: Value, *, out: DType) -> TensorOp:
 
 def _comparison(direction: str) -> Callable[..., TensorOp]:
     def compare(x: Value, y: Value, *, example: Example) -> TensorOp:
-        kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
-        dtype = elementwise_dtypes(example.self, example.other, type_promotion_kind=kind)[1]
-        x, y = operands(TYPES[dtype], x, y)
+        x, y = operands(promoted(example.self, example.other), x, y)
         return a.compare(x, direction, y)
 
     return compare

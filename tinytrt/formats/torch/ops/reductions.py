@@ -8,11 +8,13 @@ from typing import Any
 
 from tinytrt.formats.torch.ops.registry import frontend, op
 from tinytrt.formats.torch.values import Value, cast
+from tinytrt.frontend import shaping
 from tinytrt.frontend.functions import reductions as fn
 from tinytrt.frontend.rules import as_dim, as_dims
 from tinytrt.ir.dtypes import DType, bool_
 from tinytrt.ir.sizes import Size
 from tinytrt.lowering import reductions
+from tinytrt.lowering.checks import broadcast
 from tinytrt.lowering.elementary import rounding_once
 from tinytrt.lowering.shapes import keep_dims
 from tinytrt.ops import algebra as a
@@ -100,3 +102,9 @@ op("argsort.stable")(lambda x, *, stable, dim, descending: sort(x, dim, descendi
 @op("topk")
 def topk(x: TensorOp, k: Size, dim: int, largest: bool, in_order: bool) -> list[TensorOp]:
     return reductions.sort("topk", x, as_dim(dim, x), largest, k if x.rank else 1)
+
+
+@op("_cdist_forward")
+def distances(x: TensorOp, y: TensorOp, p: float, *how: Value) -> TensorOp:
+    pairs = broadcast("cdist", [shaping.unsqueeze(x, -2), shaping.unsqueeze(y, -3)])
+    return reductions.vector_norm(a.sub(*pairs), p, (pairs[0].rank - 1,))

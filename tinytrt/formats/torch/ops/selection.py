@@ -6,11 +6,13 @@ from tinytrt.formats.torch.ops.indexed import flat, index
 from tinytrt.formats.torch.ops.registry import op
 from tinytrt.formats.torch.values import Value, cast
 from tinytrt.frontend.rules import as_dim
-from tinytrt.ir.dtypes import float64, int64
-from tinytrt.lowering import selection
+from tinytrt.ir.dtypes import bool_, float64, int64
+from tinytrt.ir.sizes import Size
+from tinytrt.lowering import reductions, selection
 from tinytrt.lowering.checks import Needs, broadcast, respelled
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
+from tinytrt.ops.reductions import CumulativeSum
 
 op("nonzero")(lambda x: selection.nonzero(x, int64))
 op("torchvision::nms")(
@@ -41,3 +43,25 @@ def repeat_each(
 def repeat_indices(counts: TensorOp, *, output_size: Value, needs: Needs) -> TensorOp:
     numbers = a.iota(counts.shape, 0, int64)
     return repeat_each(numbers, counts, 0, output_size=output_size, needs=needs)
+
+
+def _unique(x: TensorOp, dim: int | None, sort: bool) -> list[TensorOp]:
+    found = selection.unique(flat(x) if dim is None else x, as_dim(dim or 0, x), sort)
+    inverse = a.reshape(found.inverse, x.shape) if dim is None else found.inverse
+    return [found.values, inverse, found.counts]
+
+
+op("_unique")(lambda x, *wanted: _unique(x, None, True)[:2])
+op("_unique2")(lambda x, *wanted: _unique(x, None, True))
+op("unique_dim")(lambda x, dim, *wanted: _unique(x, dim, True))
+op("unique_consecutive")(lambda x, inverse, counts, dim: _unique(x, dim, False))
+
+
+@op("nonzero_static")
+def nonzero_static(x: TensorOp, *, size: Size, fill_value: int) -> TensorOp:
+    """The n-th element that is set is where the running count first exceeds n."""
+    counts = CumulativeSum(a.convert(a.convert(flat(x), bool_), int64), 0)
+    at = reductions.search_sorted("nonzero_static", counts, a.iota((size,), 0, int64), right=True)
+    found = selection.coordinates(at, x.shape, int64, 1)
+    exists = a.compare(at, "LT", a.size(x.type.size, at.dtype))
+    return a.select(a.along(exists, 0, found.shape), found, fill_value)

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing."""
+"""Convolution and pooling."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from tinytrt.formats.torch.ops.registry import Example, op
 from tinytrt.formats.torch.values import Value, cast
-from tinytrt.frontend.functions import images
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Size
@@ -16,7 +15,7 @@ from tinytrt.lowering import indexing, pooling, shapes, windows
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.reductions import Window
+from tinytrt.ops.reductions import Window, Windows
 
 
 def _each(numbers: Sequence[Any], rank: int) -> Sequence[Any]:
@@ -165,27 +164,19 @@ for _rank in (1, 2, 3):
         op(_names.format(_rank))(functools.partial(_function, _rank))
 
 
-def _resize(
-    mode: str, x: TensorOp, shape: list[Size] | None, *how: Value, needs: Needs
+@op("col2im")
+def fold(
+    x: TensorOp, image: list[Size], kernel: Value, dilation: Value, padding: Value, stride: Value
 ) -> TensorOp:
-    """After `align_corners`, one overload has a list of scales, and the other each by itself."""
-    align, *factors = (False, *how) if mode.startswith("nearest") else how
-    if len(factors) == 1 and (isinstance(factors[0], list) or factors[0] is None):
-        factors = factors[0] or [None] * (x.rank - 2)
-    shape = shape or list(map(images.scaled, x.shape[2:], factors))
-    whole = needs.sizes([*x.shape[:2], *shape])
-    return images.resized(needs, x, whole, [None, None, *factors], mode, align)
+    batched = a.reshape(x, (1,) * (3 - x.rank) + x.shape)
+    result = windows.fold("fold", batched, image, _windows(2, kernel, stride, padding, dilation))
+    return a.reshape(result, result.shape[3 - x.rank :])
 
 
-def _on_floats(e: Example) -> bool:
-    return e.result.dtype.is_floating_point
-
-
-for _names, _mode in {
-    "upsample_nearest1d upsample_nearest2d upsample_nearest3d": "nearest",
-    "_upsample_nearest_exact1d _upsample_nearest_exact2d "
-    "_upsample_nearest_exact3d": "nearest-exact",
-    "upsample_linear1d upsample_bilinear2d upsample_trilinear3d": "linear",
-    "upsample_bicubic2d": "cubic",
-}.items():
-    op(_names, None if "nearest" in _mode else _on_floats)(functools.partial(_resize, _mode))
+@op("im2col")
+def unfold(x: TensorOp, kernel: Value, dilation: Value, padding: Value, stride: Value) -> TensorOp:
+    *batch, channels, height, width = x.shape
+    images = a.reshape(x, (sizes.product(batch) * channels, height, width))
+    patches = Windows(images, tuple(_windows(2, kernel, stride, padding, dilation)))
+    steps, taps = sizes.product(patches.shape[1:3]), sizes.product(patches.shape[3:])
+    return a.reshape(shapes.permuted(patches, (0, 3, 4, 1, 2)), (*batch, channels * taps, steps))
