@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -323,14 +322,14 @@ class Executable:
     def _structured(self, outputs: list[Buffer], sized: Sized, location: Location | None) -> Any:
         tensors: Iterator[Tensor] = map(_result, outputs, sized.results, itertools.repeat(location))
         if self._gives_sizes:
-            returned, flags = self._lowered._traced.main.returned, trees.leaves(self._results)
+            returned, flags = self._lowered._traced.main.returned, trees.present(self._results)
             tensors = iter(
                 [
                     _as_size(tensor, op, sized) if is_size else tensor
                     for tensor, op, (_, is_size) in zip(tensors, returned, flags, strict=True)
                 ]
             )
-        return trees.map_leaves(functools.partial(next, tensors), self._results)
+        return trees.map_leaves(lambda leaf: None if leaf is None else next(tensors), self._results)
 
     def _destinations(self, outputs: Any, sized: Sized, inputs: list[Buffer]) -> list[Buffer]:
         found: list[Any] = []
@@ -338,7 +337,8 @@ class Executable:
         if flat and len(outputs) == len(sized.results):
             found += outputs
         else:
-            trees.pick(trees.pattern_of(self._results, lambda _: True), outputs, "outputs", found)
+            pattern = trees.pattern_of(self._results, lambda leaf: leaf is not None)
+            trees.pick(pattern, outputs, "outputs", found)
         taken = list(zip(self._labels, inputs, strict=True))
         for position, (output, wanted) in enumerate(zip(found, sized.results, strict=True)):
             label = f"Output {position}"

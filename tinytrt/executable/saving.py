@@ -88,7 +88,7 @@ def pack(traced: Trace, level: int) -> Archive:
     signature = {
         "level": int(level),
         "parameters": [[name, _encode(tree, _encode_info)] for name, tree in parameters],
-        "results": _encode(traced.results, bool),
+        "results": _encode(traced.results, _result_kind),
         "types": {key: weight.type.dtype.name for key, weight in resources.items()},
         "names": [
             [name, of.shape, of.dtype.name, weight and keys.get(weight, "")]
@@ -153,7 +153,7 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, int]:
     for label, shape, dtype_name, key in fields["names"]:
         of = TensorType(tuple(map(int, shape)), _TYPES[dtype_name])
         named[label] = (of, None if key is None else resources[key] if key else Weight(of))
-    traced = Trace(module, signature, _decode(fields["results"], bool), named, {})
+    traced = Trace(module, signature, _decode(fields["results"], _result_kind), named, {})
     if not _agrees(traced, module):
         raise ValueError("it is not the program's")
     try:
@@ -185,7 +185,7 @@ def _agrees(traced: Trace, module: Module) -> bool:
     return (
         inputs == [(argument.type, argument.donated) for argument in function.body.args]
         and tuple(signature.symbols) == function.sizes
-        and len(list(trees.leaves(traced.results))) == len(function.results)
+        and len(trees.present(traced.results)) == len(function.results)
         and all(weight is None or weight.type == of for of, weight in traced.weights.values())
     )
 
@@ -256,6 +256,10 @@ def _decode(node: Any, leaf: Callable[[Any], Any]) -> Any:
     if "fields" in node:  # namedtuple takes nothing but identifiers.
         return collections.namedtuple(node["name"], node["fields"], rename=True)(*members)
     return tuple(members) if kind == "tuple" else members
+
+
+def _result_kind(leaf: Any) -> bool | None:
+    return None if leaf is None else bool(leaf)
 
 
 def _encode_key(key: Any) -> Any:

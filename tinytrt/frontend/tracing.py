@@ -28,7 +28,7 @@ from tinytrt.weights import store
 class Trace(NamedTuple):
     module: function.Module
     signature: Signature
-    results: Any  # the function's containers, with whether each leaf is a DimensionSize
+    results: Any  # the function's containers, with None, or whether a leaf is a DimensionSize
     weights: dict[str, tuple[TensorType, Weight | None]]  # of a Module; None for a fixed one
     fixed: dict[str, TensorOp]  # weights that are symbolic, or whose values the trace evaluated
     guards: tuple[function.Condition, ...] = ()  # keep a program from a file within its buffers
@@ -88,7 +88,9 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
         name: (op.type, None if name in fixed else baked.get(op) or Weight(op.type))
         for name, op in state.items()
     }
-    shapes = trees.map_leaves(lambda leaf: isinstance(leaf, DimensionSize), returned)
+    shapes = trees.map_leaves(
+        lambda x: None if x is None else isinstance(x, DimensionSize), returned
+    )
     return Trace(module, signature, shapes, named, fixed)
 
 
@@ -126,8 +128,8 @@ def _stand_in(info: Info, expected: Any) -> Tensor:
 def _result_ops(returned: Any, func: Callable[..., Any]) -> list[Any]:
     name = getattr(func, "__name__", type(func).__name__)
     rule = "A compiled function must return a Tensor, or a tuple, list or dict of Tensors"
-    found = list(trees.leaves(returned))
-    if returned is None or not found:
+    found = trees.present(returned)
+    if not found:
         raise TraceError(f"{rule}, but {name} returned {returned!r}.")
     for path, leaf in found:
         if not isinstance(leaf, Tensor):

@@ -29,6 +29,11 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from leaves(member, (*path, key))
 
 
+def present(tree: Any) -> list[tuple[Path, Any]]:
+    """The leaves that are not None."""
+    return [(path, leaf) for path, leaf in leaves(tree) if leaf is not None]
+
+
 def map_leaves(change: Callable[[Any], Any], tree: Any, *, share: bool = False) -> Any:
     """With `share`, a container in which nothing changes is not copied."""
     if not isinstance(tree, _CONTAINERS):

@@ -159,6 +159,15 @@ def cbrt(x: TensorOp) -> TensorOp:
     return with_sign(select(compare(better, "EQ", better), better, root), x)
 
 
+@rounding_once
+def hypot(x: TensorOp, y: TensorOp) -> TensorOp:
+    """`sqrt(x * x + y * y)`, without the overflow or underflow of the squares."""
+    small, large = a.minimum(abs_(x), abs_(y)), a.maximum(abs_(x), abs_(y))
+    ratio = select(compare(large, "EQ", 0), 0, div(small, large))
+    length = mul(large, sqrt(add(mul(ratio, ratio), 1)))
+    return select(a.or_(is_infinite(x), is_infinite(y)), math.inf, length)
+
+
 def _atan_tail(u: float) -> float:
     """`(atan(t) - t) / t**3`, where `t * t` is `(u + 1) / 2`."""
     square = (u + 1) / 2

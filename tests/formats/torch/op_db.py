@@ -8,6 +8,7 @@ are kept, and a later run repeats only the samples that did not agree.
 
 import argparse
 import collections
+import copy
 import gc
 import json
 import logging
@@ -65,8 +66,9 @@ class Case:
         self.leaves, self.structure = pytree.tree_flatten(
             (sample.input, sample.args, sample.kwargs)
         )
-        self.tensors = [x for x in self.leaves if torch.is_tensor(x)]
-        self.inputs = [x.detach().clone() for x in self.tensors]  # The op may mutate them.
+        # The op may mutate its inputs, and samples share them. A deep copy keeps the strides.
+        self.tensors = copy.deepcopy([x.detach() for x in self.leaves if torch.is_tensor(x)])
+        self.inputs = [x.clone() for x in self.tensors]
         with Kinds() as kinds:
             self.wanted = self(self.tensors)
         self.left_out = kinds.reason
@@ -126,7 +128,9 @@ def outcomes(cases):
         return [case.judge(results[n], updated[n]) for n, case in enumerate(cases)]
     except Exception as error:
         if len(cases) == 1:
-            kind = "refused" if isinstance(error, UnsupportedError) else "crashes"
+            # PyTorch exports a few ops with a check that their own results fail.
+            refused = isinstance(error, UnsupportedError) or "The model fails a check" in str(error)
+            kind = "refused" if refused else "crashes"
             return [(kind, f"{type(error).__name__}: {error}")]
     return [outcomes([case])[0] for case in cases]
 

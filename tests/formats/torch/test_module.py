@@ -98,7 +98,7 @@ class Nested(nn.Module):
 
     def forward(self, pair, factor, *, extras):
         y = self.second(self.first(pair[0])) * factor + pair[1] + extras["bias"] + self.shift
-        return {"out": Output(y, []), "top": y.amax(1), "rows": y.shape[0]}
+        return {"out": Output(y, [None]), "top": y.amax(1), "rows": y.shape[0]}
 
 
 def test_structures_keywords_and_tied_weights_reach_a_file_that_needs_no_pytorch(tmp_path):
@@ -128,6 +128,7 @@ def test_structures_keywords_and_tied_weights_reach_a_file_that_needs_no_pytorch
         sys.modules["torch"] = None
         ones = [np.ones(shape, np.float32) for shape in [(2, 3), (3,), (1, 3)]]
         got = tp.Executable.load(sys.argv[1])(ones[:2], {"bias": ones[2]})
+        assert got["out"]["nothing"] == [None]
         print(got["rows"], *got["top"].tolist())
     """
     command = [sys.executable, "-c", script, tmp_path / "model.ttrt"]
@@ -212,6 +213,39 @@ def test_mutations_come_back_as_results():
     assert_same([result, updates["x"], updates["total"]], [model(x), x, model.total])
 
 
+def test_running_statistics_come_back_from_a_model_in_training():
+    model = nn.Sequential(nn.Tanh(), nn.BatchNorm1d(3, track_running_stats=True))
+    model[1].num_batches_tracked = None  # Its update would be seen first.
+    result, updates = tp.from_torch(model, (randn(4, 3),))(randn(4, 3))
+    assert_same([result, updates["1.running_var"]], [model(randn(4, 3)), model[1].running_var])
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(3, 4, 2, bidirectional=True, batch_first=True, proj_size=2),
+        lambda: nn.GRU(3, 4, bias=False),
+        lambda: nn.RNN(3, 4, nonlinearity="relu"),
+    ],
+)
+def test_recurrent_layers(make):
+    model = make()
+    shape = [3, 3, 3]
+    shape[not model.batch_first] = (1, 2, 4)
+    fast = tp.compile(model, args=[tp.InputInfo(shape, tp.float32)])
+    assert_same(fast(randn(3, 3, 3)), model(randn(3, 3, 3)))
+
+
+def test_a_model_on_a_gpu_compiles_for_it(simulation):
+    with torch._subclasses.FakeTensorMode():
+        x = torch.empty(3, device="cuda:0")
+    module = tp.from_torch(torch.export.export(Call(torch.neg), (x,)))
+    fast = tp.compile(module, args=module.input_infos())
+    assert fast.device == tp.device("gpu:0")
+    assert_same(fast(randn(3)), -randn(3))
+
+
 def test_a_mutation_is_seen_through_views_and_autocast_is_kept():
     def through_view(x):
         y = x + 1
@@ -225,7 +259,7 @@ def test_a_mutation_is_seen_through_views_and_autocast_is_kept():
         with torch.autocast("cpu", torch.bfloat16):
             return x @ x
 
-    for function in (through_view, autocast):
+    for function in (through_view, autocast, torch.vmap(lambda row: row.dot(row))):
         assert_same(
             tp.from_torch(Call(function), (randn(3, 3),))(randn(3, 3)), function(randn(3, 3))
         )

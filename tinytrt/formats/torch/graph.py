@@ -62,7 +62,7 @@ class Reader:
         nodes = list(module.graph.nodes)
         live: set[Node] = set()
         for node in reversed(nodes):
-            if node.op == "output" or _asserts(node) or not live.isdisjoint(node.users):
+            if node.op == "output" or _has_effect(node) or not live.isdisjoint(node.users):
                 live.add(node)
         steps = [self._try(node, missing) for node in nodes if node in live]
         inputs = [node for node in nodes if node.op == "placeholder"]
@@ -103,9 +103,9 @@ class Reader:
 
     def _aten(self, node: Node, target: OpOverload) -> Step:
         name = str(target).removesuffix(".default")
+        if mutation.is_observable(node):
+            raise _Missing(f"{name}, in place")
         if mutation.mutates(node):
-            if not mutation.is_harmless(node):
-                raise _Missing(f"{name}, in place")
             target = mutation.functional_twin(target)
 
         given = _arguments(target, node)
@@ -153,12 +153,11 @@ def _fake(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def _asserts(node: Node) -> bool:
-    if isinstance(node.target, HigherOrderOperator):
-        return True  # Its body may.
-    return isinstance(node.target, OpOverload) and (
-        not node.target._schema.returns or "assert" in node.target._opname
-    )
+def _has_effect(node: Node) -> bool:
+    """Whether it must run though nothing reads its result, as an assertion must."""
+    if not isinstance(node.target, OpOverload):
+        return isinstance(node.target, HigherOrderOperator)  # Its body may.
+    return not node.target._schema.returns or mutation.is_observable(node)
 
 
 def _is_scalar(node: Node) -> bool:

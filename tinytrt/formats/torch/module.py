@@ -95,14 +95,20 @@ class TorchModule(Module):
 
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
-    """Traces it again only if it has a mutation that matters, or hides casts in an autocast."""
-    graphs = (
-        x.graph for x in program.graph_module.modules() if isinstance(x, torch.fx.GraphModule)
-    )
-    casts = any(enables_autocast(node) for graph in graphs for node in graph.nodes)
-    if casts or not mutation.is_functional(program.graph_module):
-        return program.run_decompositions({})
+    """Traces it again only for a mutation that matters, or for autocast or `vmap`."""
+    modules = (x for x in program.graph_module.modules() if isinstance(x, torch.fx.GraphModule))
+    changed = any(_changes_meaning(node) for module in modules for node in module.graph.nodes)
+    if changed or not mutation.is_functional(program.graph_module):
+        # This op's schema hides that it updates its statistics.
+        norm = torch.ops.aten.instance_norm.default
+        return program.run_decompositions({norm: torch.export.default_decompositions()[norm]})
     return program
+
+
+def _changes_meaning(node: torch.fx.Node) -> bool:
+    """Whether the ops that it encloses mean more than they say."""
+    home = getattr(node.target, "__module__", None) or ""
+    return enables_autocast(node) or home.startswith("torch._functorch")
 
 
 def _check_weight(name: str, x: Any) -> None:

@@ -53,12 +53,16 @@ def mutates(node: Node) -> bool:
 def is_functional(module: GraphModule) -> bool:
     """Whether no mutation can be seen, other than through the result of the op that does it."""
     graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
-    return all(is_harmless(node) for graph in graphs for node in graph.nodes if mutates(node))
+    return not any(is_observable(node) for graph in graphs for node in graph.nodes)
 
 
-def is_harmless(node: Node) -> bool:
+def is_observable(node: Node) -> bool:
+    return mutates(node) and not _is_harmless(node)
+
+
+def _is_harmless(node: Node) -> bool:
     """Whether the mutated tensor is the graph's own, and is neither read later nor viewed."""
-    if functional_twin(node.target) is None:
+    if not node.target._schema.is_mutable or functional_twin(node.target) is None:
         return False
     user, written = node, node.args[0]
     while isinstance(written, Node) and written.op == "call_function":

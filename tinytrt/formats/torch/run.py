@@ -12,11 +12,12 @@ from torch.fx import Node
 from tinytrt.compiler import eager
 from tinytrt.formats.torch.values import TYPES, UnsupportedError, Value, cast
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
-from tinytrt.ir import dtypes
 from tinytrt.ir.core import next_serial, postorder
+from tinytrt.ir.dtypes import int64
 from tinytrt.ir.errors import TinyTRTError
 from tinytrt.ir.location import Location
 from tinytrt.ir.sizes import Expr
+from tinytrt.lowering import scopes
 from tinytrt.lowering.checks import Needs
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.views import Assume, Reshape, may_equal
@@ -65,22 +66,31 @@ class Graph:
         `check` takes the inputs as ops and a `Needs`, and gives those to run on.
         """
         outputs: list[Value] = []
+        tracing = scopes.is_tracing()
 
         def build() -> list[TensorOp]:
             needs, given = Needs("The model"), list(map(_unwrapped, inputs))
             outputs.extend(self(*(check(given, needs) if check else given), needs=needs))
-            ops = [cast(x, dtypes.int64) if isinstance(x, Expr) else x for x in outputs]
-            return [needs.on(x) for x in ops if isinstance(x, TensorOp)]
+            return [
+                needs.on(cast(x, int64) if isinstance(x, Expr) else x)
+                for x in outputs
+                if is_computed(x)
+            ]
 
-        results = iter(eager.staged(build))
+        def is_computed(x: Value) -> bool:
+            """In a trace a size stays symbolic, unless no tensor could carry the conditions."""
+            if not isinstance(x, Expr):
+                return isinstance(x, TensorOp)
+            return not (tracing and any(isinstance(each, TensorOp) for each in outputs))
 
         def wrapped(x: Value) -> Any:
-            if not isinstance(x, TensorOp | Expr):
-                return x
-            op = next(results)
-            tensor = wrap(Reshape(op, op.shape))  # Outputs must not share memory.
-            return DimensionSize(tensor) if isinstance(x, Expr) else tensor
+            result = x
+            if is_computed(x):
+                op = next(results)
+                result = wrap(Reshape(op, op.shape))  # Outputs must not share memory.
+            return DimensionSize(result) if isinstance(x, Expr) else result
 
+        results = iter(eager.staged(build))
         return list(map(wrapped, outputs))
 
 

@@ -35,7 +35,7 @@ def arguments(signature: Signature, arrays: Mapping[str, np.ndarray], device: De
 def named(results: Any) -> dict[str, Any]:
     """A dict's members keep their keys. Others are `output`, or `output[0]` and so on."""
     found = {}
-    for path, leaf in trees.leaves(results):
+    for path, leaf in trees.present(results):
         name = trees.label("output", results, path).removeprefix("output.")
         while name in found:  # The keys 1 and "1" would get the same name.
             name += "_"

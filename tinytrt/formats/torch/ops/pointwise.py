@@ -115,6 +115,7 @@ _BINARY: dict[str, Function] = {
     "fmax": _unless_nan(a.maximum),
     "fmin": _unless_nan(a.minimum),
     "atan2": elementary.atan2,
+    "hypot": elementary.hypot,
     "copysign": lambda x, y: bits.with_sign(a.abs_(x), y),
     "special_zeta": special.zeta,
     "bitwise_and __and__ logical_and": a.and_,

@@ -37,11 +37,18 @@ def _antialiased(
     x = a.widen(x)
     for dim, (count, factor) in enumerate(zip(*_decode(needs, x, shape, factors), strict=True)):
         if count != x.shape[dim]:
-            old, new = cast(x.shape[dim], x.dtype), cast(count, x.dtype)
-            step = a.div(old, new) if factor is None else cast(1 / factor, x.dtype)
-            step = a.div(a.sub(old, 1), a.maximum(a.sub(new, 1), 1)) if align else step
-            at = resize.positions("half_pixel", x.shape[dim], count, step, inverted=True)
-            shrink = a.div(1, a.maximum(step, 1))
+            old = x.shape[dim]
+            step: Any
+            if align:
+                step = (old - 1) / (count - 1) if count > 1 else 0
+            elif factor is not None:
+                step = 1 / factor
+            else:
+                step = a.div(cast(old, x.dtype), cast(count, x.dtype))
+            at = resize.positions("half_pixel", old, count, cast(step, x.dtype), inverted=True)
+            shrink = (
+                a.div(1, a.maximum(step, 1)) if isinstance(step, TensorOp) else 1 / max(step, 1)
+            )
             x = resize.interpolate(needs, x, dim, at, cubic, shrink, exclude_outside=True)
     return x
 
@@ -51,13 +58,18 @@ def _on_floats(e: Example) -> bool:
     return e.result.dtype.is_floating_point
 
 
+def _has_known_filter(e: Example) -> bool:
+    lengths = (*e.result.shape[2:], *(e.input if hasattr(e, "input") else e.self).shape[2:])
+    return _on_floats(e) and (not e.align_corners or all(isinstance(n, int) for n in lengths))
+
+
 for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     op(f"upsample_nearest{_rank}d")(functools.partial(_resize, "nearest"))
     op(f"_upsample_nearest_exact{_rank}d")(functools.partial(_resize, "nearest-exact"))
     op(f"upsample_{_linear}{_rank}d", _on_floats)(functools.partial(_resize, "linear"))
 op("upsample_bicubic2d", _on_floats)(functools.partial(_resize, "cubic"))
-op("_upsample_bilinear2d_aa", _on_floats)(functools.partial(_antialiased, None))
-op("_upsample_bicubic2d_aa", _on_floats)(functools.partial(_antialiased, -0.5))
+op("_upsample_bilinear2d_aa", _has_known_filter)(functools.partial(_antialiased, None))
+op("_upsample_bicubic2d_aa", _has_known_filter)(functools.partial(_antialiased, -0.5))
 
 
 @op("grid_sampler grid_sampler_2d grid_sampler_3d")
