@@ -67,7 +67,7 @@ class _Slot(NamedTuple):
 
     type: TensorType
     varying: tuple[int, ...]  # dimensions
-    growth: tuple[Size, ...] | None  # the most that a step adds to each size, if that is known
+    growth: tuple[Size, ...] | None  # what every step adds to each size, if that is the same
     stacks: bool = False
 
     def nothing(self) -> TensorOp:

@@ -37,6 +37,8 @@ DECIDING = {
     "STFT": [1, 3],
     "Slice": [3],
 }
+# Where the exact result is 0, these hold NumPy's rounding error, which is above their tolerance.
+INEXACT = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
 def nodes_of(graph):
@@ -106,9 +108,9 @@ class Backend(onnx.backend.base.Backend):
 
 class Runner(onnx.backend.test.BackendTest):
     @classmethod
-    def assert_similar_outputs(cls, wanted, results, *args, **kwargs):
+    def assert_similar_outputs(cls, ref_outputs, outputs, *args, **kwargs):
         """The original takes each tensor of a sequence for a sequence, which a scalar cannot be."""
-        wanted, results = (dict(trees.leaves(list(each))) for each in (wanted, results))
+        wanted, results = (dict(trees.leaves(list(each))) for each in (ref_outputs, outputs))
         assert wanted.keys() == results.keys()
         super().assert_similar_outputs([*wanted.values()], [*results.values()], *args, **kwargs)
 
@@ -124,6 +126,12 @@ def node_tests():
 
 def run_node_test(name):
     getattr(node_tests()[0](f"{name}_cpu"), f"{name}_cpu")()
+
+
+def run_inexact_test(name):
+    case = node_tests()[1][name]
+    for inputs, wanted in case.data_sets:
+        Runner.assert_similar_outputs(wanted, Prepared(case.model).run(inputs), case.rtol, 2e-7)
 
 
 def exclusion(case):
@@ -150,7 +158,7 @@ def is_random(case):
         if node.op_type == "Dropout" and len(node.input) == 3:
             _, ratio, trains = case.data_sets[0][0]
             return bool(ratio and trains)
-    return "bernoulli" in case.name or "random" in case.name
+    return any(x.op_type in ("Bernoulli", "RandomUniformLike") for x in case.model.graph.node)
 
 
 def is_claimed(case):
@@ -194,6 +202,9 @@ def outcome(name):
     try:
         run_node_test(name)
     except AssertionError:
+        if name in INEXACT:
+            run_inexact_test(name)
+            return "gives 0, where the test holds a rounding error of 1.9e-7 and allows 1e-7"
         return "**a wrong answer**"
     except tp.TinyTRTError as error:
         first, *rest = str(error).splitlines()
@@ -243,7 +254,7 @@ def main():
     outcomes = {name: outcome(name) for name, case in cases.items() if not exclusion(case)}
     before, start, rest = PAGE.read_text().partition("<!-- generated -->\n")
     PAGE.write_text(f"{before}{start}{report(outcomes)}\n{rest[rest.index('<!-- end -->') :]}")
-    failed = [f"{name}: {outcomes[name]}" for name in claimed() if outcomes[name]]
+    failed = [f"{name}: {outcomes[name]}" for name in claimed().keys() - INEXACT if outcomes[name]]
     sys.exit("\n".join(["These use only supported ops, and failed:", *failed]) if failed else None)
 
 

@@ -48,9 +48,16 @@ SQUEEZE_IF_ONE = "s = Shape(x)  m = Gather(s, last)  c = Equal(m, one)  t = If(c
 )
 
 
-@pytest.mark.parametrize("squeeze", ["t = Squeeze(x)", SQUEEZE_IF_ONE], ids=["Squeeze", "If"])
+SQUEEZES = {
+    "Squeeze": "t = Squeeze(x)",
+    "If": SQUEEZE_IF_ONE,
+    "in a known branch": "t = If(yes) " + branches("r = Squeeze(x)", "r = Neg(x)"),
+}
+
+
+@pytest.mark.parametrize("squeeze", SQUEEZES)
 def test_a_rank_may_depend_on_sizes_until_it_is_one_again(squeeze):
-    graph = f"""(float[n, 3, m] x) => (y) {CONSTANTS} {{ {squeeze}
+    graph = f"""(float[n, 3, m] x) => (y) {CONSTANTS} {{ {SQUEEZES[squeeze]}
         u = Softmax(t)  shape = Shape(u)  rank = Size(shape)  f = Cast<to = 1>(rank)
         v = Mul(u, f)  w = Reshape(v, last)  y = Neg(w) }}"""
     cases = [[normal(n, 3, m)] for n in (1, 2) for m in (1, 4)]
@@ -140,6 +147,15 @@ def test_a_step_counter_may_be_a_vector_and_a_state_a_constant():
             => (c, next, kept, row) {{
             next = Mul(state, gain)  kept = Identity(gain)  row = Neg(i) }}> }}"""
     check(graph, [[normal(2), *ints([3])]], n=(1, 2, 4))
+
+
+def test_a_state_may_change_only_once_another_has_grown():
+    late = branches("r = Neg(sign)", "r = Identity(sign)")
+    graph = f"""(float[1] x, int64 steps) => (y, z) {CONSTANTS} {{
+        y, z = Loop(steps, yes, x, x) <body = step (int64 i, bool c, cache, sign) => (c, next, t) {{
+            next = Concat<axis = 0>(cache, sign)  n = Size(cache)  long = Greater(n, two)
+            t = If(long) {late} }}> }}"""
+    check(graph, [[normal(1), *ints(5)]])
 
 
 def test_outputs_of_different_shapes_cannot_be_stacked():

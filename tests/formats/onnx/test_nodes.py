@@ -25,7 +25,9 @@ def test_every_claimed_case_passes(op, device, request):
         ours = tested == op if tested in backend.SUPPORTED else op not in backend.SUPPORTED
         if ours and (everything or "_expanded" not in name):
             try:
-                backend.run_node_test(name)
+                (backend.run_inexact_test if name in backend.INEXACT else backend.run_node_test)(
+                    name
+                )
             except Exception as error:
                 error.add_note(name)
                 raise

@@ -45,6 +45,7 @@ class Path:
     salts: tuple[int | TensorOp, ...] = ()  # tell apart the runs of one random op
     assumed: dict[Size, bool] = dataclasses.field(default_factory=dict)
     guards: list[Condition] = dataclasses.field(default_factory=list)  # of the current region
+    defers: bool = False  # the next subgraph leaves a rank that it cannot settle to its caller
 
     def salted(self, salt: int | TensorOp) -> Path:
         return dataclasses.replace(self, salts=(*self.salts, salt))

@@ -43,7 +43,8 @@ def run(graph: Graph, scope: Scope, key: Tensor | None = None) -> list[Value]:
 
 def _run(graph: Graph, scope: Scope, path: Path, forks: int = 0) -> list[Value]:
     """Runs the nodes in order, but for those that must wait for a fork."""
-    nodes = graph.nodes
+    nodes, defers = graph.nodes, path.defers
+    path = dataclasses.replace(path, defers=False)
     while nodes:
         waiting: list[Node] = []
         blocked: set[str] = set()
@@ -64,14 +65,23 @@ def _run(graph: Graph, scope: Scope, path: Path, forks: int = 0) -> list[Value]:
             raise refusals[0]
         if not questions:
             break
-        nodes = _fork(questions[0], dataclasses.replace(graph, nodes=waiting), scope, path, forks)
+        first, rest = questions[0], dataclasses.replace(graph, nodes=waiting)
+        if (left := _fork(first, rest, scope, path, forks)) is None:
+            if forks or defers:  # The code around this may have more nodes to put in a fork.
+                raise Mismatch if forks else first
+            path.require(
+                first.flag, first.usual, f"The {waiting[0].op} node {waiting[0]} {first.rule}"
+            )
+        nodes = waiting if left is None else left
     return [scope.values.get(name) for name in graph.outputs]
 
 
-def _fork(question: Undecided, rest: Graph, scope: Scope, path: Path, forks: int) -> list[Node]:
+def _fork(
+    question: Undecided, rest: Graph, scope: Scope, path: Path, forks: int
+) -> list[Node] | None:
     """Puts nodes in both arms of a branch, until their results have one rank again.
 
-    If they never do, or one arm fails, the call must take the other. Gives the nodes that are left.
+    Gives the nodes that are left, or None if they never do. A call must not take an arm that fails.
     """
     flag, count = question.flag, 0
     condition = a.compare(a.size(flag, int64), "NE", 0)
@@ -94,11 +104,7 @@ def _fork(question: Undecided, rest: Graph, scope: Scope, path: Path, forks: int
             return rest.nodes
         scope.values.update(zip(live, results, strict=True))
         return later
-    if forks:
-        raise Mismatch  # The fork that this one is in may take more nodes.
-    node = rest.nodes[0]
-    path.require(flag, question.usual, f"The {node.op} node {node} {question.rule}")
-    return rest.nodes
+    return None
 
 
 def _step(node: Node, opset: int, scope: Scope, path: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from tinytrt.formats.onnx import known
 from tinytrt.formats.onnx.graph import UnsupportedError
 from tinytrt.formats.onnx.ops.indexed import gather
 from tinytrt.formats.onnx.ops.registry import op
-from tinytrt.formats.onnx.paths import Impossible, Path, Values, at_greatest_sizes
+from tinytrt.formats.onnx.paths import Impossible, Path, Undecided, Values, at_greatest_sizes
 from tinytrt.formats.onnx.values import Listed, Mismatch, Value, conformed, form, ops_of, rebuilt
 from tinytrt.frontend.functions.creation import as_scalar, zeros
 from tinytrt.frontend.functions.shapes import concatenate, flip, stack
@@ -52,6 +53,15 @@ def branch(condition: Tensor, then_branch: Body, else_branch: Body, *, path: Pat
         except Mismatch:
             rule = "has branches of different ranks, and must take the one that was compiled"
             path.decide(flag, at_greatest_sizes(flag), rule)
+    # The nodes after this may settle a rank, if the flag for it is the same when this runs again.
+    asked = None
+    for _ in range(2):
+        try:
+            return taken(dataclasses.replace(path, defers=True))
+        except Undecided as question:
+            if question.flag is asked:
+                raise
+            asked = question.flag
     return taken(path)
 
 
@@ -109,7 +119,9 @@ class _Loop:
     def _flag(self) -> Size:
         """Whether there is a next step."""
         limit, going = known.read_back([self.limit, self.going])
-        return sizes.clamp(limit - len(self.rows), 0, 1 * going)
+        return sizes.clamp(
+            limit - len(self.rows), 0, int(going) if isinstance(going, bool) else going
+        )
 
     def _step(self, path: Path, number: Tensor, state: Values) -> list[Any]:
         return self.body(path.salted(number._op), number, _TRUE, *state)
@@ -153,6 +165,7 @@ class _Loop:
     def _build(self) -> Ops:
         done, kept = len(self.rows), len(self.state)
         outer = set(scopes.current().definitions)
+        changed: set[int] = set()  # in any trace, since a branch on a size may hide a change
 
         def is_outer(size: Size) -> bool:
             inner = scopes.current().definitions.keys() - outer
@@ -166,8 +179,9 @@ class _Loop:
             if form(following) != form(state):
                 self.state = conformed(self.state, following, is_outer)
                 raise _Again
-            if (constant := {n for n in range(kept) if results[n] is state[n]}) - self.constant:
-                self.constant |= constant
+            changed.update(n for n in range(kept) if results[n] is not state[n])
+            if (constant := set(range(kept)) - changed) != self.constant:
+                self.constant = constant
                 raise _Again
             if not done and self._broadcasts(state, following, is_outer):
                 raise Mismatch
