@@ -26,6 +26,9 @@ class Unloaded(Tinytrt):
     def random(self, *shape, scale=1.0):
         return tp.Tensor(np.empty(shape, np.float16))
 
+    def tokens(self, *shape, below):
+        return tp.Tensor(np.zeros(shape, np.int32))
+
     def compile(self, function, *inputs):
         infos = [tp.InputInfo(x.shape, x.dtype) for x in inputs]
         return tp.lower(function, args=infos, target=f"cuda:{ARCHITECTURE}")

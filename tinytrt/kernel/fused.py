@@ -128,6 +128,7 @@ class Steps(Op[None], name="fused.steps"):
 class Pair(Op[None]):
     """Two kernels in one launch. The body holds the root op of each."""
 
+    copies: tuple[BufferOp, ...]  # The body's argument is also stored in these, for later kernels.
     body: Block
 
     pure = False

@@ -80,6 +80,7 @@ EXPECTED = {
     "norm in a product": ("matmul", "vectors"),
     "norm in a deep product": ("matmul", "vectors partials"),
     "norm in a reduction": ("rows", "vectors"),
+    "shared activation in a product": ("matmul matmul", "vectors"),
     "activation in a product": ("matmul", "vectors"),
     "two updates": ("pointwise pointwise pointwise pointwise", ""),
     "constant weights, one row": ("matmul", ""),

@@ -1,9 +1,13 @@
 """A layer takes few launches, and a large kernel has a block for each multiprocessor."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import tinytrt as tp
+from benchmarks.cuda_build import Unloaded
+from benchmarks.gpu_cases import bert
 from examples import smollm2
 from examples.generation import Matrix
 from tests.backends.cuda import occupancy
@@ -76,6 +80,14 @@ def test_an_encoder_layer_takes_seven_launches_with_or_without_the_library(monke
     assert launches_of_a_layer(lower) == 7
     monkeypatch.setattr(gemm, "describe", lambda *_: None)
     assert launches_of_a_layer(lower) == 7
+
+
+@pytest.mark.parametrize("sizes", [(1, 128, 768), (32, 197, 768), (1, 512, 1024)], ids=str)
+def test_a_float16_encoder_layer_takes_seven_launches_that_fill_the_gpu(sizes):
+    lower = functools.cache(lambda layers: bert(Unloaded("cpu"), *sizes, layers, 64))
+    assert launches_of_a_layer(lower) == 7
+    assert sum("cublaslt" in kernel.name for kernel in lower(1).kernels) == 3
+    assert not occupancy.underfilled(lower(1), "sm_90")
 
 
 @pytest.mark.parametrize(

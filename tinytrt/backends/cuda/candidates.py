@@ -170,8 +170,9 @@ def _own_products(op: Matmul, machine: Machine) -> Iterator[Candidate]:
         if blocks < fewest and (count := _parts(op, blocks, machine)) > 1:
             yield _split(op, None, count)
     elif (count := parts(every[-1])) > 1:
+        blocks = matmul.blocks(op, default)
         is_deep = count >= 4 and sizes.lower(op.depth.extent) >= _DEEP
-        if is_deep or matmul.blocks(op, default) < fewest:
+        if blocks < fewest or (is_deep and 2 * matmul.blocks(op, every[-1]) <= machine.processors):
             yield next(splits)
     yield whole
     for tiling in tilings:

@@ -27,7 +27,10 @@ def merge_launches(module: Module, target: Target) -> None:
     if not target.multiprocessors:
         return
     body = module.main.body
-    uses = collections.Counter(buffer for op in body.flattened() for buffer in op.operands)
+    users: dict[Op, list[Op]] = collections.defaultdict(list)
+    for op in body.flattened():
+        for buffer in op.operands:
+            users[buffer].append(op)
 
     def visit(block: Block) -> None:
         ops: list[Any] = []
@@ -38,9 +41,9 @@ def merge_launches(module: Module, target: Target) -> None:
                 visit(region)
             merged = None
             if isinstance(previous, Run) and isinstance(op, Run):
-                merged = _with_prologue(previous, op, uses) or _side_by_side(previous, op)
+                merged = _with_prologue(previous, op, users) or _side_by_side(previous, op)
             if merged:
-                # A prologue's result needs no buffer any more.
+                # A prologue's result needs no buffer, unless later kernels read it.
                 gone |= {previous, *previous.operands} - {*merged.operands}
                 merged.location, op = op.location, merged
             ops.append(op)
@@ -50,22 +53,29 @@ def merge_launches(module: Module, target: Target) -> None:
     visit(body)
 
 
-def _with_prologue(first: Run, second: Run, uses: dict[Op, int]) -> Run | None:
-    """A norm or an activation of a few rows, inside the product that alone reads it."""
+def _with_prologue(first: Run, second: Run, users: dict[Op, list[Op]]) -> Run | None:
+    """A norm or an activation of a few rows, inside the next product that reads it."""
     nest, between = first.body.ops[0], first.operands[-1]
     if not isinstance(nest, fused.Nest) or first.written != [between]:
         return None
     if any(isinstance(loop, fused.Each) and loop.ordered for loop in nest.loops):
         return None
-    private = isinstance(between, Alloc) and between.parent is first.parent and uses[between] == 2
-    if not private or between not in second.operands[:-1] or _overwrites(second, first):
+    is_new = isinstance(between, Alloc) and between.parent is first.parent
+    if not is_new or users[between][0] is not first:
+        return None
+    if between not in second.operands[:-1] or _overwrites(second, first):
         return None
     if not 0 < sizes.upper(between.of.nbytes) <= _MOST_KEPT or _bytes_read(first) > _MOST_READ:
         return None
     pointer = second.body.args[second.operands.index(between)]
     if not _is_product_of(second.body.ops[0], pointer):
         return None
-    return _merged(fused.Prologued, first, second, [between])
+    pointers, roots = _on_common_pointers(first, second)
+    vectors = pointers.pop(between)
+    if len(users[between]) > 2:
+        pointers = {between: vectors.rebuilt(()), **pointers}
+    copies = [pointers[between]] if between in pointers else []
+    return _run(fused.Prologued(tuple(copies), Block([vectors], roots)), pointers, second.choice)
 
 
 def _bytes_read(step: Run) -> int:
@@ -106,7 +116,8 @@ def _side_by_side(first: Run, second: Run) -> Run | None:
         return None
     if _overwrites(first, second) or _overwrites(second, first):
         return None
-    return _merged(fused.SideBySide, first, second, [])
+    pointers, roots = _on_common_pointers(first, second)
+    return _run(fused.SideBySide((), Block((), roots)), pointers, second.choice)
 
 
 def _is_small_update(step: Run) -> bool:
@@ -120,7 +131,8 @@ def _overwrites(step: Run, other: Run) -> bool:
     return any(buffer in other.operands for buffer in step.written)
 
 
-def _merged(kind: type[fused.Pair], first: Run, second: Run, private: list[Any]) -> Run:
+def _on_common_pointers(first: Run, second: Run) -> tuple[dict[Any, Pointer], list[Op]]:
+    """A pointer for each buffer of either step, and the two roots, which use those."""
     written = {*first.written, *second.written}
     buffers = dict.fromkeys((*first.operands, *second.operands))
     pointers = {buffer: Pointer(buffer.of, buffer in written) for buffer in buffers}
@@ -130,6 +142,9 @@ def _merged(kind: type[fused.Pair], first: Run, second: Run, private: list[Any])
         twins: dict[Op, Op] = dict(given)
         root = step.body.ops[0]
         roots.append(root.rebuilt((), root.map_regions(partial(Block.clone, twins=twins))))
-    pair = kind(Block([pointers.pop(each) for each in private], roots))
-    order = sorted(pointers, key=lambda each: each in written)
-    return Run(tuple(order), Block([pointers[each] for each in order], [pair]), second.choice)
+    return pointers, roots
+
+
+def _run(pair: fused.Pair, pointers: dict[Any, Pointer], choice: str) -> Run:
+    order = sorted(pointers, key=lambda each: pointers[each].written)
+    return Run(tuple(order), Block([pointers[each] for each in order], [pair]), choice)

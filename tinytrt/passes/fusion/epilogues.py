@@ -12,6 +12,7 @@ from tinytrt.ir.sizes import Axis
 from tinytrt.ir.types import Index, Shape
 from tinytrt.ops.base import Contraction, Loops, Pointwise, TensorOp
 from tinytrt.ops.contractions import SoftmaxDot
+from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.views import Assume, Reshape, Transpose, reindex
 from tinytrt.passes.tensor.attention import gives_scores
 
@@ -54,7 +55,7 @@ def find_epilogues(body: Block, used_by: Mapping[Op, list[Any]]) -> dict[Op, Epi
             while pending and pending[0] == position[op]:
                 heapq.heappop(pending)
             indices[op] = index
-            if not pending and _stores_well(op, index, start.at):
+            if not pending and _stores_well(op, index, start.at) and not _widens(op, used_by[op]):
                 root = op
             for user in used_by[op]:
                 heapq.heappush(pending, position[user])
@@ -85,6 +86,12 @@ def _stores_well(op: TensorOp, index: Index, at: Loops) -> bool:
     divides = any(isinstance(each, Axis) for call in calls for each in call.symbols)
     innermost = [each for each in at.columns if isinstance(each, Axis)][-1:]
     return not divides and all(sizes.stride(offset, n) == 1 for n in innermost)
+
+
+def _widens(op: Op, users: list[Op]) -> bool:
+    """Whether it only widens a value for several readers, as in a norm. They can do that."""
+    is_wider = isinstance(op, Convert) and op.x.dtype.computed is op.dtype is not op.x.dtype
+    return is_wider and len(users) > 1 and all(hasattr(user, "element") for user in users)
 
 
 def _is_score(anchor: Contraction, root: TensorOp, users: list[Op]) -> bool:

@@ -234,6 +234,11 @@ SCHEDULES = {
     "norm in a product": norm_product_case(F16, Dim("m", 3, 5), 264, 77),
     "norm in a deep product": norm_product_case(F32, 2, 1030, 67),
     "norm in a reduction": norm_product_case(F32, 1, 45, Dim("n", 8192, 4231)),
+    "shared activation in a product": Case(
+        lambda x, w: tp.softmax(x, 1) @ w.transpose(0, 1) @ w + tp.softmax(x, 1),
+        lambda x, w: softmax(x) @ w.T @ w + softmax(x),
+        [(F16, Dim("m", 3, 5), 203), (F16, 71, 203)],
+    ),
     "activation in a product": Case(
         lambda x, y, w: (tp.tanh(x) * y) @ w.transpose(0, 1),
         lambda x, y, w: (np.tanh(x) * y) @ w.T,

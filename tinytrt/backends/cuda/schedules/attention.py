@@ -46,7 +46,7 @@ class Tiling(NamedTuple):
     across: int = 1  # warps that split the keys
 
 
-_USUAL, _SMALLEST = Tiling(64, 64, 4), Tiling(16, 16, 1)
+_USUAL, _FLAT, _SMALLEST = Tiling(64, 64, 4), Tiling(32, 64, 2), Tiling(16, 16, 1)
 
 
 def key_parts(op: Attention, machine: Machine) -> int:
@@ -58,7 +58,8 @@ def key_parts(op: Attention, machine: Machine) -> int:
         return max(parts, 1)
     # Where arithmetic is the limit, a second round of blocks should be nearly full too.
     parts = math.ceil(fewest / blocks) if is_decoding else 2 * fewest // blocks
-    if keys < parts * _SHORTEST_PART and _blocks(op, _SMALLEST) >= fewest:
+    flatter = _SMALLEST if keys < 4 * parts * _SHORTEST_PART else _FLAT
+    if _blocks(op, flatter) >= fewest:
         return 1  # Fewer queries in a block fill the GPU, with no second kernel.
     return max(min(parts, math.ceil(keys / _SMALLEST.keys)), 1)
 
@@ -74,16 +75,17 @@ def _preferred(op: Attention, machine: Machine) -> Iterator[Tiling]:
     head = max(_padded(op.column), _padded(op.depth))
     rows = sizes.typical(op.row.extent)
     if rows <= _FEW_QUERIES and sizes.typical(op.key.extent) > 64:
-        # A split has a few more blocks than SMs, so two of them must fit in shared memory.
-        line = head * (2 if on_tensor_cores(op, machine) else 4)
-        most = _SPLIT_TILE // line if isinstance(op, PartialAttention) else 128
-        yield from (
-            Tiling(16, keys, 1, keys // 16) for keys in (128, 64, 32) if keys <= max(most, 32)
-        )
+        # With a wide head, the addresses that two warps copy from would not fit in registers.
+        lengths = [128, 64, 32] if head <= _MOST_COLUMNS else [128, 64]
+        if isinstance(op, PartialAttention):
+            # There are a few more blocks than SMs, so two should fit in one's shared memory.
+            line = head * (2 if on_tensor_cores(op, machine) else 4)
+            lengths = [each for each in lengths if each * line <= _SPLIT_TILE] or lengths[-1:]
+        yield from (Tiling(16, keys, 1, keys // 16) for keys in lengths)
     if on_tensor_cores(op, machine) and head <= _MOST_COLUMNS:
         if rows > 64 and sizes.typical(op.batch.extent) * rows >= 128 * machine.processors:
             yield Tiling(128, 64, 4 if head <= 64 else 8)
-        yield from (_USUAL, Tiling(32, 64, 2))
+        yield from (_USUAL, _FLAT)
     yield from (Tiling(64, 32, 4), Tiling(64, 16, 4), Tiling(32, 16, 2), _SMALLEST)
     if not on_tensor_cores(op, machine):
         yield Tiling(16, 8, 1)

@@ -39,7 +39,15 @@ def prologued(op: Prologued, builder: Builder, machine: Machine) -> Kernel:
     most = power_of_two(sizes.typical(depth.extent) // width, WARP, _PROLOGUE_THREADS)
     group = Group(builder, _PROLOGUE_THREADS, power_of_two(wanted, WARP, most), width)
     blocks = sizes.ceil_div(columns, group.rows)
+    blocks = sizes.maximum(blocks, 1) if op.copies else blocks
     block = sizes.axis("block", sizes.minimum(blocks, _BLOCKS_PER_PROCESSOR * machine.processors))
+    for copy in op.copies:
+        with builder.when((-block,)):
+            for turn in builder.range(sizes.ceil_div(copy.size - group.thread, _PROLOGUE_THREADS)):
+                at = turn * _PROLOGUE_THREADS + group.thread
+                builder.write(
+                    builder.pointers[copy], at, builder.read(builder.pointers[vectors], at)
+                )
     for point in _rows(group, axes, block, block.extent):
         if isinstance(product, Matmul):
             matmul.reduce_column(product, group, point, range(sizes.upper(product.row.extent)))
