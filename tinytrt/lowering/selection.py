@@ -50,7 +50,8 @@ def _positions(mask: TensorOp) -> TensorOp:
 def _runs(ends: TensorOp, total: Size) -> TensorOp:
     """For each index below `total`, which run it is in: how many runs end at or before it."""
     none, ones = a.full((total + 1,), 0, ends.dtype), a.full(ends.shape, 1, ends.dtype)
-    return CumulativeSum(a.narrow(Scatter(none, ends, ones, 0, "add"), 0, 0, total), 0)
+    ending = Scatter(none, ends, ones, 0, "add", grouped=True)
+    return CumulativeSum(a.narrow(ending, 0, 0, total), 0)
 
 
 def repeat_each(x: TensorOp, counts: TensorOp, dim: int) -> TensorOp:

@@ -86,7 +86,9 @@ def _preferred(op: Attention, machine: Machine) -> Iterator[Tiling]:
         if rows > 64 and sizes.typical(op.batch.extent) * rows >= 128 * machine.processors:
             yield Tiling(128, 64, 4 if head <= 64 else 8)
         yield from (_USUAL, _FLAT)
-    yield from (Tiling(64, 32, 4), Tiling(64, 16, 4), Tiling(32, 16, 2), _SMALLEST)
+    if rows > _FEW_QUERIES or head <= _MOST_COLUMNS:
+        yield Tiling(64, 32, 4)
+    yield from (Tiling(64, 16, 4), Tiling(32, 16, 2), _SMALLEST)
     if not on_tensor_cores(op, machine):
         yield Tiling(16, 8, 1)
 
