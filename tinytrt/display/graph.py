@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tinytrt.display import dataflow
+from tinytrt.display.outline import Kernel
 from tinytrt.display.repeats import Repeat
 from tinytrt.ir.core import Op
 from tinytrt.ir.errors import TinyTRTError
@@ -26,25 +27,41 @@ _MOST_WORDS = 6  # in one node
 _WRAP, _LONGEST_LINE = 30, 44  # characters
 _FONT = {"fontname": "Helvetica", "fontsize": 10}
 _DRAW = """import sys, pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(format="svg", prog="dot"))"""
+for text in sys.stdin.buffer.read().decode().split(chr(0)):
+    sys.stdout.buffer.write(pygraphviz.AGraph(string=text).draw(format="svg", prog="dot"))"""
 
 
-class Kernel(NamedTuple):
-    number: int  # of its launch
-    name: str
-    op: Any  # a Fused, or a custom call
-    stored_because: str
+class Drawing(NamedTuple):
+    shown: Sequence[Kernel]
+    originals: Mapping[Op, Op]  # for each kernel of a repeated layer, that of the first layer
+    repeats: Sequence[Repeat]
 
 
-def svg(
+def svgs(
     function: Function,
     inputs: Sequence[str],
+    kernels: Mapping[Op, Kernel],
+    drawings: Sequence[Drawing],
+) -> list[str]:
+    """Runs in a subprocess: Graphviz is not thread-safe, and its font library prints warnings."""
+    texts = [_dot(function, inputs, kernels, *drawing) for drawing in drawings]
+    command = [sys.executable, "-P", "-c", _DRAW]
+    done = subprocess.run(command, input="\0".join(texts).encode(), capture_output=True)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").splitlines()[-1:]
+        raise TinyTRTError("Graphviz could not lay out the graph.", notes=cause)
+    text = re.sub(r'<title>.*?</title>|<!--.*?-->|(?<=<g) id="\w+"', "", done.stdout.decode())
+    return re.findall(r"(?s)<svg.*?</svg>", text)
+
+
+def _dot(
+    function: Function,
+    inputs: Sequence[str],
+    kernels: Mapping[Op, Kernel],
     shown: Sequence[Kernel],
     originals: Mapping[Op, Op],
     repeats: Sequence[Repeat],
 ) -> str:
-    """`originals` maps each kernel of a repeated layer to the same kernel in the first layer."""
     graph = require("pygraphviz", "display", "Drawing a graph").AGraph(directed=True)
     graph.graph_attr.update(
         _FONT, bgcolor="transparent", labeljust="l", ranksep=0.22, nodesep=0.2, newrank=True
@@ -57,11 +74,14 @@ def svg(
         names[key] = f"n{len(names)}"
         to.add_node(names[key], label=_label(title, *notes), **{"class": kind})
 
-    def box(inside: Any, kind: str, number: int, title: str) -> Any:
+    def box(inside: Any, kind: str, number: int, title: str, note: str = "") -> Any:
+        label = _label(title, *[note] * bool(note))
         style = {"class": kind, "style": "rounded", "margin": 7}
-        return inside.add_subgraph(name=f"cluster_{kind}{number}", label=_label(title), **style)
+        return inside.add_subgraph(name=f"cluster_{kind}{number}", label=label, **style)
 
-    read = {x for op in (*(each.op for each in shown), function.body.ops[-1]) for x in op.operands}
+    # The last drawing ends in the results.
+    ends = not kernels or [*kernels][-1] in {*originals, *(each.op for each in shown)}
+    read = {x for each in shown for x in each.op.operands}.union(function.returned * ends)
     for name, argument in zip(inputs, function.body.args, strict=True):
         if argument in read:  # A decoder has inputs for every layer.
             add(graph, argument, "end", name, argument.type.describe())
@@ -71,36 +91,30 @@ def svg(
             title = f"× {repeat.times}: launches {repeat.start} to {repeat.rest.stop - 1}"
             parents |= dict.fromkeys(repeat.first, box(graph, "repeat", repeat.start, title))
     edges: list[tuple[Any, Any]] = []
-    for number, name, op, reason in shown:
+    for number, name, op, reason, module in shown:
         parent = parents.get(number, graph)
-        group, nodes = box(parent, "kernel", number, f"{number}  {name}"), _abridged(op)
+        group, nodes = box(parent, "kernel", number, f"{number}  {name}", module), _abridged(op)
         for node in nodes:
             words = [*node.words][:_MOST_WORDS] + ["…"] * (len(node.words) > _MOST_WORDS)
-            add(group, node, "op", ", ".join(words), *[str(node.location)] * bool(node.location))
+            lines = [node.location.line] if node.location else []
+            add(group, node, "op", ", ".join(words), *lines)
             edges += [(each, node) for each in node.reads]
         types = [op.type] if isinstance(op.type, TensorType) else op.type.members
         title = ", ".join(each.describe() for each in types)
         add(parent, op, "stored", title, *textwrap.wrap(reason, _LONGEST_LINE))
         edges.append((nodes[-1], op))
-    results = function.returned
-    add(graph, function, "end", "result" if len(results) == 1 else f"{len(results)} results")
-    edges += [(each, function) for each in results]
+    if ends:
+        results = function.returned
+        add(graph, function, "end", "result" if len(results) == 1 else f"{len(results)} results")
+        edges += [(each, function) for each in results]
     for tail, head in edges:
         tail = tail.call if isinstance(tail, Member) else tail
-        if (tail := originals.get(tail, tail)) in names:  # Weights are not drawn.
+        tail = originals.get(tail, tail)
+        if tail not in names and tail in kernels and head is not function:
+            add(graph, tail, "end", f"from {kernels[tail].number}  {kernels[tail].name}")
+        if tail in names:  # Weights are not drawn.
             graph.add_edge(names[tail], names[head])
-    return _run_graphviz(graph.string())
-
-
-def _run_graphviz(dot: str) -> str:
-    """Runs in a subprocess: Graphviz is not thread-safe, and its font library prints warnings."""
-    command = [sys.executable, "-P", "-c", _DRAW]
-    done = subprocess.run(command, input=dot.encode(), capture_output=True)
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").splitlines()[-1:]
-        raise TinyTRTError("Graphviz could not lay out the graph.", notes=cause)
-    text = done.stdout.decode()
-    return re.sub(r"<title>.*?</title>|<!--.*?-->", "", text[text.index("<svg") :])
+    return graph.string()
 
 
 def _abridged(kernel: Op) -> list[dataflow.Node]:

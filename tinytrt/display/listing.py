@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tinytrt.display import repeats
 from tinytrt.runtime.extras import require
 
-# In characters per listing. Highlighting is slow and triples the size of the page.
-_MOST_HIGHLIGHTED, _MOST_SHOWN = 300_000, 2_000_000
+# In characters, for all the listings of a page. Highlighting doubles their size.
+_MOST_SHOWN = 160_000
 _WORTH_FOLDING = 12  # ops
 _KERNEL = re.compile(
     r'(?ms)^(?:  kernel\.func symbol = "(\w+)".*?^  \}|define [^\n]*?@(\w+)\(.*?^\}'
@@ -27,20 +26,33 @@ class Section(NamedTuple):
     html: str
 
 
-def sections(text: str, language: str) -> Iterator[Section]:
-    """The language is "ir", "llvm" or "cuda"."""
+def all_sections(listings: Mapping[str, tuple[str, str]]) -> dict[str, Iterator[Section]]:
+    """Each listing is a text and its language: "ir", "llvm" or "cuda"."""
+    room = _fair_share([len(text) for text, _ in listings.values()], _MOST_SHOWN)
+    return {name: _sections(text, language, room) for name, (text, language) in listings.items()}
+
+
+def _sections(text: str, language: str, room: int) -> Iterator[Section]:
+    """A text that does not fit loses its repeated layers, and then the end of each long part."""
     pygments = require("pygments", "display", "Highlighting")
     formatter = require("pygments.formatters", "display", "Highlighting").HtmlFormatter(nowrap=True)
-    shown = text[: text.rfind("\n", 0, _MOST_SHOWN) + 1]
-    budget = _MOST_HIGHLIGHTED
-    for summary, part, is_new in _parts(shown):
-        if is_new and len(part) <= budget:
-            budget -= len(part)
-            yield Section(summary, pygments.highlight(part, _lexer(language), formatter))
-        else:
-            yield Section(summary, html.escape(part, quote=False))
-    if left_out := text.count("\n", len(shown)):
-        yield Section("", f"… and {left_out:,} more lines")
+    parts = list(_parts(text))
+    share = _fair_share([len(part) for _, part, is_new in parts if is_new], room)
+    for summary, part, is_new in parts:
+        end = len(part) if len(text) <= room else share * is_new
+        shown = part if end >= len(part) else part[: part.rfind("\n", 0, end) + 1]
+        marked = pygments.highlight(shown, _lexer(language), formatter) if shown else ""
+        left_out = part.count("\n", len(shown))
+        yield Section(summary, marked + f"… and {left_out:,} more lines" * bool(left_out))
+
+
+def _fair_share(lengths: list[int], room: int) -> int:
+    """The length to which the longest must be cut, so that all fit in `room`."""
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := room // (len(lengths) - done)):
+            return share
+        room -= length
+    return max(lengths, default=0)
 
 
 def _parts(text: str) -> Iterator[tuple[str, str, bool]]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tinytrt.display import graph, listing, repeats, workspace
+from tinytrt.display import graph, listing, outline, repeats, work, workspace
+from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.location import Location
 from tinytrt.ir.rewrite import users
@@ -35,37 +36,52 @@ def fields(
     numbers = (n for n, step in enumerate(steps) for _ in range(_kernels_in(step)))
     ops = (op for op in function.body.flattened() if isinstance(op, Fused | CustomCall))
     kernels = {
-        number: graph.Kernel(number, launches[number], op, _stored_because(op))
+        number: outline.Kernel(number, launches[number], op, _stored_because(op), work.module(op))
         for number, op in zip(numbers, ops, strict=True)
     }
     folds = repeats.find(launches, _WORTH_FOLDING)
-    originals = {
-        kernels[number].op: kernels[fold.start + (number - fold.start) % fold.period].op
-        for fold in folds
-        for number in fold.rest
-        if number in kernels
-    }
-    distinct = [each for each in kernels.values() if each.op not in originals]
-    shown = distinct[: graph.MOST_KERNELS]
+    root = outline.grouped(list(kernels.values()))
+    drawings, room = {}, graph.MOST_KERNELS
+    distinct: list[outline.Kernel] = []
+    for group in root.leaves():
+        originals = _originals(group, folds)
+        own = [each for each in group.kernels if each.op not in originals]
+        if room > 0:
+            drawings[group] = graph.Drawing(own[:room], originals, folds * bool(originals))
+        distinct, room = distinct + own, room - len(own)
     by_op, used_by = {each.op: each for each in kernels.values()}, users(function.body)
     for op in function.body.flattened():
         for region in op.regions if op.is_control else ():
             used_by |= users(region)
 
-    def readers(op: Any) -> list[graph.Kernel]:
+    def readers(op: Any) -> list[outline.Kernel]:
         values = [op, *(each for each in used_by[op] if isinstance(each, Member))]
         return list({by_op[x]: None for value in values for x in used_by[value] if x in by_op})
 
-    listings = {name: listing.sections(to_text(each), "ir") for name, each in stages.items()}
+    texts = {name: (to_text(each), "ir") for name, each in stages.items()}
+    pictures = graph.svgs(function, inputs, by_op, list(drawings.values()))
     return {
-        "graph": graph.svg(function, inputs, shown, originals, folds),
-        "left_out": len(distinct) - len(shown),
+        "root": root,
+        "pictures": dict(zip(drawings, pictures, strict=True)),
+        "left_out": max(-room, 0),
         "kernels": [(each, _excerpt(each.op.location), readers(each.op)) for each in distinct],
         "launches": launches,
         "folds": folds,
         "sizes": function.sizes,
         "timeline": workspace.timeline(stages["kernels"].main, folds),
-        "listings": listings | {"source": listing.sections(source, language)},
+        "listings": listing.all_sections(texts | {"source": (source, language)}),
+    }
+
+
+def _originals(group: outline.Group, folds: Sequence[repeats.Repeat]) -> dict[Op, Op]:
+    """Where no modules tell layers apart, the repeats among the launches still do."""
+    ops = {each.number: each.op for each in group.kernels}
+    return {
+        ops[number]: ops[fold.start + (number - fold.start) % fold.period]
+        for fold in folds
+        if not ops.keys().isdisjoint(fold.first)
+        for number in fold.rest
+        if number in ops and fold.start + (number - fold.start) % fold.period in ops
     }
 
 

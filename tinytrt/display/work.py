@@ -76,11 +76,18 @@ def traffic(step: Step, values: Values) -> int:
 
 def lines(step: Step) -> tuple[str, ...]:
     """The user's lines that were fused into it, in the order in which they are computed."""
-    locations: list[Location | None] = [op.location for op, _ in _ops_in(step) if op.operands]
-    products = [op.location for op, _ in _ops_in(step) if isinstance(op, fused.Dotted)]
-    return tuple(
-        dict.fromkeys(str(each) for each in (*products, *locations, step.location) if each)
-    )
+    locations = [op.location for op, _ in _ops_in(step) if op.operands]
+    found = (*_products(step), *locations, step.location)
+    return tuple(dict.fromkeys(each.line for each in found if each))
+
+
+def module(kernel: Op) -> str:
+    """A kernel counts for the module of its product, or else for that of its result."""
+    return next((each.module for each in (*_products(kernel), kernel.location) if each), "")
+
+
+def _products(kernel: Op) -> list[Location | None]:
+    return [op.location for op, _ in _ops_in(kernel) if isinstance(op, fused.Dotted)]
 
 
 def _iterations(axes: Iterable[Axis]) -> Size:

@@ -6,8 +6,9 @@ import collections
 import itertools
 import json
 import os
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,24 +16,38 @@ import numpy as np
 
 from tinytrt import display
 from tinytrt.executable.lowered import Lowered
+from tinytrt.frontend import rules
 from tinytrt.ir.errors import ArgumentError, TinyTRTError, entry_point
+from tinytrt.ir.location import above
 from tinytrt.program.call import Timings
 from tinytrt.program.frame import Sized
 from tinytrt.program.steps import Leaf
 from tinytrt.runtime.devices import Device
 
 _FEWEST_RUNS, _MOST_RUNS, _MOST_SECONDS = 3, 100, 0.5
-_HEADINGS = ("kernel", "result", "launches", "µs", "share", "GFLOP/s", "GB/s", "lines")
+_HEADINGS = ("kernel", "result", "launches", "µs", "share", "GFLOP/s", "GB/s", "lines", "module")
 _LONGEST_LINES = 60  # characters
 
 
-class KernelProfile(NamedTuple):
+class _Measures(NamedTuple):
     name: str
     result: str
     seconds: float
     flops: int
     bytes: int
     lines: tuple[str, ...]
+
+
+class KernelProfile(_Measures):
+    """It unpacks into six values, so `module` and `launches` are not among its fields."""
+
+    module, launches = "", 1
+
+    @classmethod
+    def _of(cls, measures: _Measures, module: str, launches: int = 1) -> KernelProfile:
+        entry = cls(*measures)
+        entry.module, entry.launches = module, launches
+        return entry
 
     @property
     def gflops_per_second(self) -> float:
@@ -49,8 +64,8 @@ class Profile:
     A notebook shows the table and a roofline plot.
 
     `kernels` has an entry for each launch, in order, with `name`, `result` (its type), `seconds`,
-    `flops`, `bytes`, `gflops_per_second`, `gigabytes_per_second` and `lines`. `seconds` is the sum
-    of their times, each of which is the median of `runs` calls on `device`.
+    `flops`, `bytes`, `gflops_per_second`, `gigabytes_per_second`, `lines` and `module`, a path.
+    `seconds` is the sum of their times, each of which is the median of `runs` calls on `device`.
 
     >>> square = tp.compile(lambda x: x @ x, args=[tp.InputInfo((8, 8), tp.float32)])
     >>> [(each.name, each.flops, each.bytes) for each in square.profile(tp.ones((8, 8))).kernels]
@@ -60,6 +75,21 @@ class Profile:
     def __init__(self, kernels: Sequence[KernelProfile], device: Device, runs: int) -> None:
         self.kernels, self.device, self.runs = list(kernels), device, runs
         self.seconds = sum(each.seconds for each in kernels)
+
+    @entry_point
+    def by_module(self, depth: int | None = None) -> Profile:
+        """The sums for each module, named by its path. `depth` cuts paths to that many parts.
+
+        >>> model = tp.Sequential(tp.Linear(8, 16), tp.Linear(16, 4))
+        >>> model.initialize_dummy_parameters()
+        >>> fast = tp.compile(model, args=[tp.InputInfo((2, 8), tp.float32)])
+        >>> [each.name for each in fast.profile(tp.ones((2, 8))).by_module().kernels]
+        ['0', '1']
+        """
+        depth = None if depth is None else rules.as_int(depth, "`depth`")
+        sums = _sums(self.kernels, lambda each: above(each.module, depth))
+        entries = (KernelProfile._of(each, each.name, each.launches) for each in sums)
+        return Profile(list(entries), self.device, self.runs)
 
     @entry_point
     def save_trace(self, path: str | os.PathLike[str]) -> None:
@@ -77,7 +107,7 @@ class Profile:
         durations = [round(1e9 * each.seconds) for each in self.kernels]
         starts = itertools.accumulate(durations, initial=0)
         for each, start, duration in zip(self.kernels, starts, durations, strict=False):
-            facts = {"result": each.result, "lines": ", ".join(each.lines)}
+            facts = {"result": each.result, "lines": ", ".join(each.lines), "module": each.module}
             rates = {"GFLOP/s": each.gflops_per_second, "GB/s": each.gigabytes_per_second}
             span = {"ph": "X", "ts": start / 1e3, "dur": duration / 1e3, **track}
             events.append({"name": each.name, "args": facts | rates, **span})
@@ -103,7 +133,8 @@ class Profile:
 
     def _repr_html_(self) -> str:
         def fields() -> dict[str, Any]:
-            table = {"title": self._summary(), "headings": _HEADINGS, "rows": self._rows()}
+            headings, *rows = self._table()
+            table = {"title": self._summary(), "headings": headings, "rows": rows}
             return table | {"roofline": display.roofline.svg(self._totals(), self.device)}
 
         return display.markup.render("profile.html", repr(self), fields)
@@ -111,8 +142,9 @@ class Profile:
     def __repr__(self) -> str:
         from tabulate import tabulate  # Importing it would slow `import tinytrt`.
 
-        sides = ["left", "left", *["right"] * 5, "left"] if self.kernels else None
-        table = tabulate(self._rows(), _HEADINGS, "plain", disable_numparse=True, colalign=sides)
+        headings, *rows = self._table()
+        sides = ["left", "left", *["right"] * 5, "left", "left"][: len(headings)] if rows else None
+        table = tabulate(rows, headings, "plain", disable_numparse=True, colalign=sides)
         return f"{self._summary()}\n{table}"
 
     def _summary(self) -> str:
@@ -123,32 +155,50 @@ class Profile:
 
     def _totals(self) -> list[KernelProfile]:
         """One entry for all the launches of each kernel, the slowest first."""
-        totals: dict[str, KernelProfile] = {}
-        for each in self.kernels:
-            so_far = totals.get(each.name, each._replace(seconds=0, flops=0, bytes=0))
-            totals[each.name] = so_far._replace(
-                seconds=so_far.seconds + each.seconds,
-                flops=so_far.flops + each.flops,
-                bytes=so_far.bytes + each.bytes,
-                lines=tuple(dict.fromkeys(so_far.lines + each.lines)),
-            )
-        return sorted(totals.values(), key=lambda each: -each.seconds)
+        return sorted(_sums(self.kernels, lambda each: each.name), key=lambda each: -each.seconds)
 
-    def _rows(self) -> list[tuple[str, ...]]:
-        launches = collections.Counter(each.name for each in self.kernels)
-        return [
+    def _table(self) -> list[tuple[str, ...]]:
+        """The headings and the rows. There is a column of modules only if it adds anything."""
+        rows = [
             (
                 each.name,
                 each.result,
-                str(launches[each.name]),
+                str(each.launches),
                 f"{1e6 * each.seconds:,.1f}",
                 f"{each.seconds / (self.seconds or 1):.1%}",
                 f"{each.gflops_per_second:,.1f}",
                 f"{each.gigabytes_per_second:,.1f}",
                 _abridged(each.lines),
+                each.module,
             )
             for each in self._totals()
         ]
+        if self.kernels and all(each.name == each.module for each in self.kernels):
+            return [("module", *_HEADINGS[1:-1]), *((row[0] or ".", *row[1:-1]) for row in rows)]
+        width = len(_HEADINGS) - (not any(each.module for each in self.kernels))
+        return [row[:width] for row in (_HEADINGS, *rows)]
+
+
+def _sums(
+    kernels: Sequence[KernelProfile], name: Callable[[KernelProfile], str]
+) -> Iterator[KernelProfile]:
+    groups = collections.defaultdict(list)
+    for each in kernels:
+        groups[name(each)].append(each)
+    for key, group in groups.items():
+        _, results, seconds, flops, traffic, lines = zip(*group, strict=True)
+        distinct = tuple(dict.fromkeys(itertools.chain(*lines)))
+        total = _Measures(key, results[-1], sum(seconds), sum(flops), sum(traffic), distinct)
+        modules = _pattern([each.module for each in group])
+        yield KernelProfile._of(total, modules, sum(each.launches for each in group))
+
+
+def _pattern(modules: Sequence[str]) -> str:
+    """Such as `layers.*.query, layers.*.key`. A star stands for numbers that differ."""
+    alike = collections.defaultdict(list)
+    for path in dict.fromkeys(filter(None, modules)):
+        alike[re.sub(r"\b\d+\b", "*", path)].append(path)
+    return _abridged([paths[0] if len(paths) == 1 else star for star, paths in alike.items()])
 
 
 def measure(
@@ -164,13 +214,16 @@ def measure(
         runs.append([timings.seconds[step] for step in steps])
     medians = np.median(runs, axis=0).tolist()
     kernels = [
-        KernelProfile(
-            kernel.name,
-            sized.type_of(op.operands[-1].of).describe(),
-            seconds,
-            first.counts[step] * display.work.flops(op, sized.values),
-            first.counts[step] * display.work.traffic(op, sized.values),
-            display.work.lines(op),
+        KernelProfile._of(
+            _Measures(
+                kernel.name,
+                sized.type_of(op.operands[-1].of).describe(),
+                seconds,
+                first.counts[step] * display.work.flops(op, sized.values),
+                first.counts[step] * display.work.traffic(op, sized.values),
+                display.work.lines(op),
+            ),
+            display.work.module(op),
         )
         for kernel, op, step, seconds in zip(
             lowered.kernels, lowered._steps, steps, medians, strict=True
@@ -193,7 +246,7 @@ def _abridged(lines: Sequence[str]) -> str:
     text, file = "", None
     for position, line in enumerate(lines):
         here, _, number = line.rpartition(":")
-        longer = f"{text}, {number if here == file else line}" if text else line
+        longer = f"{text}, {number if here and here == file else line}" if text else line
         if text and len(longer) > _LONGEST_LINES:
             return f"{text} and {len(lines) - position} more"
         text, file = longer, here

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tinytrt.compiler.graph import Data, Unset, reachable, to_module, unknown_value
 from tinytrt.frontend import rules, trees
 from tinytrt.frontend.inputs import Info, InputInfo
+from tinytrt.frontend.modules import paths
 from tinytrt.frontend.modules.base import Module, settled_weights
 from tinytrt.frontend.signature import Signature
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
@@ -63,7 +64,8 @@ def trace(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
         given[place] = trees.map_leaves(
             lambda leaf: next(unused) if isinstance(leaf, Info) else leaf, given[place], share=True
         )
-    with scopes.tracing(signature.symbols):
+    modules = [x for x in (owner, *given.values()) if isinstance(x, Module)]
+    with scopes.tracing(signature.symbols), paths.naming(modules):
         returned = func(*map(given.get, range(len(args))), **{key: given[key] for key in kwargs})
         results = _result_ops(returned, func)
         ops = reachable(results)

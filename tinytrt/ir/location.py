@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import itertools
 import linecache
 import os
@@ -13,6 +14,9 @@ from typing import NamedTuple
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INTERNAL = (PACKAGE, contextlib.__file__)  # which stands between us and our context managers
 
+# The path of the Module that is being traced, such as `encoder.layers.3`.
+module_path = contextvars.ContextVar("module_path", default="")
+
 
 class Location(NamedTuple):
     """A bytecode instruction. Lines and columns are worked out only when needed."""
@@ -22,6 +26,20 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{_short_name(self.code.co_filename)}:{self._span()[0]}"
+
+    @property
+    def module(self) -> str:
+        """The dotted path of the module that it is in. It is empty outside any, and in the root."""
+        return ""
+
+    @property
+    def line(self) -> str:
+        """Its name, without the module."""
+        return str(self)
+
+    @property
+    def full_name(self) -> str:
+        return str(self)
 
     def underlined(self) -> str:
         """The source line, with carets under the expression."""
@@ -41,6 +59,29 @@ class Location(NamedTuple):
         return next(itertools.islice(self.code.co_positions(), self.instruction // 2, None))
 
 
+class ModuleLocation(Location):
+    """A third field holds the module's path."""
+
+    def __new__(cls, code: CodeType, instruction: int, module: str) -> ModuleLocation:
+        return tuple.__new__(cls, (code, instruction, module))
+
+    @property
+    def module(self) -> str:
+        return str(self[-1])
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.module} ({self})"
+
+    def __repr__(self) -> str:
+        return self.full_name
+
+
+def above(module: str, depth: int | None) -> str:
+    """The first `depth` parts of a module's path, or with None all of it."""
+    return ".".join(module.split(".")[:depth])
+
+
 def _short_name(path: str) -> str:
     """A notebook's cell is named by its prompt, not by its temporary file."""
     shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
@@ -58,6 +99,8 @@ def caller(own: int = 0) -> Location | None:
     while frame is not None:
         code = frame.f_code
         if not code.co_filename.startswith(_INTERNAL):
+            if module := module_path.get():
+                return ModuleLocation(code, frame.f_lasti, module)
             return tuple.__new__(Location, (code, frame.f_lasti))  # twice as quick as Location()
         frame = frame.f_back
     return None

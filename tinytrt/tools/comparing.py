@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -14,12 +15,14 @@ import numpy as np
 from tinytrt.backends import select
 from tinytrt.compiler import eager, pipeline
 from tinytrt.compiler.graph import reachable, to_module
-from tinytrt.frontend import data, trees
+from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.inputs import InputInfo
 from tinytrt.frontend.tensor import DimensionSize, Tensor
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir.errors import entry_point
 from tinytrt.ir.function import Function
+from tinytrt.ir.location import above
+from tinytrt.ir.rewrite import users
 from tinytrt.lowering import scopes
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.control import ReadSize
@@ -28,12 +31,35 @@ from tinytrt.runtime.buffers import Buffer, allocate
 from tinytrt.runtime.devices import Device, default_device
 
 
+class ModuleComparison(NamedTuple):
+    difference: float  # the greatest in a value that leaves the module, over its greatest element
+    overflows: int  # how many of its values do
+    line: str  # of the value with that difference
+
+
+class _ByModule(dict[str, ModuleComparison]):
+    def __repr__(self) -> str:
+        from tabulate import tabulate  # Importing it would slow `import tinytrt`.
+
+        rows = [(path or ".", f"{x.difference:.1e}", *x[1:]) for path, x in self.items()]
+        return tabulate(rows, ("module", *ModuleComparison._fields), "plain", disable_numparse=True)
+
+
 @dataclass(frozen=True)
 class Comparison:
     """True if no value differs and none overflows."""
 
     departure: str | None
     overflow: str | None
+    _by_module: Any = field(default=None, compare=False)
+
+    @entry_point
+    def by_module(self, depth: int | None = None) -> dict[str, ModuleComparison]:
+        """Runs both programs again. `depth` cuts the modules' paths to that many parts."""
+        return self._by_module(None if depth is None else rules.as_int(depth, "`depth`"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Comparison, (self.departure, self.overflow)
 
     def __bool__(self) -> bool:
         return not (self.departure or self.overflow)
@@ -49,7 +75,9 @@ def compare(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compariso
 
     The result's `departure` names the first value on which the two disagree by more than rounding
     explains, and its `overflow` the first that is too large for a 16-bit or 8-bit float. Each has
-    the source line, or is None. The result prints both, and is true if there is neither.
+    the module's path and the source line, or is None. The result prints both, and is true if there
+    is neither. Its `by_module(depth=None)` gives, for each module's path, the greatest relative
+    `difference` in what leaves the module, that value's `line`, and the count of `overflows`.
 
     >>> report = tp.compare(lambda x: x * x / x, tp.Tensor([300.0], tp.float16))
     >>> print(report.overflow.splitlines()[0])
@@ -87,9 +115,27 @@ def compare(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compariso
             by = departs(first) or distance
             departure = _finding(first, f"is the first to depart, by {by:.3g}, in")
             break
-    return Comparison(
-        departure, next(filter(None, (_overflow(op, reference) for op in values)), None)
-    )
+    overflow = next(filter(None, (_overflow(op, reference) for op in values)), None)
+    return Comparison(departure, overflow, functools.partial(_by_module, function, values, run))
+
+
+def _by_module(
+    function: Function, values: list[Any], run: Callable[..., list[np.ndarray]], depth: int | None
+) -> _ByModule:
+    def module(op: Any) -> str | None:
+        return above(op.location.module, depth) if op.location else None
+
+    used_by, reference = users(function.body), dict(zip(values, run(values, False), strict=True))
+    computed = [op for op in values if op.operands and op.location]
+    leaving = [op for op in computed if any(module(each) != module(op) for each in used_by[op])]
+    overflows = collections.Counter(module(op) for op in computed if _overflow(op, reference))
+    found = _ByModule()
+    for op, got in zip(leaving, run(leaving, True) if leaving else (), strict=True):
+        path, wanted = above(op.location.module, depth), reference[op]
+        difference = _distance(got, wanted, 0) / (_greatest(wanted) or 1)
+        if path not in found or difference >= found[path].difference:
+            found[path] = ModuleComparison(difference, overflows[path], op.location.line)
+    return found
 
 
 def _has_value(op: Any) -> bool:
@@ -138,7 +184,11 @@ def _distance(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
     gap = float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
     if wanted.dtype.kind != "f":
         return max(gap, float(differs.any()))
-    return gap if gap > tolerance * float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)) else 0
+    return gap if gap > tolerance * _greatest(wanted) else 0
+
+
+def _greatest(x: np.ndarray) -> float:
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
 
 
 def _earliest(op: TensorOp, departs: Callable[[TensorOp], float]) -> TensorOp:
@@ -172,4 +222,5 @@ def _overflow(op: TensorOp, reference: dict[Any, np.ndarray]) -> str | None:
 
 def _finding(op: TensorOp, what: str) -> str:
     line = f"\n{op.location.underlined()}" if op.location else ""
-    return f"{op.name} {what} {op.type.describe()}.{line}"
+    module = f"\n  in: {op.location.module}" if op.location and op.location.module else ""
+    return f"{op.name} {what} {op.type.describe()}.{line}{module}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinytrt.compiler.graph import Data, Unset, reachable
 from tinytrt.frontend import data, rules, suggestions, trees
-from tinytrt.frontend.modules import dequantized
+from tinytrt.frontend.modules import dequantized, paths
 from tinytrt.frontend.tensor import DimensionSize, Tensor, wrap
 from tinytrt.ir import sizes
 from tinytrt.ir.errors import (
@@ -90,7 +90,8 @@ class Module:
                 f"{type(self).__name__} has parameters that are not set: {', '.join(unset)}.",
                 hint="call load_state_dict, or initialize_dummy_parameters to try it out",
             )
-        return self.forward(*args, **kwargs)
+        with paths.inside(self):
+            return self.forward(*args, **kwargs)
 
     @property
     def _declared(self) -> dict[str, TensorType]:

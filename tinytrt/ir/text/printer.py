@@ -83,7 +83,7 @@ class _Printer:
             self.block(region, indent)
 
     def location(self, where: Location | None) -> str:
-        return f" loc({json.dumps(str(where))})" if self.locations and where else ""
+        return f" loc({json.dumps(where.full_name)})" if self.locations and where else ""
 
     def function(self, op: Function, indent: str) -> None:
         results = ", ".join(map(str, op.results))

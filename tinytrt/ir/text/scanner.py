@@ -74,6 +74,9 @@ class TextLocation(Location):
         return f"  {self} | {before}{after}\n  {' ' * len(str(self))} | {' ' * len(before)}^"
 
 
+_IN_MODULE = re.compile(r"(.+?) \((.+:\d+)\)", re.DOTALL)  # as `full_name` writes it
+
+
 class NamedLocation(Location):
     """A place that is known only by the name that it was printed with."""
 
@@ -82,6 +85,20 @@ class NamedLocation(Location):
 
     def __str__(self) -> str:
         return str(self.code)
+
+    @property
+    def module(self) -> str:
+        if found := _IN_MODULE.fullmatch(str(self)):
+            return found[1]
+        # An exporter names a node by its scopes, and may repeat one: /block/block.0/Conv.
+        scopes = [scope for scope in str(self).split("/")[:-1] if scope]
+        pairs = zip(scopes, [*scopes[1:], ""], strict=False)
+        return ".".join(scope for scope, inner in pairs if not inner.startswith(f"{scope}."))
+
+    @property
+    def line(self) -> str:
+        found = _IN_MODULE.fullmatch(str(self))
+        return found[2] if found else str(self)
 
     def underlined(self) -> str:
         return f"  {self}"
