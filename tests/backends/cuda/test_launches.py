@@ -323,3 +323,15 @@ def test_a_few_large_windows_keep_their_padding(cuda):
     assert len(compiled.lowered.kernels) == 2
     wanted = [[[[x[..., :399].max(), x[..., 7:].max()]]]]
     np.testing.assert_array_equal(compiled(x).numpy(), wanted)
+
+
+def test_a_ragged_part_of_a_depth_reports_no_index_past_its_end(cuda):
+    def function(x, table):
+        return x @ table[tp.iota(x.shape[1:], 0, tp.int32) + 2]
+
+    depth = tp.NamedDimension("depth", 1, 40_001, 50_000)
+    args = [tp.InputInfo((3, depth), tp.int32), tp.InputInfo(((1, 40_003, 60_000), 40), tp.int32)]
+    compiled, rng = tp.compile(function, args=args), np.random.default_rng(0)
+    assert any("depth split" in kernel.choice for kernel in compiled.lowered.kernels)
+    x, table = (rng.integers(-9, 9, shape, np.int32) for shape in [(3, 501), (503, 40)])
+    np.testing.assert_array_equal(compiled(x, table).numpy(), x @ table[2:])

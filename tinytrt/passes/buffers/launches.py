@@ -72,10 +72,9 @@ def _with_prologue(first: Run, second: Run, users: dict[Op, list[Op]]) -> Run | 
         return None
     pointers, roots = _on_common_pointers(first, second)
     vectors = pointers.pop(between)
-    if len(users[between]) > 2:
-        pointers = {between: vectors.rebuilt(()), **pointers}
-    copies = [pointers[between]] if between in pointers else []
-    return _run(fused.Prologued(tuple(copies), Block([vectors], roots)), pointers, second.choice)
+    copies = {between: vectors.rebuilt(())} if len(users[between]) > 2 else {}
+    pair = fused.Prologued(tuple(copies.values()), Block([vectors], roots))
+    return _run(pair, copies | pointers, second.choice)
 
 
 def _bytes_read(step: Run) -> int:

@@ -56,9 +56,8 @@ class CudaProgram(Program):
         functions = loader.Functions(self._gpu, target.architecture, batches)
         self._code = Code({}, {}, {})
         for step in steps:
-            loaded = LoadedKernel(
-                step if isinstance(step, KernelLaunch) else step.fallback, functions
-            )
+            launch = step if isinstance(step, KernelLaunch) else step.fallback
+            loaded = LoadedKernel(launch, functions)
             if isinstance(step, LibraryCall) and (routine := routines[step]):
                 self._code.launches[step] = LoadedLibraryCall(step, loaded, routine)
             else:
