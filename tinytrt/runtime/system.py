@@ -32,6 +32,17 @@ def cpu_count() -> int:
     return count
 
 
+def private_file_mappings() -> list[range]:
+    """The addresses at which files are mapped so that writes stay in this process."""
+    found = []
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, permissions, _, _, inode = line.split(maxsplit=5)[:5]
+            if permissions.endswith(b"p") and inode != b"0":
+                found.append(range(*(int(each, 16) for each in span.split(b"-"))))
+    return found
+
+
 def allocate_pages(sizes: Sequence[int]) -> list[np.ndarray]:
     """Page-aligned byte arrays, each freed on its own. On Linux they share huge pages."""
     if not LINUX:

@@ -58,6 +58,10 @@ class Reader:
             self._try(each, missing)
         return ", ".join(missing) or None
 
+    def steps(self, nodes: list[Node]) -> list[Step]:
+        """For some of a graph's nodes, of which it lacks none."""
+        return [step for node in nodes if (step := self._step(node, {}))]
+
     def _graph(self, module: GraphModule, missing: dict[str, list[Node]]) -> Graph:
         nodes = list(module.graph.nodes)
         live: set[Node] = set()
