@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import timing
 from benchmarks.cpu import (
+    backends,
     decoding,
     loops,
     narrow,
@@ -30,6 +31,7 @@ SECTIONS = {
     "selection": selection,
     "operations": operations,
     "published": published,
+    "backends": backends,
 }
 PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
 
@@ -40,6 +42,9 @@ def parse(arguments):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
     parser.add_argument("--operations", default="", help="a pattern for their titles")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME")
+    parser.add_argument(
+        "--torch-models", nargs="+", choices=backends.MODELS, default=list(backends.MODELS)
+    )
     parser.add_argument("--rounds", type=int, default=12, help="the turns that each library gets")
     parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
     parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")

@@ -25,6 +25,11 @@ FUSED_KERNELS = {
     "gelu": "y = com.microsoft.BiasGelu(a, b)",
     "norm": "y = com.microsoft.SkipLayerNormalization<epsilon = 1e-5>(a, b, c, d)",
 }
+OPENVINO_SETTINGS = {
+    "INFERENCE_PRECISION_HINT": "f32",
+    "PERFORMANCE_HINT": "LATENCY",
+    "INFERENCE_NUM_THREADS": timing.THREADS,
+}
 
 
 def example(kind):
@@ -145,17 +150,12 @@ def openvino(row, path=None):
     import openvino
 
     core, source = openvino.Core(), path or _onnx_kernel(row, ONNX_KERNELS)
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": timing.THREADS,
-    }
 
     def build():
         model = core.read_model(source)
         arrays = row.padded(len(model.inputs))
         model.reshape({number: list(x.shape) for number, x in enumerate(arrays)})
-        request = core.compile_model(model, "CPU", settings).create_infer_request()
+        request = core.compile_model(model, "CPU", OPENVINO_SETTINGS).create_infer_request()
         for number, x in enumerate(arrays):
             request.get_input_tensor(number).data[...] = x
         return lambda: request.infer(share_outputs=True)[0]
