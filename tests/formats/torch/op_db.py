@@ -180,6 +180,8 @@ def main():
         every = [(name, n) for name, op in ops.items() for n in range(len(samples_of(op)))]
         chosen = set(random.Random(options.seed).sample(every, min(options.sample, len(every))))
     gc.freeze()  # PyTorch's many objects make each collection slow.
+    gc.set_threshold(50_000)
+    torch.fx.config.do_not_emit_stack_traces = True  # They take much of the time of an export.
     totals = collections.Counter()
     for name, op in ops.items():
         start, path = time.process_time(), options.results and options.results / f"{name}.json"
