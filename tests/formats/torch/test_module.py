@@ -164,6 +164,37 @@ def test_bounds_and_guards_are_checked(saved, tmp_path):
                 run(*map(randn, lengths))
 
 
+def test_keywords_go_by_position_too_and_a_repeated_example_stays_two_inputs():
+    x, y = randn(3), randn(4)[:3]
+    module = tp.from_torch(nn.L1Loss(reduction="none"), kwargs={"target": x, "input": x})
+    assert_same(tp.compile(module, args=module.input_infos())(x, target=y), (x - y).abs())
+
+
+def test_translations_and_decompositions_hold_at_other_sizes():
+    def function(x):
+        rows, changed = x.flatten(0, 2), x.clone()
+        changed[:, 1:3, ::2] = 7
+        changed[torch.arange(x.shape[0]), -1] += 1
+        return (
+            *(
+                F.pixel_shuffle(x, 2),
+                F.glu(x, 1),
+                x.movedim(1, -1),
+                x.lerp(x.flip(3), 0.3),
+                changed,
+            ),
+            *(F.interpolate(x, scale_factor=1.5, mode="bilinear"), F.adaptive_avg_pool2d(x, 3)),
+            *(F.pad(x, (1, 2, -1, 1), "replicate"), F.unfold(x, 2), x.roll(x.shape[2] // 2, 3)),
+            *F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True),
+            *(F.cross_entropy(rows, rows.argmax(1)), rows.diag_embed(), *x.chunk(2, 1), x.var(2)),
+        )
+
+    info = tp.InputInfo(((1, 2, 3), 4, (4, 6, 9), (4, 8, 9)), tp.float32)
+    fast = tp.compile(Call(function), args=[info])
+    for x in (randn(1, 4, 5, 9), randn(3, 4, 9, 4)):
+        assert_same(fast(x), function(x))
+
+
 def test_a_size_of_one_is_refused_only_if_it_takes_another_path():
     fast = tp.compile(
         Call(lambda x: -x if len(x.shape) and x.shape[0] == 1 else x), args=[vector()]

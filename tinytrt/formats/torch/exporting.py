@@ -10,7 +10,6 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.export.dynamic_shapes import _IntWrapper
 
-from tinytrt.formats.torch import size_one
 from tinytrt.formats.torch.module import TorchModule
 from tinytrt.formats.torch.values import TYPES, UnsupportedError
 from tinytrt.frontend import data, rules, trees
@@ -25,7 +24,7 @@ def module_of(
 ) -> TorchModule:
     if isinstance(model, torch.nn.Module):
         args = (args,) if data.is_array(args) else tuple(rules.as_list(args, "`args`"))
-        args, kwargs = trees.map_leaves(_as_torch, (args, dict(kwargs or {})), share=True)
+        args, kwargs = _examples((args, dict(kwargs or {})))
         return _exported(model, args, kwargs, dynamic_shapes)
     if not isinstance(model, ExportedProgram | str | os.PathLike):
         raise ArgumentError(
@@ -54,9 +53,19 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: An
             f"PyTorch cannot export {type(model).__name__}: {cause}",
             hint='torch.compile(model, backend="tinytrt") also takes models that do not export',
         ) from error
-    module = TorchModule(program)
-    module._inputs.refuse_one(size_one.differing(model, program, module._inputs))
-    return module
+    return TorchModule(program, model)
+
+
+def _examples(given: Any) -> Any:
+    """PyTorch would take a tensor that is passed twice for one input, and ignore the other."""
+    seen: set[int] = set()
+
+    def distinct(x: Any) -> Any:
+        repeated = isinstance(x, torch.Tensor) and id(x) in seen
+        seen.add(id(x))
+        return x.detach() if repeated else _as_torch(x)
+
+    return trees.map_leaves(distinct, given, share=True)
 
 
 def _as_torch(x: Any) -> Any:

@@ -50,7 +50,7 @@ class Inputs:
             for path, _ in trees.leaves(tree)
         ]
         self._ranges = program.range_constraints
-        self._never_one: set[Any] = set()
+        self.never_one: set[Any] = set()  # symbols that `size_one` found
         self._guards = [
             text for text in program._guards_code if not re.search(r"\.st(ride|orage)", text)
         ]
@@ -58,21 +58,24 @@ class Inputs:
         env = mode and mode.shape_env
         self._relations = [env.replace(guard.expr) for guard in env.guards] if env else []
 
-    def refuse_one(self, symbols: set[Any]) -> None:
-        self._never_one = symbols
+    def order_as(self, original: inspect.Signature) -> None:
+        """Lets keywords be passed by position too, as far as none of the original's is skipped."""
+        for each in list(original.parameters.values())[len(self._positional) :]:
+            if each.kind is not each.POSITIONAL_OR_KEYWORD or each.name not in self._patterns:
+                break
+            self._positional.append(each.name)
 
     def signature(self) -> inspect.Signature:
-        kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
-        return inspect.Signature(
-            [
-                inspect.Parameter(name, kinds[name not in self._positional], default=None)
-                for name in self._patterns
-            ]
-        )
+        kinds = dict.fromkeys(self._positional, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        keywords = {
+            name: inspect.Parameter.KEYWORD_ONLY for name in self._patterns if name not in kinds
+        }
+        parameters = (inspect.Parameter(*each, default=None) for each in (kinds | keywords).items())
+        return inspect.Signature(list(parameters))
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
         """A call's leaves, as ops, sizes and constants. What was baked in may be left out."""
-        takes = f"The model takes ({', '.join(self._patterns)})"
+        takes = f"The model takes ({', '.join(self.signature().parameters)})"
         try:
             given = self.signature().bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -127,7 +130,7 @@ class Inputs:
                 rest = scalars.evaluate(_python(offset), {str(s): n for s, n in symbols.items()})
                 symbols[unknown[0]] = (size - rest) // int(factor)
         least, greatest = self.bounds(expr)
-        if expr in self._never_one:
+        if expr in self.never_one:
             needs.at_most(
                 2, size, f"cannot have a size of 1{where}, for which the model takes another path"
             )
@@ -166,7 +169,7 @@ class Inputs:
             if size.node.expr not in named:
                 least, greatest = self.bounds(size.node.expr)
                 least, greatest = (
-                    max(least, 1 + (size.node.expr in self._never_one)),
+                    max(least, 1 + (size.node.expr in self.never_one)),
                     greatest or _LARGEST,
                 )
                 typical = min(max(size.node.hint or least, least), greatest)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from tinytrt.formats.torch import containers, mutation, values
+from tinytrt.formats.torch import containers, mutation, size_one, values
 from tinytrt.formats.torch.graph import read
 from tinytrt.formats.torch.inputs import Inputs
 from tinytrt.formats.torch.ops.control import enables_autocast
@@ -28,9 +29,12 @@ from tinytrt.runtime.devices import Device
 class TorchModule(Module):
     """Its parameters are the original's `state_dict`, and any other buffers that it mutates."""
 
-    def __init__(self, program: ExportedProgram) -> None:
-        program = _functional(program)
+    def __init__(self, exported: ExportedProgram, original: torch.nn.Module | None = None) -> None:
+        program = _functional(exported)
         self._graph, self._inputs = read(program.graph_module), Inputs(program)
+        if original is not None:
+            self._inputs.order_as(inspect.signature(original.forward))
+            self._inputs.never_one = size_one.differing(original, exported, self._inputs)
         self.__signature__ = self._inputs.signature()
 
         specs = program.graph_signature.input_specs
@@ -74,7 +78,8 @@ class TorchModule(Module):
         To narrow a dynamic axis, give it a size or `(min, opt, max)`, under a name such as
         `"x.shape[0]"`.
         """
-        return list(self._inputs.infos(dimensions).values())
+        infos = self._inputs.infos(dimensions)
+        return [infos[name] for name in self.__signature__.parameters]
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
