@@ -159,7 +159,7 @@ def test_memory_returns_to_the_baseline():
 def test_what_is_kept_for_each_size_is_bounded():
     exe = tp.compile(tp.sum, args=[f32((1, 8, 2000))])
     assert [exe(np.ones(n, np.float32)).item() for n in range(1, 600)] == list(range(1, 600))
-    assert len(exe._sized) <= 256
+    assert len(exe._loaded[1]) <= 256
 
 
 PROGRAM = """

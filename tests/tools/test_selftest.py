@@ -29,7 +29,7 @@ SKIPPED = "@property|@abstractmethod"
 # These are tried first, so that the search ends early.
 LIKELY = ["sort", "running sum", "float32 transpose", "short rows", "padded", "long columns"]
 LIKELY += ["constant weights, one row", "constant weights, float32", "large product, bias"]
-LIKELY += ["dequantized tiles", "convolution", "float32 decoding"]
+LIKELY += ["dequantized tiles", "convolution", "float32 decoding", "pooling"]
 
 
 @pytest.fixture

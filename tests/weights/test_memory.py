@@ -228,7 +228,7 @@ def test_a_dequantized_weight_stays_quantized_and_can_be_swapped(lazy, tmp_path)
     for each in (fast, tp.Executable.load(tmp_path / "layer")):
         assert_close(each(x), x @ q.T * scale, 1e-4)
         each.update_weights({"weight": lazy(other, 2 * scale)})
-        for unfit in (normal(256, 256), lazy(other, scale) + 1):
-            with pytest.raises(tp.TinyTRTError, match="dequantized in the same way"):
-                each.update_weights({"weight": unfit})
         assert_close(each(x), x @ other.T * 2 * scale, 1e-4)
+        for value in (lazy(other, scale) + 1, normal(256, 256)):
+            each.update_weights({"weight": value})
+            assert_close(each(x), x @ np.asarray(value).T, 1e-4)

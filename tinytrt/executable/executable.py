@@ -39,6 +39,7 @@ from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.pointwise import Compare
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.weights import Weight
+from tinytrt.program.base import Program
 from tinytrt.program.call import Timings
 from tinytrt.program.frame import Sized, check_condition
 from tinytrt.program.steps import leaves
@@ -51,7 +52,6 @@ from tinytrt.weights import store
 _REMEMBERED_SIZES = 256
 _WHY_FIXED = (
     "a mask or the like needs eval() before compiling; "
-    "so does a dequantized weight, unless its new value is lazily dequantized in the same way; "
     "and `forward` must not print or evaluate anything that a weight goes into"
 )
 
@@ -75,16 +75,21 @@ class Executable:
         target = tuning.tuned(target or select.target_for(device), device, level, traced.guards)
         self._lowered = lowered = Lowered(traced.module, target, optimize)
         source = lowered.source if device is CPU else ""
-        self._program = select.load(lowered._module, lowered._target, device, optimize, source)
-        self._memory = [Recycler(device) for _ in self._program.takes_over]
+        program = select.load(lowered._module, lowered._target, device, optimize, source)
+        # One value, so that a call never pairs a program with the sizes of the one before it.
+        self._loaded: tuple[Program, dict[tuple[Any, ...], Sized]] = program, {}
+        self._memory = [Recycler(device) for _ in program.takes_over]
         self._gives_sizes = any(is_size for _, is_size in trees.leaves(self._results))
-        self._sized: dict[tuple[Any, ...], Sized] = {}
         infos = self._signature.infos
         self._is_tensor = [isinstance(info, InputInfo) for info in infos]
         self._labels = list(itertools.compress(self._signature.labels, self._is_tensor))
         tensors = (info for info in infos if isinstance(info, InputInfo))
         self._donated = [position for position, info in enumerate(tensors) if info.donate]
         self.__signature__ = self._signature.python()
+
+    @property
+    def _program(self) -> Program:
+        return self._loaded[0]
 
     @property
     def input_infos(self) -> dict[str, Info]:
@@ -123,8 +128,8 @@ class Executable:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:  # `entry_point`, inlined: its wrapper would add a tenth to a small call.
-            sized, given = self._bind(args, kwargs)
-            outputs, sized = self._run(sized, given, None)
+            program, sized, given = self._bind(args, kwargs)
+            outputs, sized = self._run(program, sized, given, None)
             if self._results is False:
                 return _result(outputs[0], sized.results[0], caller(1))
             return self._structured(outputs, sized, caller(1))
@@ -142,14 +147,14 @@ class Executable:
         >>> out.tolist()
         [2.0, 4.0]
         """
-        sized, given = self._bind(args, kwargs)
+        program, sized, given = self._bind(args, kwargs)
         results = None
-        if self._program.layout.late_results:  # Only the call itself tells their sizes.
-            results, sized = self._run(sized, given, None)
+        if program.layout.late_results:  # Only the call itself tells their sizes.
+            results, sized = self._run(program, sized, given, None)
         destinations = self._destinations(outputs, sized, given)
         if results is None:
             direct = [each if each.device is self._device else None for each in destinations]
-            results, _ = self._run(sized, given, direct)
+            results, _ = self._run(program, sized, given, direct)
         for result, destination in zip(results, destinations, strict=True):
             if result is not destination:
                 destination.copy_from(result)
@@ -167,23 +172,24 @@ class Executable:
         >>> [kernel.name for kernel in norm.profile(tp.ones((4, 8))).kernels]
         ['rows_0']
         """
-        sized, given = self._bind(args, kwargs)
+        program, sized, given = self._bind(args, kwargs)
         given = [each.on(self._device) for each in given]
 
         def run(timings: Timings) -> Sized:
             inputs = [x.copy(x.device) if at in self._donated else x for at, x in enumerate(given)]
-            results, at_end = self._run(sized, inputs, None, timings)
+            results, at_end = self._run(program, sized, inputs, None, timings)
             for result in results:
                 result.check()
             return at_end
 
-        return measure(self._lowered, leaves(self._program.body), self._device, run)
+        return measure(self._lowered, leaves(program.body), self._device, run)
 
     @entry_point
     def update_weights(self, state_dict: Mapping[str, Any]) -> None:
-        """Swaps some or all of a compiled Module's weights, without generating code.
+        """Swaps some or all of a compiled Module's weights.
 
-        The update is atomic: a call in another thread sees all of it, or none.
+        The update is atomic: a call in another thread sees all of it, or none. It generates no
+        code, unless a weight that was lazily dequantized gets another kind of value.
 
         >>> layer = tp.Linear(2, 1, bias=False)
         >>> layer.weight = tp.Tensor([[1.0, 1.0]])
@@ -194,7 +200,7 @@ class Executable:
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"A state dict is a dict, but got a {type(state_dict).__name__}.")
-        values = {}
+        values, widened = {}, {}
         for name, value in state_dict.items():
             if name not in self._weights:
                 hint = None if self._weights else "only a compiled Module has named weights"
@@ -205,11 +211,16 @@ class Executable:
                 values[name] = eager.evaluate(tensor._op)
             elif parts := self._swappable_parts(name, tensor._op):
                 values |= parts
+            elif dequantized.stored_parts(name, self._weights):
+                widened[name] = eager.evaluate(tensor._op)
             elif name not in self._fixed or not _same(tensor._op, self._fixed[name]):
                 message = f"{name} cannot be swapped, because its value was compiled in."
                 raise ArgumentError(message, hint=_WHY_FIXED)
         with store.lock:
-            self._swap(values)
+            if widened:
+                self._recompile(widened, values)
+            else:
+                self._swap(values)
 
     @entry_point
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -249,6 +260,21 @@ class Executable:
             return {part: op.live_buffer() for part, op in parts.items()}
         return {}
 
+    def _recompile(self, widened: Mapping[str, Buffer], values: Mapping[str, Buffer]) -> None:
+        """Weights that were dequantized as they were read need other kernels to become floats."""
+        module, named = self._lowered._traced.clone(), dict(self._weights)
+        for name, buffer in widened.items():
+            if dequantized.stored_parts(name, named):  # It may be tied to an earlier one.
+                taken = {weight for _, weight in named.values()}
+                dequantized.replace(
+                    module, named, name, store.distinct(buffer, named[name][0], taken)
+                )
+        traced = Trace(module, self._signature, self._results, named, self._fixed, self._guards)
+        new = Executable(traced, self._level, self._device)
+        new._swap({**values, **widened})
+        with uninterrupted():
+            self._loaded, self._lowered, self._weights = new._loaded, new._lowered, new._weights
+
     def _swap(self, values: Mapping[str, Buffer]) -> None:
         """All that can fail or take long comes first, and changes nothing."""
         changes: dict[Weight, Weight] = {}
@@ -268,7 +294,9 @@ class Executable:
                 for name, (of, old) in self._weights.items()
             }
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sized, list[Buffer]]:
+    def _bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Program, Sized, list[Buffer]]:
         """Checks the arguments, and only then evaluates those that are lazy."""
         key: list[Any] = []
         ops: list[Any] = []
@@ -281,29 +309,31 @@ class Executable:
             )
             ops.append(op)
             key.append(op.type)
-        if (sized := self._sized.get(types := tuple(key))) is None:
+        program, known = self._loaded
+        if (sized := known.get(types := tuple(key))) is None:
             for op in ops:
                 if not op.type.is_static:
                     eager.evaluate(op)  # raises: it is being traced
-            sized = self._program.sized(self._signature.match(key))
+            sized = program.sized(self._signature.match(key))
             for guard in self._guards:
                 check_condition(guard, sized.values)
-            if len(self._sized) >= _REMEMBERED_SIZES:
-                self._sized.clear()
-            self._sized[types] = sized
+            if len(known) >= _REMEMBERED_SIZES:
+                known.clear()
+            known[types] = sized
         given = []
         for op in ops:  # quicker than `map`, or a comprehension
             given.append(eager.evaluate(op))
-        return sized, given
+        return program, sized, given
 
     def _run(
         self,
+        program: Program,
         sized: Sized,
         given: list[Buffer],
         destinations: Sequence[Buffer | None] | None,
         timings: Timings | None = None,
     ) -> tuple[list[Buffer], Sized]:
-        program, device = self._program, self._device
+        device = self._device
         inputs = given
         for each in given:
             if each.device is not device:

@@ -89,8 +89,8 @@ def extent(x: TensorOp, margin: float) -> tuple[TensorOp, TensorOp]:
     """The least and the greatest element of a vector, moved apart by `margin` if they are equal."""
     least, greatest = Reduce(x, "min", (0,)), Reduce(x, "max", (0,))
     equal, empty = a.compare(least, "EQ", greatest), a.compare(least, "GT", greatest)
-    least = a.select(empty, 0, a.select(equal, a.sub(least, margin), least))
-    return least, a.select(empty, 1, a.select(equal, a.add(greatest, margin), greatest))
+    low = a.select(empty, 0, a.select(equal, a.sub(least, margin), least))
+    return low, a.select(empty, 1, a.select(equal, a.add(greatest, margin), greatest))
 
 
 def even_edges(least: TensorOp, greatest: TensorOp, bins: Size) -> TensorOp:

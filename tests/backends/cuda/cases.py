@@ -85,6 +85,7 @@ EXPECTED = {
     "two updates": ("pointwise pointwise pointwise pointwise", ""),
     "constant weights, one row": ("matmul", ""),
     "convolution": ("pointwise pointwise matmul transpose", CORES),
+    "pooling": ("rows", ""),
     "strided convolution": ("matmul", ""),
     "attention": ("attention", CORES),
     "long attention": ("attention", CORES),

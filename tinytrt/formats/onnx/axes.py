@@ -51,7 +51,7 @@ class Axes:
         for name, shape in self.shapes.items():
             for dim, axis in enumerate(shape or ()):
                 if isinstance(axis, str):
-                    is_batch = "batch" in axis.lower() or (dim == 0 and len(shape) > 1)
+                    is_batch = "batch" in axis.lower() or (dim == 0 and len(shape or ()) > 1)
                     is_cache = re.search("past|cache", f"{name} {axis}", re.I) and not is_batch
                     typical = 1 if is_batch else _TYPICAL
                     found.setdefault(axis, (0 if is_cache else 1, typical, _LONGEST))

@@ -45,6 +45,15 @@ def conv_case(of: DType, image: tuple[Extent, ...], weight: tuple[int, ...], str
     return Case(function, reference, [(of, *image), (of, *weight)])
 
 
+def pool_rows(x: Any) -> Any:
+    return tp.maxpool(x, (3, 1), (1, 1), [(1, 1), (0, 0)])
+
+
+def pool_rows_in_numpy(x: Any) -> Any:
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=-np.inf)
+    return np.lib.stride_tricks.sliding_window_view(padded, 3, 2).max(-1)
+
+
 def matmul_case(of: DType, m: Extent, k: Extent, n: Extent, layout: str) -> Case:
     """`layout` has a T for each operand that is stored transposed."""
     shapes = [s[::-1] if t == "T" else s for s, t in zip([(m, k), (k, n)], layout, strict=True)]
@@ -249,6 +258,7 @@ SCHEDULES = {
     ),
     "constant weights, one row": constant_case(F32, 1),
     "convolution": conv_case(F16, (Dim("b", 64, 1), 8, 13, 14), (72, 8, 3, 3), 1),
+    "pooling": Case(pool_rows, pool_rows_in_numpy, [(F32, 2, 3, 11, 37)]),
     "strided convolution": conv_case(F32, (2, 3, 15, 17), (20, 3, 7, 7), 2),
     "attention": attention_case(F16, (2, 2), 77, 333, 64),
     "long attention": attention_case(F16, (2, 1), LONG, LONG, 64, causal=True),

@@ -47,7 +47,8 @@ def _layers(
     x = a.move_dim(x, 1, 0) if batch_first else x
     initial = initial if isinstance(initial, list) else [initial]
     initial = [needs.stretch(each, (each.shape[0], x.shape[1], each.shape[2])) for each in initial]
-    directions, lasts = (False, True)[: 1 + bidirectional], []
+    directions = [False, True] if bidirectional else [False]
+    lasts: list[Any] = []
     each = len(parameters) // (layers * len(directions))
     for _ in range(layers):
         outputs = []
