@@ -1,9 +1,10 @@
-"""Runs the float32 samples of PyTorch's operator database through `from_torch` and `compile`.
+"""Runs the samples of PyTorch's operator database through `from_torch` and `compile`.
 
-    python -m tests.formats.torch.op_db [--sample 500 --seed 0] [--ops REGEX] [--results FOLDER]
+    python -m tests.formats.torch.op_db [--ops REGEX] [--per-op 2 --seed 0] [--results FILE]
 
-Many samples of an op are exported and compiled as one model. With `--results`, an op's outcomes
-are kept, and a later run repeats only the samples that did not agree.
+Many samples of an op are exported and compiled as one model. With `--results`, outcomes are
+appended to a file, and a later run goes on from there. The samples that the count leaves out are
+run too, since they must not be wrong either.
 """
 
 import argparse
@@ -18,8 +19,10 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from torch.export import Dim
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -35,7 +38,13 @@ FACTORISATION = re.compile(
 )
 # These leave their result's memory unset, so only its shape and type are compared.
 UNSET = re.compile(r"(new_)?empty")
-COUNTED = ("agrees", "refused", "wrong", "crashes")
+FAULTS = {"wrong", "crashes"}
+
+
+class Outcome(NamedTuple):
+    kind: str  # "agrees", "refused", one of `FAULTS`, or "fails in PyTorch"
+    message: str = ""
+    left_out: str | None = None  # why it does not count
 
 
 class Kinds(TorchDispatchMode):
@@ -84,15 +93,16 @@ class Case:
         try:
             for x, y in zip(got, self.wanted, strict=True):
                 x = torch.from_dlpack(tp.copy(x, "cpu"))
-                y = y if torch.is_tensor(y) else torch.tensor(y, dtype=x.dtype)
+                if not torch.is_tensor(y):  # A Python number has no width.
+                    x, y = (torch.tensor(number) for number in (x.item(), y))
                 if UNSET.match(self.op.name):
                     x, y = torch.zeros_like(x), torch.zeros_like(y)
                 assert_close(x, y)
             for at, (before, after) in enumerate(zip(self.inputs, self.tensors, strict=True)):
                 assert_close(torch.from_dlpack(updated.get(at, before)), after)
         except (AssertionError, ValueError) as error:
-            return "wrong", str(error)
-        return "agrees", ""
+            return Outcome("wrong", str(error), self.left_out)
+        return Outcome("agrees", "", self.left_out)
 
 
 def assert_close(x, y):
@@ -112,11 +122,11 @@ class Model(torch.nn.Module):
         return [case(tensors) for case, tensors in zip(self.cases, inputs, strict=True)]
 
 
-def outcomes(cases):
-    """For each case, one of `COUNTED` and a message."""
+def outcomes(cases, dynamic):
     try:
         examples = [[x.detach() for x in case.tensors] for case in cases]
-        module = tp.from_torch(Model(cases), (examples,))
+        free = ([[[Dim.AUTO] * x.ndim for x in tensors] for tensors in examples],)
+        module = tp.from_torch(Model(cases), (examples,), None, free if dynamic else None)
         fast = tp.compile(module, args=module.input_infos())
         inputs = [case.inputs for case in cases]
         got = fast(inputs) if any(inputs) else fast()
@@ -131,86 +141,115 @@ def outcomes(cases):
             # PyTorch exports a few ops with a check that their own results fail.
             refused = isinstance(error, UnsupportedError) or "The model fails a check" in str(error)
             kind = "refused" if refused else "crashes"
-            return [(kind, f"{type(error).__name__}: {error}")]
-    return [outcomes([case])[0] for case in cases]
+            return [Outcome(kind, f"{type(error).__name__}: {error}", cases[0].left_out)]
+    return [outcomes([case], dynamic)[0] for case in cases]
 
 
-def samples_of(op):
+def samples_of(op, dtype=torch.float32):
     """The same in every run."""
-    if torch.float32 not in op.supported_dtypes("cpu"):
+    if dtype not in op.supported_dtypes("cpu"):
         return []
     torch.manual_seed(0)
     random.seed(0)
-    return list(op.sample_inputs("cpu", torch.float32, set_seed=False))
+    return list(op.sample_inputs("cpu", dtype, set_seed=False))
 
 
-def run(op, numbered):
+def in_place(op):
+    """Its variant that writes into its first argument, here a copy that nothing else can see."""
+    changed = copy.copy(op)
+    changed.op = lambda x, *args, **kwargs: op.inplace_variant(x.clone(), *args, **kwargs)
+    return changed
+
+
+def run(op, numbered, dynamic=False):
     """The outcome of each of these samples, by its number."""
-    found, cases = {}, []
+    found, groups = {}, collections.defaultdict(list)
     for number, sample in numbered:
         try:
             case = Case(op, number, sample)
+            groups[case.left_out].append(case)
         except Exception as error:
-            found[number] = ("fails in PyTorch", str(error))
-            continue
-        if case.left_out:
-            found[number] = (case.left_out, "")
-        else:
-            cases.append(case)
-    for start in range(0, len(cases), BATCH):
-        batch = cases[start : start + BATCH]
-        found |= zip((case.number for case in batch), outcomes(batch), strict=True)
+            found[number] = Outcome("fails in PyTorch", str(error), "invalid")
+    for cases in groups.values():
+        for start in range(0, len(cases), BATCH):
+            batch = cases[start : start + BATCH]
+            found |= zip((case.number for case in batch), outcomes(batch, dynamic), strict=True)
     return found
 
 
-def main():
+def recorded(path):
+    """By op and number. A later line replaces an earlier one."""
+    lines = map(json.loads, path.read_text().splitlines()) if path and path.exists() else ()
+    return {(name, number): Outcome(*outcome) for name, number, *outcome in lines}
+
+
+def report(name, found):
+    """A line for each kind of fault, and for refusals that count."""
+    for kind in ("refused", *FAULTS):
+        shown = [
+            n for n, x in found.items() if x.kind == kind and (kind in FAULTS or not x.left_out)
+        ]
+        if shown:
+            lines = found[shown[0]].message.splitlines()
+            message = " ".join(line.strip() for line in lines if " | " not in line)[:200]
+            print(
+                f"{name}: {len(shown)} of {len(found)} {kind}; #{shown[0]}: {message}", flush=True
+            )
+
+
+def summarize(every):
+    print(f"torch {torch.__version__}")
+    for reason in dict.fromkeys([None, *(x.left_out for x in every)]):
+        kinds = collections.Counter(x.kind for x in every if x.left_out == reason)
+        counts = ", ".join(f"{n} {kind}" for kind, n in kinds.most_common())
+        share = f" ({kinds['agrees'] / max(kinds.total(), 1):.1%} agree)"
+        print(f"left out as {reason}: {counts}" if reason else f"counted: {counts}{share}")
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--sample", type=int, help="run only so many samples, drawn from all")
-    parser.add_argument("--per-op", type=int, help="run at most so many samples of each op")
-    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ops", default="", help="run only the ops whose names match")
-    parser.add_argument("--results", type=Path, help="a folder that keeps the outcomes")
-    options = parser.parse_args()
+    parser.add_argument("--per-op", type=int, help="draw at most so many samples of each op")
+    parser.add_argument("--seed", type=int, default=0, help="for that draw")
+    parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
+    parser.add_argument("--dynamic", action="store_true", help="export every size as dynamic")
+    parser.add_argument("--in-place", action="store_true", help="run `add_` for `add`")
+    parser.add_argument("--results", type=Path, help="a file that keeps the outcomes")
+    parser.add_argument(
+        "--again", nargs="+", default=[], metavar="KIND", help="repeat these, such as `wrong`"
+    )
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-
-    ops = {op.full_name: op for op in op_db if re.search(options.ops, op.full_name)}
-    chosen = None
-    if options.sample:
-        every = [(name, n) for name, op in ops.items() for n in range(len(samples_of(op)))]
-        chosen = set(random.Random(options.seed).sample(every, min(options.sample, len(every))))
     gc.freeze()  # PyTorch's many objects make each collection slow.
     gc.set_threshold(50_000)
     torch.fx.config.do_not_emit_stack_traces = True  # They take much of the time of an export.
-    totals = collections.Counter()
-    for name, op in ops.items():
-        start, path = time.process_time(), options.results and options.results / f"{name}.json"
-        kept = dict(json.loads(path.read_text())) if path and path.exists() else {}
-        numbered = [x for x in enumerate(samples_of(op)) if not chosen or (name, x[0]) in chosen]
-        if options.per_op and len(numbered) > options.per_op:
-            numbered = random.Random(options.seed).sample(numbered, options.per_op)
-        kept |= run(op, [x for x in numbered if kept.get(x[0], ["wrong"])[0] in COUNTED[1:]])
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(list(kept.items())))
-        totals.update(counts := collections.Counter(kept[number][0] for number, _ in numbered))
-        for kind in filter(counts.get, COUNTED[1:]):
-            number = next(number for number, _ in numbered if kept[number][0] == kind)
-            lines = kept[number][1].splitlines()
-            message = " ".join(line.strip() for line in lines if " | " not in line)[:200]
-            print(
-                f"{name}: {counts[kind]} of {len(numbered)} {kind}; #{number}: {message}",
-                flush=True,
-            )
-        if (spent := time.process_time() - start) > 10:
-            print(f"{name}: {len(numbered)} samples took {spent:.0f} s", flush=True)
 
-    counted = sum(totals[kind] for kind in COUNTED)
-    print(
-        f"torch {torch.__version__}:", ", ".join(f"{n} {kind}" for kind, n in totals.most_common())
-    )
-    print(f"{totals['agrees']} of {counted} agree: {totals['agrees'] / max(counted, 1):.1%}")
-    return bool(totals["wrong"] or totals["crashes"])
+    ops = [op for op in op_db if re.search(options.ops, op.full_name)]
+    if options.in_place:
+        ops = [in_place(op) for op in ops if op.inplace_variant]
+    kept, every = recorded(options.results), []
+    for op in ops:
+        name, start = op.full_name, time.process_time()
+        numbered = list(enumerate(samples_of(op, options.dtype)))
+        if options.per_op and len(numbered) > options.per_op:
+            numbered = random.Random(f"{options.seed} {name}").sample(numbered, options.per_op)
+        found = {n: kept[name, n] for n, _ in numbered if (name, n) in kept}
+        due = [x for x in numbered if x[0] not in found or found[x[0]].kind in options.again]
+        fresh = run(op, due, options.dynamic)
+        if options.results:
+            with options.results.open("a") as file:
+                file.writelines(json.dumps([name, n, *x]) + "\n" for n, x in fresh.items())
+        report(name, found | fresh)
+        every += (found | fresh).values()
+        if (spent := time.process_time() - start) > 10:
+            print(f"{name}: {len(due)} samples took {spent:.0f} s", flush=True)
+    summarize(every)
+    return any(x.kind in FAULTS for x in every)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,6 @@ def test_a_seeded_sample_agrees_or_is_refused():
     for op in seeded.sample(op_db.op_db, 24):
         if samples := list(enumerate(op_db.samples_of(op))):
             (found[op.full_name],) = op_db.run(op, [seeded.choice(samples)]).values()
-    kinds = [kind for kind, _ in found.values()]
+    kinds = [outcome.kind for outcome in found.values()]
     assert "wrong" not in kinds and "crashes" not in kinds, found
     assert kinds.count("agrees") >= 15, found
