@@ -144,6 +144,11 @@ def atanh(x: TensorOp) -> TensorOp:
     return with_sign(mul(log1p(div(add(size, size), sub(1, size))), 0.5), x)
 
 
+def trunc(x: TensorOp) -> TensorOp:
+    """Rounds toward zero."""
+    return select(compare(x, "LT", 0), a.ceil(x), a.floor(x)) if x.dtype.is_float else x
+
+
 @rounding_once
 def round_away(x: TensorOp) -> TensorOp:
     """Rounds to the nearest whole number, and a half away from zero."""

@@ -308,6 +308,27 @@ def test_one_error_lists_every_missing_op_with_its_line():
         assert part in str(raised.value)
 
 
+def test_a_missing_op_in_a_branch_has_the_users_line():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, torch.linalg.eigvalsh, lambda x: x.sum(0), (x,))
+
+    with pytest.raises(NotImplementedError, match=r"test_module.py:\d+ \| return torch.cond"):
+        tp.from_torch(Branching(), (randn(3, 3),))
+
+
+def test_fake_weights_and_a_mutated_constant_are_refused():
+    with torch._subclasses.FakeTensorMode():
+        model, x = nn.Linear(2, 2), torch.ones(2)
+    with pytest.raises(NotImplementedError, match="weight has no data"):
+        tp.from_torch(torch.export.export(model, (x,)))
+    model = Counter()
+    del model.total
+    model.total = torch.zeros(3)
+    with pytest.raises(NotImplementedError, match="total"):
+        tp.from_torch(model, (randn(3),))
+
+
 def test_a_bad_index_names_its_layer():
     model = nn.Sequential(nn.Embedding(5, 2))
     fast = tp.compile(model, args=[tp.InputInfo((2,), tp.int64)])

@@ -16,7 +16,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.utils import _pytree as pytree
 
 from tinytrt.formats.torch import mutation
@@ -74,8 +74,9 @@ def decompose(
     Of several results, it computes only those that are `used`.
     """
     leaves, structure = pytree.tree_flatten((args, kwargs))
-    mode = detect_fake_mode([*leaves, *pytree.tree_leaves(result)])
-    mode = mode or FakeTensorMode(shape_env=ShapeEnv())
+    if _reads_storage(target) and not statically_known_true(args[0].storage_offset() == 0):
+        return None  # A rule is traced on tensors that start where their storage does.
+    mode = _mode_of([*leaves, *pytree.tree_leaves(result)])
 
     for rule in _rules(target):
 
@@ -102,6 +103,19 @@ def decompose(
                 graph = make_fx(functional)(*map(_fresh, filter(is_input, leaves)))
             return graph
     return None
+
+
+def fake_result(target: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    with _faking(_mode_of(pytree.tree_leaves((args, kwargs)))):
+        return target(*args, **kwargs)
+
+
+def _mode_of(fakes: Sequence[Any]) -> FakeTensorMode:
+    return detect_fake_mode(fakes) or FakeTensorMode(shape_env=ShapeEnv())
+
+
+def _reads_storage(target: OpOverload) -> bool:
+    return any(each.name == "storage_offset" for each in target._schema.arguments)
 
 
 def _rules(target: OpOverload) -> Iterator[Callable[..., Any]]:

@@ -17,7 +17,7 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
 
 from tinytrt.formats.torch import mutation, scalars, values
-from tinytrt.formats.torch.decomposition import decompose, is_input
+from tinytrt.formats.torch.decomposition import decompose, fake_result, is_input
 from tinytrt.formats.torch.ops import HIGHER_ORDER
 from tinytrt.formats.torch.ops.registry import Example, translation_of
 from tinytrt.formats.torch.places import location_of
@@ -118,7 +118,11 @@ class Reader:
         found = translation_of(target)
         if found and (found.when is None or found.when(example)):
             named = {each.name for each in target._schema.arguments if each.kwarg_only}
-            facts = {"out": _result_type(example.result), "example": example}
+            computed = example.result
+            if target is not node.target and "out" in found.keywords:
+                # In place, the operands are still promoted; only the result is cast back.
+                computed = fake_result(target, *map_arg((node.args, node.kwargs), _fake))
+            facts = {"out": _result_type(computed), "example": example}
             kwargs = {key: x for key, x in (given | facts).items() if key in found.keywords}
             args = [x for key, x in given.items() if key not in named]
             return _translated(node, found.function, args, kwargs, "needs" in found.keywords)

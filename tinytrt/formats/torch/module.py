@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
@@ -106,7 +107,11 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     if changed or not mutation.is_functional(program.graph_module):
         # This op's schema hides that it updates its statistics.
         norm = torch.ops.aten.instance_norm.default
-        return program.run_decompositions({norm: torch.export.default_decompositions()[norm]})
+        try:
+            return program.run_decompositions({norm: torch.export.default_decompositions()[norm]})
+        except Exception as error:
+            cause = str(error).strip().partition("\n\n")[0]
+            raise UnsupportedError(f"PyTorch cannot make the model functional: {cause}") from error
     return program
 
 
@@ -121,7 +126,7 @@ def _check_weight(name: str, x: Any) -> None:
         raise UnsupportedError(
             f"{name} is a script object or an effect, which only PyTorch can run."
         )
-    if problem := "no data" if x.is_meta else values.why_unsupported(x):
+    if problem := "no data" if x.is_meta or is_fake(x) else values.why_unsupported(x):
         raise UnsupportedError(f"{name} has {problem}, which tinytrt cannot take.")
 
 

@@ -12,7 +12,8 @@ from tinytrt.ir.location import Location
 from tinytrt.ir.text.scanner import NamedLocation
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(\S.*))?')
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+# PyTorch's own files, and the code that it generates for the body of a branch or a loop.
+_TORCH = (os.path.dirname(torch.__file__) + os.sep, "<eval_with_key>")
 
 
 class SourceLine(NamedLocation):

@@ -38,7 +38,8 @@ from tinytrt.frontend.spellings import add_other_names, tensor_function
 from tinytrt.frontend.tensor import IntLike, ShapeLike, Tensor, TensorLike, operand, operands, wrap
 from tinytrt.ir import dtypes
 from tinytrt.ir.errors import ArgumentError
-from tinytrt.lowering.checks import Needs
+from tinytrt.lowering.checks import Needs, check_dtype
+from tinytrt.lowering.elementary import trunc as truncated
 from tinytrt.ops import algebra as a
 
 __all__ = [
@@ -174,8 +175,7 @@ def logical_not(input: Tensor) -> Tensor:
 @tensor_function
 def trunc(input: Tensor) -> Tensor:
     """Rounds toward zero."""
-    x = _tensor(input)
-    return pointwise.where(x < 0, x.ceil(), x.floor())
+    return wrap(truncated(check_dtype("trunc", operand(input), dtypes.NUMBERS)))
 
 
 @tensor_function

@@ -246,5 +246,8 @@ def as_strided_scatter(
     x: TensorOp, source: TensorOp, *where: Value, needs: Needs, example: Example
 ) -> TensorOp:
     return _through(
-        lambda whole: views.as_strided(whole, *where, example=example), x, source, needs
+        lambda whole: views.as_strided(whole, *where, needs=needs, example=example),
+        x,
+        source,
+        needs,
     )

@@ -42,10 +42,6 @@ def _on_floats(function: Function) -> Function:
     return lambda x: function(x) if x.dtype.is_float else x
 
 
-def _trunc(x: TensorOp) -> TensorOp:
-    return a.select(a.compare(x, "LT", 0), a.ceil(x), a.floor(x))
-
-
 def _sign(x: TensorOp) -> TensorOp:
     return x if x.dtype is bool_ else a.select(a.compare(x, "NE", x), 0, Sign((x,)))
 
@@ -64,7 +60,7 @@ _UNARY: dict[str, Function] = {
     "ceil": _on_floats(a.ceil),
     "floor": _on_floats(a.floor),
     "round.default": _on_floats(a.round_),
-    "trunc fix": _on_floats(_trunc),
+    "trunc fix": elementary.trunc,
     "reciprocal": lambda x: a.div(1, x),
     "square": lambda x: a.mul(x, x),
     "sqrt": a.sqrt,
@@ -176,7 +172,8 @@ def divide(x: Value, y: Value, *, rounding_mode: str | None, out: DType) -> Tens
     x, y = _arithmetic(out, x, y)
     if rounding_mode == "floor":
         return FloorDivision(x, y, False)
-    return _trunc(a.div(x, y)) if rounding_mode and out.is_float else a.div(x, y)
+    quotient = a.div(x, y)
+    return elementary.trunc(quotient) if rounding_mode else quotient
 
 
 _POWERS: dict[float, Function] = {

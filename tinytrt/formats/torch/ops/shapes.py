@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true as is_known
 
 from tinytrt.formats.torch.ops.registry import Example, frontend, op
 from tinytrt.formats.torch.values import Value, cast
@@ -168,26 +169,47 @@ def unfold(x: TensorOp, dim: int, size: Size, step: Size, *, needs: Needs) -> Te
     return a.move_dim(Gather(x, positions, dim), dim + 1, x.rank)
 
 
+def _memory_order(x: torch.Tensor) -> list[int] | None:
+    """Its dimensions, outermost first, if its elements fill their memory with no gap or overlap."""
+    order = list(range(x.ndim))
+    if all(isinstance(n, int) for n in x.stride()):
+        order.sort(key=x.stride, reverse=True)
+    step = 1
+    for dim in reversed(order):
+        if not (is_known(x.shape[dim] == 1) or is_known(x.stride(dim) == step)):
+            return None
+        step *= x.shape[dim]
+    return order
+
+
 def within_dense(e: Example) -> bool:
-    """Whether the view stays within a tensor whose memory is in the same order as ours."""
-    numbers = [*e.self.shape, e.self.storage_offset(), *e.size, *e.stride, e.storage_offset or 0]
-    if not all(isinstance(n, int) for n in numbers) or not e.self.is_contiguous():
+    """Whether the view reads only the tensor's own elements, as far as static sizes tell."""
+    start = 0 if e.storage_offset is None else e.self.storage_offset()
+    if not isinstance(start, int) or _memory_order(e.self) is None:
         return False
-    first = strided_offset(e)
+    first = (0 if e.storage_offset is None else e.storage_offset) - start
     last = first + sum((size - 1) * stride for size, stride in zip(e.size, e.stride, strict=True))
-    return 0 in e.size or 0 <= first <= last < e.self.numel()
-
-
-def strided_offset(e: Example) -> int:
-    return 0 if e.storage_offset is None else e.storage_offset - e.self.storage_offset()
+    outside = is_known(first < 0) or is_known(last >= e.self.numel())
+    return not outside or any(is_known(size == 0) for size in e.size)
 
 
 @op("as_strided as_strided_copy", within_dense)
 def as_strided(
-    x: TensorOp, shape: list[Size], strides: list[Size], offset: Value, *, example: Example
+    x: TensorOp,
+    shape: list[Size],
+    strides: list[Size],
+    offset: Value,
+    *,
+    needs: Needs,
+    example: Example,
 ) -> TensorOp:
-    positions = strided_positions(shape, strides, strided_offset(example))
-    return Gather(shaping.flatten(x, 0, -1), positions, 0)
+    memory = shaping.flatten(shapes.permuted(x, _memory_order(example.self) or ()), 0, -1)
+    first = 0 if offset is None else offset - example.self.storage_offset()
+    last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    reads = sizes.minimum(sizes.product(needs.sizes(shape)), 1)
+    needs.at_most(0, reads * first, "needs a view within its input")
+    needs.at_most(reads * (last + 1), x.type.size, "needs a view within its input")
+    return Gather(memory, strided_positions(shape, strides, first), 0)
 
 
 def _edges(x: TensorOp, padding: list[Size]) -> tuple[tuple[Size, ...], tuple[Size, ...]]:

@@ -1,0 +1,49 @@
+"""Meanings of ATen's ops that the float32 samples of the operator database do not reach."""
+
+import pytest
+
+import tinytrt as tp
+
+torch = pytest.importorskip("torch")
+
+from tests.formats.torch.test_module import Call, assert_same, randn, vector  # noqa: E402
+
+
+def assert_agrees(function, *args):
+    module = tp.from_torch(Call(function), args)
+    assert_same(tp.compile(module, args=module.input_infos())(*args), function(*args))
+
+
+def test_an_op_in_place_computes_in_the_promoted_type():
+    def function(i, h):
+        return (
+            i.clone().logical_and_(i + 2),
+            i.clone().logical_not_(),
+            i.byte().floor_divide_(i * 50 + 1),
+            h.clone().add_(h.float() * -1.5),
+        )
+
+    assert_agrees(function, torch.tensor([1, 0, 6]), torch.tensor([1.0, -60000]).half())
+
+
+def test_as_strided_follows_the_order_in_memory_and_dynamic_sizes():
+    assert_agrees(lambda x: x[1:].t().as_strided((2, 2), (1, 2), 4), randn(3, 3))
+    fast = tp.compile(Call(lambda x: x.as_strided((x.shape[0] - 1, 2), (1, 1))), args=[vector(3)])
+    assert_same(fast(randn(7)), randn(7).unfold(0, 2, 1))
+    fast = tp.compile(
+        Call(lambda x: x.repeat(2)[: x.shape[0]].as_strided((4,), (1,))), args=[vector(3)]
+    )
+    with pytest.raises(tp.TinyTRTError, match="a view within its input"):
+        fast(randn(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[2:].as_strided((2,), (1,), 1),
+        lambda x: x[2:].as_strided_scatter(x[:2], (2,), (1,), 1),
+    ],
+)
+def test_a_view_of_memory_outside_its_tensor_is_refused(function):
+    with pytest.raises(NotImplementedError, match="as_strided"):
+        tp.from_torch(Call(function), (randn(6),))
