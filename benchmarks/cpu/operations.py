@@ -1,21 +1,24 @@
-"""Times each of `operation_cases` beside the best of PyTorch, ONNX Runtime and OpenVINO."""
+"""Times each of `operation_cases` beside the best of PyTorch, ONNX Runtime and OpenVINO.
+
+The exports and tinytrt's kernels are kept on disk, so a second run takes half as long.
+"""
 
 import contextlib
+import hashlib
 import re
 import statistics
-import tempfile
 import warnings
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import timing
-from benchmarks.cpu import contest, libraries, report
+from benchmarks.cpu import contest, exports, libraries, report
 from benchmarks.cpu.libraries import LIBRARIES
 
 MOST_BEHIND = 1.5
+FOLDER = exports.FOLDER / "operations"
 TURN, ROUNDS = 0.012, 3  # There are hundreds of rows, so each gets few turns, and short ones.
 
 
@@ -50,13 +53,18 @@ def _module(title):
     return module.eval(), tuple(map(torch.from_numpy, Inputs(shapes).inputs()))
 
 
-def _export(title, path):
+def _export(title):
     import torch
 
     module, tensors = _module(title)
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, tensors, path, dynamo=False, opset_version=20)
-    return Inputs([tuple(x.shape) for x in tensors])
+    path = FOLDER / f"{hashlib.sha256(title.encode()).hexdigest()[:16]}.onnx"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(module, tensors, str(draft), dynamo=False, opset_version=20)
+        draft.rename(path)
+    return Inputs([tuple(x.shape) for x in tensors]), str(path)
 
 
 def _pytorch(title):
@@ -64,8 +72,8 @@ def _pytorch(title):
     return lambda: partial(module, *tensors)
 
 
-def _time(title, processes, path):
-    row = processes["pytorch"](_export, title, path)
+def _time(title, processes):
+    row, path = processes["pytorch"](_export, title)
     loads = {
         "pytorch": partial(_pytorch, title),
         "tinytrt": partial(libraries.imported, row, path),
@@ -85,11 +93,11 @@ def run(options):
     names = ["pytorch", "tinytrt", *sorted({"onnxruntime", "openvino"} & {*options.libraries})]
     found, lines = {}, []
     with contextlib.ExitStack() as stack:
-        path = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "case.onnx"))
-        processes = {name: stack.enter_context(contest.Process()) for name in names}
+        start = partial(contest.Process, TINYTRT_CACHE_DIR=str(FOLDER / "kernels"))
+        processes = {name: stack.enter_context(start()) for name in names}
         for title in filter(re.compile(options.operations).search, processes["pytorch"](_titles)):
             report.progress(title)
-            found[title] = times = _time(title, processes, path)
+            found[title] = times = _time(title, processes)
             best = min((name for name in names if name != "tinytrt"), key=times.get)
             figures = (f"{1000 * times[name]:.3g}" for name in ("tinytrt", best))
             lines.append([title, *figures, LIBRARIES[best].title, times[best] / times["tinytrt"]])
