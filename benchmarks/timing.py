@@ -29,6 +29,8 @@ def seconds(function):
 def samples(function, duration=0.5, least=5):
     """The time of each call, after a warm-up."""
     warm_until = time.perf_counter() + duration / 4
+    function()
+    _leave_shared_cpu()
     while time.perf_counter() < warm_until:
         function()
     times = []
@@ -36,6 +38,19 @@ def samples(function, duration=0.5, least=5):
     while time.perf_counter() < end or len(times) < least:
         times.append(seconds(function))
     return times
+
+
+def _leave_shared_cpu():
+    """Threads that wake together often land on one CPU, and Linux takes many ms to part them."""
+    waiting = []
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()
+            waiting += [int(fields[36])] if fields[0] == "R" else []
+    allowed = os.sched_getaffinity(0)
+    if len({*waiting}) < len(waiting) and (idle := allowed - {*waiting}):
+        os.sched_setaffinity(0, idle)
+        os.sched_setaffinity(0, allowed)
 
 
 def spread(times):
