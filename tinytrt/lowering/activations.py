@@ -5,17 +5,17 @@ from __future__ import annotations
 from tinytrt.lowering.elementary import expm1, rounding_once
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import Sigmoid
+from tinytrt.ops.composites import Mish, Sigmoid, Softplus
 
 
 @rounding_once
 def softplus(x: TensorOp) -> TensorOp:
-    return a.add(a.maximum(x, 0), a.log1p(a.exp(a.neg(a.abs_(x)))))
+    return Softplus(x)
 
 
 @rounding_once
 def mish(x: TensorOp) -> TensorOp:
-    return a.mul(x, a.tanh(softplus(x)))
+    return Mish(x)
 
 
 @rounding_once

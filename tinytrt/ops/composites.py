@@ -99,6 +99,33 @@ class Silu(Unary, name=_name("silu")):
         yield Silu(new(3, new.n))
 
 
+class Softplus(Unary, name=_name("softplus")):
+    def compute(self, x: TensorOp) -> TensorOp:
+        return a.add(a.maximum(x, 0), a.log1p(a.exp(a.neg(a.abs_(x)))))
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.logaddexp(x.astype(np.float64), 0)
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield Softplus(new(3, new.n))
+
+
+class Mish(Unary, name=_name("mish")):
+    def compute(self, x: TensorOp) -> TensorOp:
+        # With e = exp(x), tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2). From 20 on, that is 1.
+        power = a.exp(a.minimum(x, 20))
+        n = a.mul(power, a.add(power, 2))
+        return a.mul(x, a.div(n, a.add(n, 2)))
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x * np.tanh(np.logaddexp(x.astype(np.float64), 0))
+
+    @staticmethod
+    def samples(new: Samples) -> Iterator[TensorOp]:
+        yield Mish(new(3, new.n))
+
+
 class Gelu(Unary, name=_name("gelu")):
     approximate: bool
 

@@ -32,6 +32,18 @@ def test_softmax():
     assert_rewrites("recognize-composites", X, before, after)
 
 
+def test_mish():
+    before = """
+        %0 = stablehlo.composite "tinytrt.softplus" %x : tensor<2x8xf32>
+        %1 = stablehlo.tanh %0 : tensor<2x8xf32>
+        %2 = stablehlo.multiply %1, %x : tensor<2x8xf32>
+    """
+    after = """
+        %0 = stablehlo.composite "tinytrt.mish" %x : tensor<2x8xf32>
+    """
+    assert_rewrites("recognize-composites", X, before, after)
+
+
 def test_layer_norm():
     before = """
         %0 = stablehlo.composite "tinytrt.mean" %x, dims = [1] : tensor<2xf32>

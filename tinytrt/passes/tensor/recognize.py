@@ -1,4 +1,4 @@
-"""Replaces a softmax, a norm or a GELU that is spelled out in simple ops by its composite.
+"""Replaces a softmax, a norm, a GELU or a Mish that is spelled out by its composite.
 
 A form is matched only if it agrees with the composite up to rounding, NaN and overflow included.
 The matchers compare values by identity, so `canonicalize` and `cse` must run first. They read only
@@ -24,7 +24,7 @@ from tinytrt.ir.sizes import Size
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise as p
 from tinytrt.ops.base import TensorOp
-from tinytrt.ops.composites import GELU_CUBIC, Gelu, Mean, Normalize, Softmax
+from tinytrt.ops.composites import GELU_CUBIC, Gelu, Mean, Mish, Normalize, Softmax, Softplus
 from tinytrt.ops.creation import SizeValue
 from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.views import Broadcast, Reshape, Transpose
@@ -40,7 +40,9 @@ def recognize_composites(module: Module) -> None:
     def composite(op: Op) -> Op | None:
         if not isinstance(op, p.Multiply | p.Divide | p.Subtract) or op.dtype not in _TYPES:
             return None
-        return _as_softmax(op) or _as_log_softmax(op) or _as_norm(op) or _as_gelu(op)
+        return (
+            _as_softmax(op) or _as_log_softmax(op) or _as_norm(op) or _as_gelu(op) or _as_mish(op)
+        )
 
     rewrite(module.main.body, composite)
     remove_dead_ops(module.main.body)
@@ -232,7 +234,17 @@ def _is_filled_with(op: TensorOp, count: Size) -> bool:
     return isinstance(op, SizeValue) and op.value == count
 
 
-# GELU
+# Activations
+
+
+def _as_mish(op: TensorOp) -> Mish | None:
+    """`x * tanh(softplus(x))`."""
+    for x, gate in _both_orders(op, p.Multiply):
+        inner = gate.operands[0] if isinstance(gate, p.Tanh) else None
+        if isinstance(inner, Softplus) and inner.x is x:
+            return Mish(x)
+    return None
+
 
 _ROOT = math.sqrt(2 / math.pi)
 _ARGUMENTS: dict[type, Polynomial] = {
