@@ -31,6 +31,7 @@ from tinytrt.passes.tensor.layout import lay_out_matmuls
 from tinytrt.passes.tensor.quantized import multiply_quantized
 from tinytrt.passes.tensor.recognize import recognize_composites
 from tinytrt.passes.tensor.regions import simplify_regions
+from tinytrt.passes.tensor.separable import separate_dimensions
 from tinytrt.passes.tensor.siblings import join_products
 from tinytrt.passes.tensor.simplify import canonicalize, cse
 from tinytrt.runtime.gpu import marked
@@ -42,6 +43,7 @@ ON_FUNCTIONS = (
     canonicalize, cse, recognize_composites, fold_weights, simplify_regions, match_attention,
     decompose, lay_out_convolutions, join_products, multiply_quantized, lay_out_matmuls, fuse,
     split_keys, split_rows, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
+    separate_dimensions,
 )  # fmt: skip
 ON_MODULES = (choose_kernels, schedule, prune_shared_memory, merge_shared_memory, share_kernels)
 
@@ -62,7 +64,7 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         *clean_up,
         step(fold_weights),
         step(lay_out_convolutions),
-        *on_gpu(join_products),
+        step(join_products if target.multiprocessors else separate_dimensions),
         step(multiply_quantized),
         step(lay_out_matmuls),
         step(decompose),

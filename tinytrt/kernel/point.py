@@ -44,7 +44,6 @@ class Schedule:
     """How inner loops run: here serially, and in subclasses across lanes or threads."""
 
     copies = 1  # independent accumulators for each reduction
-    near_strides: tuple[int, ...] = ()  # strides for which loads and a permute beat a gather
 
     def __init__(self, builder: Builder, width: int = 1) -> None:
         self.builder = builder
@@ -74,6 +73,10 @@ class Schedule:
 
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
         return Apply(tuple(inputs), function)
+
+    def gather(self, read: loops.ReadLanes, moving: Size) -> ScalarOp:
+        """Emits a read whose lanes are not adjacent. `moving` is the expression of its offsets."""
+        return self.builder.emit(read)
 
     def point(self, axes: Iterable[tuple[Axis, Size]] = ()) -> Point:
         return Point(self, dict(self.builder.pointers), dict(axes))
@@ -199,37 +202,10 @@ class Point:
             read = loops.Read(buffer, self._test(own + shared), base)
         elif moving == lane(width):
             read = loops.Read(buffer, self._mask(own), base, width)
-        elif moving in [lane(width) * step for step in self._near_strides(own)]:
-            step = sizes.upper(sizes.split(moving, lane(width))[0])
-            raw = self._read_near(buffer, base, step, self._mask(own))
-            return storage.decode(raw, buffer.dtype)
         else:
-            read = loops.ReadLanes(buffer, self._offsets(moving), self._mask(own), base)
+            lanes = loops.ReadLanes(buffer, self._offsets(moving), self._mask(own), base)
+            return storage.decode(self.schedule.gather(lanes, moving), buffer.dtype)
         return storage.decode(builder.emit(read), buffer.dtype)
-
-    def _near_strides(self, guards: tuple[Size, ...]) -> tuple[int, ...]:
-        """The schedule's, or none under a scalar mask: LLVM 22 would fold such a load into the
-        permute that follows it, and a permute reads its whole operand whatever the mask."""
-        shared = any(mask.lanes == 1 for mask in self._mask(guards))
-        return () if shared else self.schedule.near_strides
-
-    def _read_near(
-        self, buffer: Any, base: Size, step: int, mask: tuple[ScalarOp, ...]
-    ) -> ScalarOp:
-        """A strided read, as one or two contiguous vector reads and a permute."""
-        width = self.schedule.width
-        wanted = [step * i for i in range(width)]
-        starts = sorted({min(wanted), max(wanted) - width + 1})
-        covered = [start + i for start in starts for i in range(width)]
-        parts = []
-        for start in starts:
-            own = mask
-            if mask:
-                offsets, all_false = range(start, start + width), mask[0] ^ mask[0]
-                picks = tuple(wanted.index(at) if at in wanted else width for at in offsets)
-                own = (loops.Permute(mask[0], all_false, picks),)
-            parts.append(self.schedule.builder.emit(loops.Read(buffer, own, base + start, width)))
-        return loops.Permute(parts[0], parts[-1], tuple(map(covered.index, wanted)))
 
     def _store(self, buffer: Any, value: ScalarOp, offset: Size) -> None:
         self._write(buffer, storage.encode(value, buffer.dtype), offset, self._mask(self.writer))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tinytrt.ir import sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
@@ -16,6 +17,7 @@ from tinytrt.ops.base import Pointwise, TensorOp
 from tinytrt.ops.contractions import Convolution
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.indexing import Gather
+from tinytrt.ops.pointwise import Multiply
 from tinytrt.ops.reductions import Reduce, ReduceWindow, Window, Windows
 from tinytrt.ops.views import (
     Assume,
@@ -33,6 +35,7 @@ from tinytrt.passes.tensor.convolution import with_channels_last, with_stored_op
 from tinytrt.passes.tensor.fold import folded
 
 _KEEP_LAYOUT = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Reverse, Assume)
+_MANY_PIXELS = 256
 
 
 def lay_out_convolutions(module: Module, target: Target) -> None:
@@ -48,6 +51,7 @@ class _Layout:
         self.moved: set[Op] = set()  # the transposes that put channels back in second place
         # Reshapes to [batch, groups, ...], as a group norm makes, and the images that they show.
         self.grouped: dict[Op, TensorOp] = {}
+        self.stored: dict[Op, TensorOp] = {}  # for images that are reduced, what to read instead
         self.windowed: set[Op] = set()  # reductions of windows, and what may be fused after them
 
     def move(self, op: Any) -> Op | None:
@@ -61,7 +65,10 @@ class _Layout:
         if not self.grouped.keys().isdisjoint(op.operands):
             return self._on_groups(op)
         if isinstance(op, _KEEP_LAYOUT) and not self.moved.isdisjoint(op.operands):
-            return self._back(_reordered(op, [_last(x) if x.rank else x for x in op.operands]))
+            operands = [self.stored.get(x) or (_last(x) if x.rank else x) for x in op.operands]
+            return self._back(_reordered(op, operands))
+        if isinstance(op, Reduce) and op.x in self.moved:
+            return self._reduce_pixels(op)
         if isinstance(op, Gather) and op.x in self.moved and op.indices.rank == 1:
             return self._back(Gather(_last(op.x), op.indices, _position(op.dim, op.rank)))
         return None
@@ -78,6 +85,19 @@ class _Layout:
     def _back(self, new: TensorOp) -> TensorOp:
         self.moved.add(back := a.move_dim(new, new.rank - 1, 1))
         return back
+
+    def _reduce_pixels(self, op: Reduce) -> Op | None:
+        """In one kernel, each core would take a few channels, and so read a part of every line."""
+        pixels = sizes.typical(sizes.product(op.x.shape[2:]))
+        over_pixels = op.x.rank > 3 and op.dims == tuple(range(2, op.x.rank))
+        if self.target.multiprocessors or not over_pixels or pixels < _MANY_PIXELS:
+            return None
+        if not op.dtype.is_float or not isinstance(op.shape[1], int) or 0 in op.x.shape:
+            return None
+        image = _last(op.x)
+        if not (isinstance(image, Multiply) and image.inputs[0] is image.inputs[1]):
+            image = self.stored.setdefault(op.x, Stored(image))
+        return Stored(_reduce_groups(op, image))
 
     def _regroup(self, op: Reshape) -> Op | None:
         image = self.grouped.get(op.x, op.x)

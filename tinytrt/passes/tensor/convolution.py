@@ -17,6 +17,7 @@ from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 from tinytrt.passes.tensor.winograd import suits_winograd, winograd
 
+_LANES = 16
 _FEWEST_OUTPUTS = 8  # Fewer output channels would not fill a vector.
 _SHORTEST_RUN = 12  # contiguous elements of a patch
 _LARGE = 1 << 22  # multiply-adds, which on a GPU repay the launches that copy the operands
@@ -155,7 +156,9 @@ def _suits_overlap_add(op: Convolution, is_moved: bool) -> bool:
     if any((w.stride, w.dilation) != (1, 1) for w in op.windows):
         return False
     outputs, channels = static(op.kernel.shape[:2])
-    narrow = is_moved and outputs < _FEWEST_OUTPUTS and channels >= _SHORTEST_RUN
+    # With the channels second, a vector that spans two rows of pixels has to be gathered.
+    gathers = op.rank > 3 and not _is_plain(op) and op.shape[-1] % _LANES != 0
+    narrow = (is_moved or gathers) and outputs < _FEWEST_OUTPUTS and channels >= _SHORTEST_RUN
     return (narrow or set(op.spacing) != {1}) and math.prod(_overlaps(op)) <= _MOST_OVERLAPS
 
 

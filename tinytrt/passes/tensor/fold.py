@@ -8,6 +8,7 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ops.base import Composite, Pointwise, TensorOp
 from tinytrt.ops.creation import Constant
+from tinytrt.ops.indexing import Gather
 from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.views import Broadcast, Reshape, Slice
 from tinytrt.ops.weights import Weight
@@ -15,16 +16,30 @@ from tinytrt.weights import recipes
 
 ALWAYS_SMALL = 1 << 20  # bytes
 _SMALL_MATRIX = 1 << 14
+_CHEAP, _MANY_READS = 4, 16  # for each element of a table
 
 
 def fold_weights(module: Module) -> None:
-    """Splats, broadcasts and whatever depends only on its index stay symbolic."""
+    """Splats, broadcasts and what depends only on its index stay symbolic, but for tables."""
     # For each op that could be computed now: the bytes of the weights that it would read, and of
     # the largest tensor that it would make.
     footprints: dict[Op, tuple[int, int]] = {}
     widened: set[Op] = set()  # Work on 16-bit weights in float32, folded if it ends in bytes.
 
+    def is_table(x: TensorOp, reader: TensorOp) -> bool:
+        """Such as a resize's positions and weights, which each of its rows would compute again."""
+        if x not in footprints or footprints[x][0] or x.rank != 1:
+            return False
+        is_small = footprints[x][1] <= ALWAYS_SMALL
+        if not is_small or sizes.typical(reader.type.size) < _MANY_READS * sizes.upper(x.shape[0]):
+            return False
+        return sum(each.cost for each in postorder([x], lambda op: op.operands)) > _CHEAP
+
     def fold(op: Op) -> Op | None:
+        if isinstance(op, Gather) and is_table(op.indices, op):
+            return op.rebuilt([op.x, folded(op.indices)])
+        if isinstance(op, Broadcast) and op.dtype.is_float and is_table(op.x, op):
+            return op.rebuilt([folded(op.x)])
         if not isinstance(op, TensorOp) or not op.type.is_static:
             return None
         nbytes = sizes.upper(op.type.nbytes)

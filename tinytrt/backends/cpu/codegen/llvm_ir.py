@@ -42,7 +42,7 @@ _ZERO_BYTES = 128  # bytes of zeros, which a masked-off load reads instead
 # lane into a scalar store, and if it was also narrowing, that store is too wide.
 # Calls to the C library go through the global offset table, which the loader places nearby.
 _PRELUDE = f"""\
-@lane_numbers = dso_local global <16 x i32> <{", ".join(f"i32 {i}" for i in range(16))}>
+@lane_numbers = dso_local global <64 x i32> <{", ".join(f"i32 {i}" for i in range(64))}>
 @nothing = private constant [{_ZERO_BYTES} x i8] zeroinitializer, align 64
 declare double @erf(double) nonlazybind
 declare <16 x float> @llvm.x86.avx512.mask.scalef.ps.512(<16 x float>, <16 x float>, <16 x float>, i16, i32)
@@ -239,6 +239,9 @@ class _Function(Scopes):
             case "scale", _:
                 intrinsic = "@llvm.x86.avx512.mask.scalef.ps.512"
                 return self.emit(f"call {kind} {intrinsic}({typed}, {kind} poison, i16 -1, i32 4)")
+            case "permute", _:  # For each lane of the second operand, that lane of the first.
+                name = "avx512.permvar.si.512" if lanes == 16 else "avx2.permd"
+                return self.emit(f"call {kind} @llvm.x86.{name}({typed})")
             case "dot", _:
                 return self.dot(op)
             case "erf", _:  # LLVM has no intrinsic for it.

@@ -69,8 +69,11 @@ class Scopes:
         self.define(axis, index)
         yield
         body = self._scopes.pop().lines
-        runs = self.emit(f"icmp slt i64 {first}, {end}")
-        self.lines.extend((f"br i1 {runs}, label %{entry}, label %{done}", f"{entry}:"))
+        if first == "0" and sizes.lower(axis.extent) > 0:
+            self.lines.extend((f"br label %{entry}", f"{entry}:"))
+        else:
+            runs = self.emit(f"icmp slt i64 {first}, {end}")
+            self.lines.extend((f"br i1 {runs}, label %{entry}, label %{done}", f"{entry}:"))
         self.lines.extend((f"br label %{head}", f"{head}:"))
         self.lines.append(f"{index} = phi i64 [{first}, %{entry}], [{following}, %{latch}]")
         self.lines.extend((*body, f"br label %{latch}", f"{latch}:"))

@@ -8,25 +8,35 @@
 
 from __future__ import annotations
 
-from tinytrt.backends.access import runs_along_rows, varying
+import functools
+
+from tinytrt.backends.access import runs_along_rows, strided, varying
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import transposes, windows
 from tinytrt.backends.cpu.schedules.costs import cost
 from tinytrt.backends.cpu.schedules.row_cache import with_row_caches
 from tinytrt.backends.cpu.schedules.row_prefetch import add_prefetches
+from tinytrt.backends.cpu.schedules.segments import Segment, segments
+from tinytrt.backends.cpu.schedules.tiles import Span
 from tinytrt.backends.cpu.schedules.vectors import Rows, Vectors, in_vectors
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
+from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.fused import Fold, Nest
+from tinytrt.kernel.fused import Fold, Nest, is_scan
 from tinytrt.kernel.loops import Kernel
+from tinytrt.kernel.memory import Bind
+from tinytrt.kernel.point import Point
+from tinytrt.kernel.scalar import MATH, Apply
 
 _TASK = 2048  # about how many instructions a chunk of a long axis should take
+_STRIP = 16  # rows, and vectors in each
+_JAM = 4  # vectors that go down their columns together
 
 
 def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     kind = "rows" if nest.loops else "pointwise"
-    if runs_along_rows(nest):
+    if runs_along_rows(nest) or _scans_rows(nest, machine.lanes):
         return _row_per_task(
             nest, Rows(builder, machine, copies=_copies(nest, machine.lanes)), kind
         )
@@ -34,9 +44,21 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
         return _row_per_task(nest, Vectors(builder, machine, width=1), kind)
     if windows.suits(nest):
         return windows.schedule(nest, builder, machine)
+    if transposes.interleaves(nest, machine.lanes):
+        return transposes.interleave(nest, builder, machine, kind)
     if reads := transposes.axis_of_reads(nest, machine.lanes):
         return transposes.schedule(nest, reads, builder, machine, kind)
+    if _looks_up_columns(nest):
+        return _strip_per_task(nest, builder, machine)
     return _row_per_lane(nest, builder, machine, kind)
+
+
+def _scans_rows(nest: Nest, lanes: int) -> bool:
+    """Whether it is a running sum of elements that are adjacent, and enough to fill a vector."""
+    if not is_scan(nest):
+        return False
+    (loop,) = nest.loops
+    return sizes.typical(loop.axes[0].extent) >= lanes and not strided(loop.body, loop.axes[0])
 
 
 def _row_per_task(nest: Nest, lanes: Vectors, kind: str) -> Kernel:
@@ -52,18 +74,69 @@ def _row_per_lane(nest: Nest, builder: Builder, machine: Machine, kind: str) -> 
     filled = min(machine.lanes, sizes.typical(outer[-1].extent)) if outer else 0
     if outer and sizes.upper(last.extent) * 4 <= filled:
         outer[-1], last = last, outer[-1]  # Gathers and scatters beat vectors that are mostly idle.
-    each_vector = cost(nest.body.ops)
-    chunk = machine.lanes << (_TASK // max(sizes.typical(each_vector), 1)).bit_length()
-    extents = [*(axis.extent for axis in outer), sizes.ceil_div(last.extent, chunk)]
-    task, (*index, part) = flat_axis("task", extents)
-    point = Vectors(builder, machine, copies=_copies(nest, 1)).point(zip(outer, index, strict=True))
-    inner = varying(nest.body.ops, last)
-    point.run(op for op in nest.body.ops if op not in inner)
-    length = sizes.minimum(last.extent - part * chunk, chunk)
-    for _, vector in in_vectors(point, last, part * chunk, length):
-        vector.run(inner)
+    parts = segments(nest, (*outer, last))
+    each_vector = max((cost(part.body.ops) for part in parts), key=sizes.typical)
+    width = machine.lanes * (jam := _JAM if _streams_columns(nest, last, machine.lanes) else 1)
+    chunk = width << (_TASK // max(jam * sizes.typical(each_vector), 1)).bit_length()
+    longest = functools.reduce(sizes.maximum, (part.axes[-1].extent for part in parts))
+    extents = [*(axis.extent for axis in outer), sizes.ceil_div(longest, chunk)]
+    task, (*index, number) = flat_axis("task", extents)
+    lanes = Vectors(builder, machine, width, max(_copies(nest, 1) // jam, 1))
+    for part in parts:
+        moved = zip(part.axes, index, part.starts, strict=False)
+        places = [(axis, at - start) for axis, at, start in moved]
+        rest = part.axes[-1].extent - number * chunk
+        inside = [guard for axis, at in places for guard in (at, axis.extent - 1 - at)]
+        with builder.when((*inside, rest - 1) if len(parts) > 1 else ()):
+            _run_chunk(lanes.point(places), part, number * chunk, sizes.minimum(rest, chunk))
     vectors = sizes.ceil_div(sizes.minimum(last.extent, chunk), machine.lanes)
     return builder.finish(kind, (task,), each_vector * vectors)
+
+
+def _looks_up_columns(nest: Nest) -> bool:
+    """Whether the rows read at the same looked-up positions, as those of a resize do."""
+    if nest.loops or len(nest.axes) < 2 or sizes.typical(nest.axes[-1].extent) < 8:
+        return False
+    by_row, by_column = (varying(nest.body.ops, axis) for axis in nest.axes[-2:])
+    return any(isinstance(op, Bind) and op not in by_row for op in by_column)
+
+
+def _strip_per_task(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
+    """Each vector goes down a few rows, so that its indices are computed once for them."""
+    *outer, row, last = nest.axes
+    ops, lanes = nest.body.ops, machine.lanes
+    counts = [sizes.ceil_div(row.extent, _STRIP), sizes.ceil_div(last.extent, _STRIP * lanes)]
+    task, (*index, down, across) = flat_axis("task", [*(axis.extent for axis in outer), *counts])
+    rows, columns = Span.of(row, down, _STRIP), Span.of(last, across, _STRIP * lanes)
+    point, inner = (
+        Vectors(builder, machine).point(zip(outer, index, strict=True)),
+        varying(ops, row),
+    )
+    for _, vector in in_vectors(point, last, columns.start, columns.length):
+        vector.run(op for op in ops if op not in inner)
+        for number in builder.range(rows.length):
+            vector.at([(row, rows.start + number)]).run(inner)
+    vectors = rows.room(1) * columns.room(lanes) // lanes
+    return builder.finish("pointwise", (task,), cost(ops) * vectors)
+
+
+def _streams_columns(nest: Nest, last: Axis, lanes: int) -> bool:
+    """Whether it only reduces long columns, which is faster with several cache lines at a time."""
+    folds = [loop for loop in nest.loops if isinstance(loop, Fold)]
+    if len(folds) != 1 or len(nest.loops) != 1 or _copies(nest, 1) == 1 or strided(nest.body, last):
+        return False
+    columns, width = sizes.typical(last.extent), _JAM * lanes
+    points = sizes.typical(sizes.product(axis.extent for axis in nest.axes))
+    is_plain = not any(isinstance(op, Apply) and op.function in MATH for op in nest.walk())
+    return is_plain and points >= 4 * width and 4 * (-columns % width) <= columns
+
+
+def _run_chunk(point: Point, part: Segment, start: Size, length: Size) -> None:
+    ops, last = part.body.ops, part.axes[-1]
+    inner = varying(ops, last)
+    point.run(op for op in ops if op not in inner)
+    for _, vector in in_vectors(point, last, start, length):
+        vector.run(inner)
 
 
 def _copies(nest: Nest, step: int) -> int:

@@ -15,7 +15,7 @@ from tinytrt.kernel.loops import Scratch
 from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.scalar import ScalarOp
 
-_STACK_BYTES = 1 << 17
+_STACK_BYTES = 1 << 19
 _LEAST_SAVING = 3  # instructions, to pay for a store and a load
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tinytrt.backends.access import strided
 from tinytrt.backends.cpu.codegen.microkernel import UNROLLED, Form, TileProduct
 from tinytrt.backends.cpu.machine import Tile
-from tinytrt.backends.cpu.schedules.vectors import transpose
+from tinytrt.backends.cpu.schedules.shuffles import transpose
 from tinytrt.backends.tiling import round_up
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block

@@ -1,4 +1,4 @@
-"""The two ways to run a fused region on SIMD vectors, and helpers that work across lanes."""
+"""The two ways to run a fused region on SIMD vectors."""
 
 from __future__ import annotations
 
@@ -6,20 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from tinytrt.backends.cpu.codegen import vector_math
 from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.schedules import gathers
+from tinytrt.backends.cpu.schedules.shuffles import fold_lanes, prefix_sums
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.sizes import Axis, Size
-from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.loops import Permute
+from tinytrt.kernel.loops import Permute, ReadLanes, Variable
 from tinytrt.kernel.point import Point, Schedule, lane
 from tinytrt.kernel.scalar import Apply, ScalarOp, select
 
 
 class Vectors(Schedule):
     """Each lane has its own point of an outer axis, and runs the inner loops serially."""
-
-    near_strides = (-1, 2)
 
     def __init__(
         self, builder: Builder, machine: Machine, width: int | None = None, copies: int = 1
@@ -42,6 +41,12 @@ class Vectors(Schedule):
     def _steps(self, axes: Sequence[Axis], terms_per_step: int) -> Size:
         extents = [axis.extent for axis in axes] or [1]
         return sizes.product(extents[:-1]) * sizes.ceil_div(extents[-1], terms_per_step)
+
+    def gather(self, read: ReadLanes, moving: Size) -> ScalarOp:
+        found = gathers.with_pattern(self.builder, read, moving)
+        if not found and self.width == self.machine.lanes and self.machine.has("avx2"):
+            found = gathers.if_near(self.builder, read, moving)
+        return found or super().gather(read, moving)
 
     def apply(self, function: str, inputs: Sequence[ScalarOp]) -> ScalarOp:
         x, plain = inputs[0], Apply(tuple(inputs), function)
@@ -80,6 +85,11 @@ class Rows(Vectors):
     def merge(self, function: str, partial: ScalarOp) -> ScalarOp:
         return fold_lanes(function, partial)
 
+    def running_sum(self, total: Variable, term: ScalarOp) -> ScalarOp:
+        before, sums = self.builder.get(total), prefix_sums(term, self.width)
+        self.builder.set(total, before + Permute(sums, sums, (self.width - 1,) * self.width))
+        return before + sums
+
 
 def unrolled(builder: Builder, extent: Size, copies: int) -> Iterator[tuple[int, Size]]:
     """A loop unrolled `copies` times, then a remainder loop. Yields the copy and the index."""
@@ -106,23 +116,3 @@ def in_vectors(
     if axis.extent % step != 0:
         for i in builder.range(sizes.ceil_div(length % step, width)):
             yield 0, point.across(axis, start + length // step * step + i * width)
-
-
-def fold_lanes(function: str, x: ScalarOp) -> ScalarOp:
-    """Reduces the lanes of a vector to one value."""
-    while (half := x.lanes // 2) > 0:
-        low, high = (Permute(x, x, tuple(range(first, first + half))) for first in (0, half))
-        x = arithmetic.combine(function, low, high)
-    return x
-
-
-def transpose(rows: list[ScalarOp]) -> list[ScalarOp]:
-    """Transposes a square. Each round swaps one bit of the row number and of the lane number."""
-    width, rows = len(rows), list(rows)
-    for bit in (1 << power for power in range(width.bit_length() - 1)):
-        low = tuple(width + i - bit if i & bit else i for i in range(width))
-        high = tuple(width + i if i & bit else i + bit for i in range(width))
-        for i in (i for i in range(width) if not i & bit):
-            x, y = rows[i], rows[i + bit]
-            rows[i], rows[i + bit] = Permute(x, y, low), Permute(x, y, high)
-    return rows

@@ -21,7 +21,7 @@ from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.fused import Fold, Nest
 from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import Bind, Load
-from tinytrt.kernel.point import Point
+from tinytrt.kernel.point import Point, lane
 from tinytrt.kernel.scalar import Apply
 
 _MOST_TAPS, _MOST_UNROLLED = 256, 7
@@ -53,7 +53,7 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     row = Vectors(builder, machine).point(zip(outer, index, strict=True))
     ops, split = nest.body.ops, nest.body.ops.index(nest.loops[0])
     for vector in builder.range(sizes.minimum(vectors - part * _VECTORS, _VECTORS)):
-        across = row.across(last, (part * _VECTORS + vector) * lanes)
+        across = _whole_vector(row, last, (part * _VECTORS + vector) * lanes)
         points = [across.at([(pixel, at)]) for at in _positions(pixel, block, count)]
         for point in points:
             point.run(ops[:split])
@@ -62,6 +62,14 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
             point.run(ops[split + 1 :])
     work = cost(ops) * count * sizes.minimum(vectors, _VECTORS)
     return builder.finish("rows", (task,), work // 2)
+
+
+def _whole_vector(point: Point, axis: Axis, start: Size) -> Point:
+    """A last vector that is short overlaps the one before it, which saves a mask on every load."""
+    lanes = point.schedule.width
+    if axis.extent % lanes == 0 or not sizes.at_most(lanes, axis.extent):
+        return point.across(axis, start)
+    return point.at([(axis, sizes.minimum(start, axis.extent - lanes) + lane(lanes))])
 
 
 def _positions(pixel: Axis, block: Size, count: int) -> list[Size]:

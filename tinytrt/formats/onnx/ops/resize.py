@@ -57,9 +57,9 @@ def resize(
     needs, outside = Needs("Resize", x._op), []
     result = x._op if mode == "nearest" else a.convert(x._op, work)
     steps = list(enumerate(zip(dims, lengths, targets, strict=True)))
-    # Like Pillow, ONNX Runtime antialiases bytes from the last axis back, and rounds each time.
+    # Like Pillow, ONNX Runtime rounds antialiased bytes after each axis, from the last back.
     as_pillow = antialias and mode != "nearest" and x.dtype is uint8
-    for number, (dim, old, (new, scale)) in reversed(steps) if as_pillow else steps:
+    for number, (dim, old, (new, scale)) in reversed(steps):
         ends = region[number], region[number + len(dims)]
         shifts = transformation == "tf_half_pixel_for_nn" and mode != "nearest"
         if new == old and scale in (1, None) and ends == (0, 1) and not shifts:
