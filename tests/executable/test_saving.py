@@ -76,6 +76,25 @@ def test_a_version_1_file_opens_for_good(device):
         assert_close(got, wanted[name], 1e-4)
 
 
+def test_a_version_2_file_opens_and_is_saved_with_its_int4_packed(tmp_path):
+    old = VERSION_1.with_stem("version_2")
+    case, exe = np.load(old.with_suffix(".npz")), tp.Executable.load(old)
+    exe.save(tmp_path / "new")
+    assert [saving.read(x).arrays["weight0"].nbytes for x in (old, tmp_path / "new")] == [75, 38]
+    for each in (exe, tp.Executable.load(tmp_path / "new")):
+        np.testing.assert_array_equal(each(case["x"]), case["y"])
+
+
+@pytest.mark.parametrize("shape", [[5, 16], [-5, -15], [5.0, 15], [15, 5], None])
+def test_packed_weights_of_the_wrong_shape_are_refused(shape):
+    metadata, arrays = tp.Executable.load(VERSION_1.with_stem("version_2"))._archive()
+    fields = json.loads(metadata["signature"]) | {"shapes": {"weight0": shape}}
+    archive = saving.Archive(metadata | {"signature": json.dumps(fields)}, arrays)
+    archive.metadata["sha256"] = saving.checksum(archive)
+    with pytest.raises(tp.TinyTRTError):
+        saving.unpack(archive, "the file")
+
+
 def test_an_old_file_goes_through_each_later_upgrade(tmp_path, monkeypatch):
     def renaming(old, new):
         def upgrade(archive):
@@ -85,13 +104,13 @@ def test_an_old_file_goes_through_each_later_upgrade(tmp_path, monkeypatch):
         return upgrade
 
     exe = tp.compile(lambda a: -a, args=[f32(1)])
-    exe.save(tmp_path / "2")
+    exe.save(tmp_path / "old")
     monkeypatch.setattr(saving, "UPGRADES", [*saving.UPGRADES, renaming("a", "b")])
-    exe.save(tmp_path / "3")
+    exe.save(tmp_path / "new")
+    assert saving.read(tmp_path / "new").metadata["version"] == str(saving.latest_version())
     saving.UPGRADES.append(renaming("b", "c"))
-    assert saving.read(tmp_path / "3").metadata["version"] == "3"
-    assert tp.Executable.load(tmp_path / "2")(c=np.float32([1])).tolist() == [-1]
-    assert tp.Executable.load(tmp_path / "3")(a=np.float32([1])).tolist() == [-1]
+    assert tp.Executable.load(tmp_path / "old")(c=np.float32([1])).tolist() == [-1]
+    assert tp.Executable.load(tmp_path / "new")(a=np.float32([1])).tolist() == [-1]
 
 
 def test_a_file_keeps_its_level(tmp_path):
@@ -135,7 +154,7 @@ def test_any_flipped_bit_or_lost_tail_is_refused(saved):
 def test_other_files_are_refused_by_name(saved, tmp_path):
     metadata, arrays = saving.read(saved)
     for changed, problem in [
-        ({"version": "3"}, "format version 3"),
+        ({"version": "99"}, "format version 99"),
         ({"format": "pt"}, "not a saved"),
     ]:
         safetensors.numpy.save_file(arrays, saved, metadata | changed)

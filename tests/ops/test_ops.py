@@ -14,10 +14,11 @@ from tinytrt.lowering.quantization import Quantize
 from tinytrt.ops.base import Argument, Pointwise, TensorOp
 from tinytrt.ops.composites import ArgExtreme, Relu
 from tinytrt.ops.contractions import PixelConvolution, ScoreDot, SoftmaxDot
+from tinytrt.ops.packed import BlockDot, Unpack
 from tinytrt.ops.sorting import ArgSort
 from tinytrt.ops.views import Assume, View
 
-BETWEEN_PASSES = (PixelConvolution, ScoreDot, SoftmaxDot)
+BETWEEN_PASSES = (PixelConvolution, ScoreDot, SoftmaxDot, BlockDot, Unpack)
 KINDS = [k for k in registry.values() if hasattr(k, "samples") and k not in BETWEEN_PASSES]
 BOUNDS = (0, 40, 100)
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-40, 3e9, -3e9, 464.0, 1e20]

@@ -24,10 +24,12 @@ from tinytrt.passes.fusion.split_rows import split_rows
 from tinytrt.passes.fusion.sweep import fuse
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.attention import match_attention
+from tinytrt.passes.tensor.blocks import multiply_blocks
 from tinytrt.passes.tensor.channels_last import lay_out_convolutions
 from tinytrt.passes.tensor.decompose import decompose
 from tinytrt.passes.tensor.fold import fold_weights
 from tinytrt.passes.tensor.layout import lay_out_matmuls
+from tinytrt.passes.tensor.packing import pack_weights
 from tinytrt.passes.tensor.quantized import multiply_quantized
 from tinytrt.passes.tensor.recognize import recognize_composites
 from tinytrt.passes.tensor.regions import simplify_regions
@@ -41,9 +43,9 @@ STAGES = ("stablehlo", "simplified", "fused", "bufferized", "kernels")
 # In pipeline text, a pass has its function's name with hyphens, and its parameters as options.
 ON_FUNCTIONS = (
     canonicalize, cse, recognize_composites, fold_weights, simplify_regions, match_attention,
-    decompose, lay_out_convolutions, join_products, multiply_quantized, lay_out_matmuls, fuse,
-    split_keys, split_rows, bufferize, fuse_scalar_loops, merge_launches, plan_memory,
-    separate_dimensions,
+    decompose, lay_out_convolutions, join_products, separate_dimensions, multiply_blocks,
+    multiply_quantized, lay_out_matmuls, pack_weights, fuse, split_keys, split_rows, bufferize,
+    fuse_scalar_loops, merge_launches, plan_memory,
 )  # fmt: skip
 ON_MODULES = (choose_kernels, schedule, prune_shared_memory, merge_shared_memory, share_kernels)
 
@@ -65,8 +67,10 @@ def passes(target: Target, optimize: bool) -> dict[str, list[Pass]]:
         step(fold_weights),
         step(lay_out_convolutions),
         step(join_products if target.multiprocessors else separate_dimensions),
+        step(multiply_blocks),
         step(multiply_quantized),
         step(lay_out_matmuls),
+        step(pack_weights),
         step(decompose),
         step(fuse),
         step(split_keys),

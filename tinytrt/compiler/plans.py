@@ -26,7 +26,6 @@ from tinytrt.ops.custom import Callback
 from tinytrt.ops.weights import Weight
 from tinytrt.program.bufferized import Global
 from tinytrt.runtime.cache import cached
-from tinytrt.runtime.devices import CPU
 from tinytrt.weights import recipes, store
 
 _IMPORTED = time.time()
@@ -122,7 +121,7 @@ class _Pickler(pickle.Pickler):
             return _numbered, (number, getattr(thing, "type", None))
         assert isinstance(thing, Weight), "A pass has made up a source line or a callback."
         if thing.op is None:
-            return store.table, (thing.buffers[CPU].array(thing.type).tobytes(), thing.type)
+            return store.table, (thing.array().tobytes(), thing.type)
         # Another program may have derived it first, and left its own line on it.
         op = thing.op.rebuilt(thing.op.operands)
         op.location = None

@@ -26,6 +26,10 @@ Values = Mapping[Symbol, int]
 _LOOPS = {
     "lhs": ("batch", "row", "depth"),
     "rhs": ("batch", "depth", "column"),
+    "zero": ("block", "column"),
+    "scale": ("block", "column"),
+    "lhs_scale": ("row", "block"),
+    "lhs_sums": ("row", "block"),
     "queries": ("batch", "row", "depth"),
     "keys": ("batch", "key", "depth"),
     "score": ("batch", "row", "key"),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import hashlib
 import json
+import math
 import os
 from collections.abc import Callable
 from contextlib import closing
@@ -33,18 +34,19 @@ from tinytrt.ops import control
 from tinytrt.ops.base import Argument, TensorOp
 from tinytrt.ops.bounds import verify_bounds
 from tinytrt.ops.custom import CustomCall
+from tinytrt.ops.packed import BlockDot, Pack, Unpack
 from tinytrt.ops.weights import Weight
 from tinytrt.program.fused import Fused
-from tinytrt.runtime import buffers, lfs, pages
-from tinytrt.runtime.devices import CPU
+from tinytrt.runtime import buffers, lfs, nibbles, pages
 from tinytrt.runtime.files import write_atomically
 from tinytrt.weights import store
 
 FORMAT = "tinytrt"
 _FIRST_STAGE = (TensorOp, Return, control.ControlFlow, control.Check, control.ReadSize)
+_LATER = (Fused, Pack, Unpack, BlockDot)  # tensor ops that only passes make
 _TYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 # NumPy's side of safetensors lacks these types, so they are stored as their bits.
-_AS_BITS = {dtypes.bfloat16: np.uint16, dtypes.float8: np.uint8, dtypes.int4: np.uint8}
+_AS_BITS = {dtypes.bfloat16: np.uint16, dtypes.float8: np.uint8}
 
 
 class FileError(TinyTRTError):
@@ -65,9 +67,20 @@ def _add_level(archive: Archive) -> Archive:
     return archive._replace(metadata=archive.metadata | {"signature": json.dumps(fields)})
 
 
+def _pack_int4(archive: Archive) -> Archive:
+    """Version 2 gives each int4 a whole byte."""
+    fields = json.loads(archive.metadata["signature"])
+    narrow = {key: x for key, x in archive.arrays.items() if fields["types"][key] == "int4"}
+    if any(array.dtype != np.uint8 for array in narrow.values()):
+        raise ValueError("an int4 is not stored as a byte")
+    fields["shapes"] = {key: array.shape for key, array in narrow.items()}
+    packed = {key: nibbles.pack(array) for key, array in narrow.items()}
+    return Archive(archive.metadata | {"signature": json.dumps(fields)}, archive.arrays | packed)
+
+
 # The function at position n turns an archive of version n + 1 into one of version n + 2. To change
 # the format, append one, and keep a file of the old version under tests/data.
-UPGRADES: list[Callable[[Archive], Archive]] = [_add_level]
+UPGRADES: list[Callable[[Archive], Archive]] = [_add_level, _pack_int4]
 
 
 def latest_version() -> int:
@@ -90,20 +103,36 @@ def pack(traced: Trace, level: int) -> Archive:
         "parameters": [[name, _encode(tree, _encode_info)] for name, tree in parameters],
         "results": _encode(traced.results, _result_kind),
         "types": {key: weight.type.dtype.name for key, weight in resources.items()},
+        "shapes": {key: x.type.shape for key, x in resources.items() if x.packed is not None},
         "names": [
             [name, of.shape, of.dtype.name, weight and keys.get(weight, "")]
             for name, (of, weight) in traced.weights.items()
         ],
     }
-    arrays = {
-        key: each.buffers[CPU]
-        .array(each.type)
-        .view(_AS_BITS.get(each.type.dtype, each.type.dtype.numpy))
-        for key, each in resources.items()
-    }
+    arrays = {key: _as_stored(weight) for key, weight in resources.items()}
     metadata = {"format": FORMAT, "version": str(latest_version()), "program": program}
     metadata["signature"] = json.dumps(signature)
     return Archive(metadata | {"sha256": checksum(Archive(metadata, arrays))}, arrays)
+
+
+def _as_stored(weight: Weight) -> np.ndarray:
+    if weight.packed is not None:
+        return weight.packed
+    return weight.array().view(_AS_BITS.get(weight.type.dtype, weight.type.dtype.numpy))
+
+
+def _as_weight(key: str, array: np.ndarray, fields: Any) -> Weight:
+    dtype = _TYPES[fields["types"][key]]
+    if dtype is dtypes.int4:
+        shape = tuple(fields["shapes"][key])
+        if not all(type(size) is int and size >= 0 for size in shape):
+            raise ValueError(f"{key} has a bad shape")
+        if (array.dtype, array.shape) != (np.uint8, (nibbles.packed_size(math.prod(shape)),)):
+            raise ValueError(f"{key} does not have a byte for every two elements")
+        return store.from_packed(pages.freeze(array), shape)
+    if array.dtype != _AS_BITS.get(dtype, dtype.numpy):
+        raise ValueError(f"{key} is not stored as {dtype}")
+    return store.original(buffers.from_array(pages.freeze(array)), TensorType(array.shape, dtype))
 
 
 def unpack(archive: Archive, name: str) -> tuple[Trace, int]:
@@ -137,13 +166,7 @@ def _restore(archive: Archive, name: str) -> tuple[Trace, int]:
     fields = json.loads(archive.metadata["signature"])
     if type(level := fields["level"]) is not int or not 0 <= level <= 5:
         raise ValueError("its level is not from 0 to 5")
-    resources = {}
-    for key, array in archive.arrays.items():
-        dtype = _TYPES[fields["types"][key]]
-        if array.dtype != _AS_BITS.get(dtype, dtype.numpy):
-            raise ValueError(f"{key} is not stored as {dtype}")
-        buffer = buffers.from_array(pages.freeze(array))
-        resources[key] = store.original(buffer, TensorType(array.shape, dtype))
+    resources = {key: _as_weight(key, array, fields) for key, array in archive.arrays.items()}
     module = parse(archive.metadata["program"], resources, name)
     _check_stage(module, name)
     signature = Signature(
@@ -168,7 +191,7 @@ def _check_stage(module: Module, name: str) -> None:
     """The parser takes any stage, but the pipeline starts from the first."""
     body = module.main.body
     kinds = (
-        op for op in body.flattened() if not isinstance(op, _FIRST_STAGE) or isinstance(op, Fused)
+        op for op in body.flattened() if not isinstance(op, _FIRST_STAGE) or isinstance(op, _LATER)
     )
     if (
         len(module.body.ops) > 1

@@ -26,7 +26,7 @@ class DType(type):
     short: str  # as MLIR spells it
     kind: Kind
     bits: int
-    numpy: np.dtype[Any]  # also the form in memory, where an int4 takes a whole byte
+    numpy: np.dtype[Any]  # also the form in a buffer, where an int4 takes a whole byte
 
     def __repr__(cls) -> str:
         return cls.__name__

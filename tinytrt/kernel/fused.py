@@ -175,6 +175,20 @@ class Matmul(Op[None], name="fused.matmul"):
         return self.epilogue.args[0].dtype
 
 
+class BlockMatmul(Matmul, name="fused.block_matmul"):
+    """Its depth is cut into equal blocks, and `factors` is the type that `rhs` has in memory.
+
+    A block adds `scale(block, column) * lhs_scale(row, block) * sum of lhs * (rhs - zero)`. If
+    `lhs` is int8, `lhs_sums(row, block)` is its sum over the block; if not, its scale is 1.
+    """
+
+    block: Axis  # type: ignore[misc]  # All are passed by keyword.
+    zero: Block  # type: ignore[misc]
+    scale: Block  # type: ignore[misc]
+    lhs_scale: Block  # type: ignore[misc]
+    lhs_sums: Block  # type: ignore[misc]
+
+
 class Attention(Op[None], name="fused.attention"):
     """`epilogue(softmax(score(queries · keys)) · values)`, without storing the scores."""
 

@@ -102,12 +102,15 @@ class Cast(ScalarOp, name="scalar.cast"):
 
 
 class Bitcast(ScalarOp, name="scalar.bitcast"):
+    """On the CPU, adjacent lanes may join into one of a wider type."""
+
     x: ScalarOp
     of: DType
 
     def infer(self) -> ScalarType:
-        self.check(self.of.bits == self.x.dtype.bits, "must keep the width")
-        return ScalarType(self.of, self.x.lanes)
+        joined, odd = divmod(self.of.bits, self.x.dtype.bits)
+        self.check(not odd and self.x.lanes % joined == 0, "must keep the width")
+        return ScalarType(self.of, self.x.lanes // joined)
 
 
 class Round(ScalarOp, name="scalar.round_to"):

@@ -29,6 +29,13 @@ class Target(Protocol):
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         """The width of the panels in which to pack a constant matrix, or None not to pack it."""
 
+    @property
+    def block_panel_width(self) -> int | None:
+        """The same for a `BlockDot`, or None if the target has no kernel for that.
+
+        Each column of such a panel has its next four bytes side by side.
+        """
+
     def group(self, weights: DType) -> int:
         """How many adjacent weights of this type one dot instruction multiplies in each lane."""
 

@@ -85,10 +85,12 @@ def _evaluate(
 ) -> None:
     """Each intermediate array is freed after its last use."""
     ready = {x for weight in steps for x in (weight, *weight.inputs) if CPU in x.buffers}
-    arrays = {weight: weight.buffers[CPU].array(weight.type) for weight in ready}
+    arrays = {weight: weight.array() for weight in ready}
     uses = collections.Counter(x for weight in steps if weight not in ready for x in weight.inputs)
     for weight in steps:
-        if weight not in ready and weight.op is not None:
+        if weight not in ready and weight.op is None:
+            arrays[weight] = weight.array()
+        elif weight not in ready and weight.op is not None:
             arrays[weight] = weight.op.evaluate(*(arrays[each] for each in weight.inputs))
             uses.subtract(weight.inputs)
         if weight in wanted:

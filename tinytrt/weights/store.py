@@ -9,10 +9,11 @@ from collections.abc import Container
 
 import numpy as np
 
+from tinytrt.ir.dtypes import int4
 from tinytrt.ir.locks import fork_safe
-from tinytrt.ir.types import TensorType
+from tinytrt.ir.types import Shape, TensorType
 from tinytrt.ops.weights import Weight
-from tinytrt.runtime import buffers, pages
+from tinytrt.runtime import buffers, nibbles, pages
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU
 
@@ -25,12 +26,22 @@ def original(buffer: Buffer, of: TensorType) -> Weight:
     frozen = buffer.device is CPU and pages.is_frozen(buffer.owner)
     with lock:
         known = _originals[buffer]() if buffer in _originals else None
-        if known and (frozen or _same_bits(known.buffers[CPU].array(of), buffer.array(of))):
+        if known and (frozen or _same_bits(known.array(), buffer.array(of))):
             return known
         weight = Weight(of)
-        weight.buffers[CPU] = buffer if frozen else buffer.copy(CPU)
+        if of.dtype is int4:
+            weight.packed = nibbles.pack(buffer.array(of))
+        else:
+            weight.buffers[CPU] = buffer if frozen else buffer.copy(CPU)
         _originals[buffer] = weakref.ref(weight)
         return weight
+
+
+def from_packed(packed: np.ndarray, shape: Shape) -> Weight:
+    """An int4 weight, from bytes that nothing will change."""
+    weight = Weight(TensorType(shape, int4))
+    weight.packed = packed
+    return weight
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,6 +53,8 @@ def table(data: bytes, of: TensorType) -> Weight:
 def distinct(buffer: Buffer, of: TensorType, others: Container[Weight | None]) -> Weight:
     """Like `original`, but never one of `others`, so that equal values do not tie two names."""
     weight = original(buffer, of)
+    if weight in others and weight.packed is not None:
+        return from_packed(weight.packed, of.shape)
     if weight in others:
         shared, weight = weight.buffers[CPU], Weight(of)
         weight.buffers[CPU] = shared
@@ -49,7 +62,7 @@ def distinct(buffer: Buffer, of: TensorType, others: Container[Weight | None]) -
 
 
 def same(a: Weight, b: Weight) -> bool:
-    return a is b or _same_bits(a.buffers[CPU].array(a.type), b.buffers[CPU].array(b.type))
+    return a is b or _same_bits(a.array(), b.array())
 
 
 def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:

@@ -198,9 +198,10 @@ def test_weights_in_blocks_stay_quantized(op, size):
         )
         scales = onnx.numpy_helper.from_array(scale(0.1, size // 32, size).array, "s")
         proto.graph.initializer.append(scales)
-    fused = parser.parse(tp.lower(tp.from_onnx(proto)).ir("fused"))
+    fused = parser.parse(text := tp.lower(tp.from_onnx(proto)).ir("fused"))
     kept = [op.type for op in fused.main.body.ops if isinstance(op, Constant)]
-    assert size**2 <= sum(of.size * of.dtype.numpy.itemsize for of in kept) <= 1.3 * size**2
+    assert 0.5 <= sum(of.size * of.dtype.numpy.itemsize for of in kept) / size**2 <= 0.7
+    assert "fused.block_matmul" in text
 
 
 def test_a_convolution_by_channel_is_a_step_off_only_at_a_tie():

@@ -58,6 +58,11 @@ class Machine:
         vectors = min(choices, key=cost)
         return Tile(min(self.registers * 3 // 4 // vectors, _MAX_TILE_ROWS), vectors, lanes)
 
+    @property
+    def block_tile(self) -> Tile:
+        """For weights in blocks. Each place has two sums, the block's and the total."""
+        return Tile(6 if self.registers == 32 else 4, 2, self.lanes)
+
     def group(self, weights: DType) -> int:
         """How many products with factors of this type one instruction adds to each lane."""
         if weights is dtypes.int8 and (self.has("avx512vnni") or self.has("avxvnni")):

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from tinytrt.backends.cpu.codegen import jit, llvm_ir
 from tinytrt.backends.cpu.machine import Machine
-from tinytrt.backends.cpu.schedules import attention, matmul, nests, sort
+from tinytrt.backends.cpu.schedules import attention, blocks, matmul, nests, sort
 from tinytrt.backends.cpu.schedules.vectors import Vectors
 from tinytrt.backends.scalar_loops import run_steps
 from tinytrt.ir import sizes
@@ -37,6 +37,10 @@ class CpuTarget:
     def panel_width(self, columns: int, dtype: DType) -> int | None:
         return self.machine.tile(columns, dtype).width
 
+    @property
+    def block_panel_width(self) -> int:
+        return self.machine.block_tile.width
+
     def group(self, weights: DType) -> int:
         return self.machine.group(weights)
 
@@ -46,6 +50,8 @@ class CpuTarget:
     def schedule(self, body: Block) -> Kernel:
         builder = Builder(body.args)
         match op := body.ops[0]:
+            case fused.BlockMatmul():
+                return blocks.schedule(op, builder, self.machine)
             case fused.Matmul():
                 return matmul.schedule(op, builder, self.machine)
             case fused.Attention():

@@ -33,6 +33,7 @@ class CudaTarget:
     tuner: Callable[[Function, CudaTarget], Mapping[Fused, Choice]] | None = None
     tf32: bool = field(default_factory=lambda: os.environ.get("TINYTRT_TF32") == "1")
     single_query_attention: ClassVar[bool] = True
+    block_panel_width: ClassVar[None] = None  # A thread has time to scale each weight.
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Block, Op
 from tinytrt.ir.function import Module
+from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel import fused
 from tinytrt.kernel.memory import Load, Pointer
 from tinytrt.passes.target import Target
@@ -19,6 +20,7 @@ _FEW_ROWS = 8  # of a product that is limited by reading its weights
 _MOST_KEPT = 60 << 10  # bytes
 _MOST_READ = 128 << 10
 _SHALLOWEST = 32  # A warp reads along the depth.
+_RUN = 8
 _FEWEST_COLUMNS = 64
 _LARGEST_UPDATE = 1 << 16  # elements
 
@@ -105,8 +107,14 @@ def _is_product_of(op: Op, vectors: Op) -> bool:
     else:
         return False
     matrices = [x for x in loads if isinstance(x, Load) and x.buffer is not vectors]
-    contiguous = any(sizes.stride(x.offset, depth) == 1 for x in matrices)
+    contiguous = any(_is_contiguous(x.offset, depth) for x in matrices)
     return contiguous and _points([depth]) >= _SHALLOWEST and _points(columns) >= _FEWEST_COLUMNS
+
+
+def _is_contiguous(offset: Size, axis: Axis) -> bool:
+    """In runs of a thread's vector at least, as packed weights are."""
+    step, lane = sizes.axis("step", axis.extent), sizes.axis("lane", _RUN)
+    return sizes.stride(sizes.substitute(offset, {axis: step * _RUN + lane}), lane) == 1
 
 
 def _side_by_side(first: Run, second: Run) -> Run | None:

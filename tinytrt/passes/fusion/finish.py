@@ -43,6 +43,8 @@ def _product(draft: Draft) -> Op:
     factors = next(iter(draft.factors)) if len(draft.factors) == 1 else None
     if "score" in blocks:
         return fused.Attention(**flat, **blocks, factors=factors, zeroes_nan=draft.zeroes_nan)
+    if "block" in flat:
+        return fused.BlockMatmul(**flat, **blocks, factors=factors)
     return fused.Matmul(**flat, **blocks, factors=factors, convolution=draft.convolution)
 
 

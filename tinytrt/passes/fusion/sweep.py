@@ -18,9 +18,10 @@ from tinytrt.ir.sizes import Axis
 from tinytrt.kernel import fused
 from tinytrt.kernel.memory import Pointer
 from tinytrt.kernel.scalar import ScalarOp, const
-from tinytrt.ops.base import Contraction, Pointwise, Reduction, TensorOp, Writer
+from tinytrt.ops.base import Contraction, Loops, Pointwise, Reduction, TensorOp, Writer
 from tinytrt.ops.contractions import Convolution, SoftmaxDot
-from tinytrt.ops.creation import Literal, SizeValue
+from tinytrt.ops.creation import Constant, Literal, SizeValue
+from tinytrt.ops.packed import BlockDot
 from tinytrt.ops.pointwise import Convert
 from tinytrt.ops.sorting import SortWords
 from tinytrt.ops.views import Concatenate, Reshape, Stored
@@ -62,7 +63,10 @@ class _Sweep:
         self.drafts: dict[Op, Draft] = {}
         self.work: dict[Op, float] = {}  # the cost of one element, with all it depends on
         self.statistics: set[Op] = set()  # computed from reductions, and no larger than they
+        self.decoded: set[Op] = set()  # weights, and what folding left to be computed from them
         for op in body.ops:
+            if isinstance(op, Constant | Literal) or self._decodes(op):
+                self.decoded.add(op)
             if isinstance(op, Stored):
                 self.work[op] = 0
             elif hasattr(op, "element") and not isinstance(op, Reduction):
@@ -73,6 +77,10 @@ class _Sweep:
                 self.work[op] = math.inf
                 if isinstance(op, Reduction):
                     self.statistics.add(op)
+
+    def _decodes(self, op: Op) -> bool:
+        is_cheap = isinstance(op, TensorOp) and op.cost <= 1 and hasattr(op, "element")
+        return is_cheap and bool(op.operands) and self.decoded.issuperset(op.operands)
 
     def run(self) -> None:
         for op in reversed(self.body.ops):
@@ -141,6 +149,8 @@ class _Sweep:
             return "a matrix product would choose among its pieces again for each tile"
         if op.cost == 0 or self.work[op] <= CHEAP:
             return None
+        if op in self.decoded and self.work[op] <= MOST_RECOMPUTED:
+            return None  # Storing a decoded weight would undo its being narrow.
         if any(site.draft.size >= LARGEST_KERNEL for site in sites):
             return "the kernel that reads it is full"
         if isinstance(op, Convert) and op.x.dtype.bits < op.dtype.bits:
@@ -259,7 +269,7 @@ def _inline_product(op: Contraction, site: Site) -> ScalarOp:
     draft, at = site.draft, site.draft.at
     assert at is not None
     site.region.follows, site.region.dotted = None, fused.Dotted(op.dtype.computed)
-    factors = (op.y,) if isinstance(op, SoftmaxDot) else op.operands
+    factors = (op.y,) if isinstance(op, SoftmaxDot | BlockDot) else op.operands
     draft.factors.update(x.dtype for x in factors)
     batch, rows, columns, depth = at
     if site.region is draft.regions.get("score"):  # This is attention's queries times its keys.
@@ -285,9 +295,24 @@ def _inline_product(op: Contraction, site: Site) -> ScalarOp:
         draft.groups["depth"] = axes_in(depth)
         draft.convolution = op.sliding() if isinstance(op, Convolution) else None
         draft.region("lhs", *left, repeats=True).fill(lambda s: op.left(s, at))
+    if isinstance(op, BlockDot):
+        _add_blocks(op, draft, at)
     name = "values" if isinstance(op, SoftmaxDot) else "rhs"
     draft.region(name, *batch, *columns, *depth, repeats=True).fill(lambda s: op.right(s, at))
     return site.region.dotted
+
+
+def _add_blocks(op: BlockDot, draft: Draft, at: Loops) -> None:
+    block = axes_over(op.scale.shape[1:], "q")
+    draft.groups["block"] = axes_in(block)
+    for name, x, index in (
+        ("zero", op.zero, at.columns + block),
+        ("scale", op.scale, at.columns + block),
+        ("lhs_scale", op.x_scale, at.rows + block),
+        ("lhs_sums", op.x_sums, at.rows + block),
+    ):
+        region = draft.region(name, *index, repeats=True)
+        region.root = region.site(index).read(x)
 
 
 def _sort(op: SortWords) -> Block:

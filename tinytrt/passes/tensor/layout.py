@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op
@@ -73,15 +74,20 @@ def _packed(
         operands = [_packed(each, order, width, group, steps - 1) for each in x.operands]
         return x.rebuilt(operands, x.attrs)
     matrix = x if order == sorted(order) else Transpose(x, tuple(order))
-    if not isinstance(x, Constant):
-        return matrix
+    return in_panels(matrix, width, group) if isinstance(x, Constant) else matrix
+
+
+def in_panels(
+    matrix: TensorOp, width: int, group: int, store: Callable[[TensorOp], TensorOp] = folded
+) -> TensorOp:
+    """A view of weights that are stored as [panel, depth / group, column in panel, group]."""
     *batch, columns, depth = static(matrix.shape)
     panels = -(-columns // width)
     if spare := panels * width - columns:
         none = (0,) * matrix.rank
-        matrix = Pad(matrix, a.literal(0, x.dtype), none, (*none[2:], spare, 0))
+        matrix = Pad(matrix, a.literal(0, matrix.dtype), none, (*none[2:], spare, 0))
     split, swap = (math.prod(batch) * panels, width, depth // group, group), (0, 2, 1, 3)
-    packed = folded(Transpose(Reshape(matrix, split), swap))
+    packed = store(Transpose(Reshape(matrix, split), swap))
     return a.narrow(Reshape(Transpose(packed, swap), matrix.shape), len(batch), 0, columns)
 
 

@@ -18,13 +18,13 @@ from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Pointwise, TensorOp, replaced, without
 from tinytrt.ops.contractions import Dot
 from tinytrt.ops.creation import Constant, Literal
-from tinytrt.ops.pointwise import Add
+from tinytrt.ops.pointwise import Add, Convert
 from tinytrt.ops.views import Broadcast, Concatenate, Reshape, Transpose, View
 from tinytrt.passes.tensor.fold import folded
 
 _MOST_SIBLINGS = 4  # All their results are live at once.
 _ALIGNED = 8  # columns, so that each layer's part of the result starts at a multiple of 16 bytes
-_LONGEST_DECODING = 8  # ops between a stored weight and the product
+_LONGEST_DECODING = 12  # ops between a stored weight and the product
 
 
 def join_products(module: Module) -> None:
@@ -125,6 +125,8 @@ def _are_alike(ops: Sequence[Op]) -> bool:
 
 def _joined(pieces: Sequence[Any], dim: int, steps: int = _LONGEST_DECODING) -> TensorOp | None:
     """The concatenation of `pieces`, if it takes only a concatenation of weights."""
+    if any(isinstance(x, Convert) for x in pieces):
+        pieces = list(map(_as_conversion, pieces))
     first = pieces[0]
     kinds = {(type(x), x.dtype, without(x.shape, [dim])) for x in pieces}
     if len(kinds) > 1 or not steps:
@@ -134,7 +136,7 @@ def _joined(pieces: Sequence[Any], dim: int, steps: int = _LONGEST_DECODING) -> 
         case Constant():
             return folded(Concatenate(tuple(pieces), dim))
         case Broadcast():
-            return _joined_broadcasts(pieces, dim, shape)
+            return _joined_broadcasts(pieces, dim, shape, steps)
         case Reshape() if (inner := _before_reshape(pieces, dim)) is not None:
             source = _joined([x.x for x in pieces], inner, steps - 1)
             return source and Reshape(source, shape)
@@ -144,6 +146,13 @@ def _joined(pieces: Sequence[Any], dim: int, steps: int = _LONGEST_DECODING) -> 
             operands: list[Any] = [_joined(column, inner, steps - 1) for column in columns]
             return first.rebuilt(operands, first.attrs) if all(operands) else None
     return None
+
+
+def _as_conversion(x: TensorOp) -> TensorOp:
+    """A small layer's scales are widened by folding, where a large one's are left narrow."""
+    if isinstance(x, Constant) and isinstance(x.value.op, Convert):
+        return Convert(Constant(x.value.inputs[0]), x.dtype)
+    return x
 
 
 def _before_reshape(pieces: Sequence[Reshape], dim: int) -> int | None:
@@ -156,13 +165,18 @@ def _before_reshape(pieces: Sequence[Reshape], dim: int) -> int | None:
     return None
 
 
-def _joined_broadcasts(pieces: Sequence[Broadcast], dim: int, shape: Any) -> TensorOp | None:
+def _joined_broadcasts(
+    pieces: Sequence[Broadcast], dim: int, shape: Any, steps: int
+) -> TensorOp | None:
     first = pieces[0]
     if any(x.dims != first.dims for x in pieces):
         return None
     lengths = dict(zip(first.dims, first.x.shape, strict=True))
     if lengths.get(dim, 1) == 1 and all(x.x is first.x for x in pieces):
         return Broadcast(first.x, first.dims, shape)
+    if dim in first.dims and all(x.x.shape[x.dims.index(dim)] == x.shape[dim] for x in pieces):
+        source = _joined([x.x for x in pieces], first.dims.index(dim), steps - 1)
+        return source and Broadcast(source, first.dims, shape)
     if not all(isinstance(x.x, Constant | Literal) for x in pieces):
         return None
     # A scale for a whole weight becomes a scale for each of its columns.
