@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from tokenizers import Tokenizer
 
 import tinytrt as tp
 from examples.hub import DownloadError, download
@@ -55,6 +56,12 @@ class Checkpoint:
 
     def json(self, filename):
         return json.loads(Path(self.path(filename)).read_bytes())
+
+    def tokenizer(self):
+        return Tokenizer.from_file(self.path("tokenizer.json"))
+
+    def __contains__(self, name):
+        return name in self.arrays
 
     def take(self, name):
         """Removes a weight and returns it as float32, so that the checkpoint keeps no reference."""

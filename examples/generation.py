@@ -1,50 +1,18 @@
-"""What the text generators share: narrow weights, the key-value cache, and the two loops."""
+"""What the text generators share: the key-value cache, the two loops, and the command line."""
 
 import argparse
 import sys
 
 import numpy as np
-from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import tinytrt as tp
-from examples.checkpoint import Checkpoint, frozen
+from examples.checkpoint import Checkpoint
+from examples.gguf_file import GGUFCheckpoint, GGUFError
 from examples.hub import DownloadError
+from examples.matrices import round_inputs
 
 STORAGE = {dtype.name: dtype for dtype in (tp.float32, tp.bfloat16, tp.int8, tp.int4)}
-INT4_BLOCK = 32  # weights that share a scale; in int8, a whole row does
-
-
-class Matrix(tp.Module):
-    """A linear layer that stores its weight in a narrow type, and computes in float32."""
-
-    def __init__(self, weight, storage, bias=None):
-        self.shape, self.bias, self.scale = weight.shape, bias, None
-        if issubclass(storage, tp.integer):
-            weight = weight.reshape(-1, INT4_BLOCK) if storage is tp.int4 else weight
-            # A block's largest magnitude maps to -8 or -128, which uses the type's whole range.
-            extreme = np.take_along_axis(weight, np.abs(weight).argmax(1)[:, None], 1)[:, 0]
-            least = -8 if storage is tp.int4 else -128
-            self.scale = frozen(np.where(extreme == 0, 1, extreme / least))
-            weight = tp.quantize(tp.Tensor(weight), self.scale, storage, 0).numpy().copy()
-        elif storage is not tp.float32:
-            weight = tp.cast(weight, storage).numpy().copy()
-        self.weight = frozen(weight)  # Only an array that owns its memory can be frozen.
-
-    def dense(self):
-        """When compiled, this is never stored: the kernel that reads it widens each element."""
-        if self.scale is None:
-            return self.weight.cast(tp.float32)
-        return tp.dequantize(self.weight, self.scale, tp.float32, 0).reshape(self.shape)
-
-    def forward(self, x):
-        product = x @ self.dense().transpose(0, 1)
-        return product if self.bias is None else product + self.bias
-
-
-def embedding_table(weight, storage):
-    """The table also computes the logits, for which int4 is too coarse."""
-    return Matrix(weight, tp.int8 if storage is tp.int4 else storage)
 
 
 def heads(x, size):
@@ -144,8 +112,11 @@ def compile_sampler(model, capacity, end=None, **settings):
 def main(model_class, repository, prompt, template="{}"):
     parser = argparse.ArgumentParser(description=f"Generates text with {repository}.")
     parser.add_argument("prompt", nargs="?", default=prompt)
-    parser.add_argument("--model", default=repository, help="a repository on the hub, or a folder")
+    parser.add_argument(
+        "--model", default=repository, help="a hub repository, a folder, or a .gguf"
+    )
     parser.add_argument("--weights", choices=STORAGE, default="float32")
+    parser.add_argument("--round-inputs", action="store_true", help="of quantized layers, to int8")
     parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
     sampling = parser.add_argument_group("sampling", "Any of the first three turns it on.")
     sampling.add_argument("--temperature", type=float, help="1 by default; 0 is greedy")
@@ -158,12 +129,16 @@ def main(model_class, repository, prompt, template="{}"):
     temperature, top_k, top_p = (settings.get(name, 1) for name in given)
     if not (0 <= temperature < np.inf and top_k > 0 and 0 < top_p <= 1 and 0 <= args.seed < 2**32):
         parser.error("needs --temperature ≥ 0, --top-k ≥ 1, --top-p in (0, 1] and a 32-bit --seed")
+    is_gguf = args.model.endswith(".gguf")
+    if is_gguf and not getattr(model_class, "reads_gguf", False):
+        parser.error("only a Llama can be read from a GGUF file")
     try:
-        checkpoint = Checkpoint(args.model)
-        tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json"))
-    except (DownloadError, tp.TinyTRTError) as error:
+        checkpoint = (GGUFCheckpoint if is_gguf else Checkpoint)(args.model)
+        tokenizer, model = checkpoint.tokenizer(), model_class(checkpoint, STORAGE[args.weights])
+    except (DownloadError, GGUFError, tp.TinyTRTError) as error:
         sys.exit(str(error))
-    model = model_class(checkpoint, STORAGE[args.weights])
+    if args.round_inputs:
+        round_inputs(model)
     ids = tokenizer.encode(template.format(args.prompt)).ids
     if not ids or not 0 < args.tokens <= model.longest - len(ids) + 1:
         parser.error(f"needs a prompt and new tokens, {model.longest} at most together")

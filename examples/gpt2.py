@@ -2,7 +2,8 @@
 
 import tinytrt as tp
 from examples.checkpoint import frozen
-from examples.generation import Matrix, attend, embedding_table, heads, main
+from examples.generation import attend, heads, main
+from examples.matrices import Matrix, embedding_table
 
 REPOSITORY = "openai-community/gpt2"
 
@@ -36,7 +37,7 @@ class GPT2(tp.Module):
 
     def __init__(self, checkpoint, storage=tp.float32):
         config = checkpoint.config
-        root = "" if "wte.weight" in checkpoint.arrays else "transformer."
+        root = "" if "wte.weight" in checkpoint else "transformer."
         self.longest, self.cache_heads = config["n_positions"], config["n_head"]
         self.head_size = config["n_embd"] // config["n_head"]
         self.words = embedding_table(checkpoint.take(f"{root}wte.weight"), storage)

@@ -1,7 +1,8 @@
 """SmolLM2, a Llama, answers a question: `python -m examples.smollm2 "What is a tensor?"`."""
 
 import tinytrt as tp
-from examples.generation import Matrix, attend, embedding_table, heads, main
+from examples.generation import attend, heads, main
+from examples.matrices import Matrix, embedding_table
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = (
@@ -47,6 +48,8 @@ class Block(tp.Module):
 class SmolLM2(tp.Module):
     """Takes the tokens from `position` on and a cache. Gives the last logits and a new cache."""
 
+    reads_gguf = True
+
     def __init__(self, checkpoint, storage=tp.float32):
         config = checkpoint.config
         self.longest, self.cache_heads = (
@@ -61,19 +64,23 @@ class SmolLM2(tp.Module):
             for i in range(config["num_hidden_layers"])
         ]
         self.norm = rms_norm(checkpoint, "model.norm")
-        tied = "lm_head.weight" not in checkpoint.arrays
+        tied = "lm_head.weight" not in checkpoint
         self.head = (
             self.words if tied else embedding_table(checkpoint.take("lm_head.weight"), storage)
         )
 
     def forward(self, ids, position, cache):
+        x, cache = self.hidden(ids, position, cache)
+        return self.head(self.norm(x[-1:])), cache
+
+    def hidden(self, ids, position, cache):
         speeds = 1 / self.theta ** (tp.arange(0, self.head_size, 2) / self.head_size)
         angles = tp.outer(tp.arange(ids.shape[0]) + position, speeds)
         turn = tp.cos(angles), tp.sin(angles)
         x, cache = self.words.dense()[ids], list(cache)
         for i, block in enumerate(self.blocks):
             x, cache[i] = block(x, position, turn, cache[i])
-        return self.head(self.norm(x[-1:])), cache
+        return x, cache
 
 
 if __name__ == "__main__":

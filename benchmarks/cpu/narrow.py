@@ -13,8 +13,8 @@ import tinytrt as tp
 from benchmarks.cpu import contest, libraries, limits, report
 from benchmarks.cpu.work import REPOSITORIES, ROWS
 from examples.checkpoint import frozen
-from examples.generation import Matrix
 from examples.hub import download
+from examples.matrices import Matrix
 
 MODELS = ("minilm128", "gpt2", "vit")
 SAMPLES = 4  # to calibrate on; one more is timed

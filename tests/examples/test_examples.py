@@ -12,7 +12,7 @@ import tinytrt as tp
 from tests.models import FOLDER
 from tests.support import softmax
 
-for package in ("huggingface_hub", "PIL", "safetensors", "tokenizers"):
+for package in ("gguf", "huggingface_hub", "PIL", "safetensors", "tokenizers"):
     pytest.importorskip(package)
 
 from PIL import Image  # noqa: E402
@@ -101,13 +101,13 @@ def test_logits_with_a_cache_are_those_without(name):
 )
 def test_narrow_weights_act_as_rounded_ones(name, storage, step, device):
     narrow, plain = (GENERATORS[name](Checkpoint(FOLDER / name), t) for t in (storage, tp.float32))
-    assert narrow.blocks[0].up.weight.dtype is storage
     stored, rounded = narrow.state_dict(), {}
+    assert storage in {each.dtype for each in narrow.blocks[0].up.state_dict().values()}
     for key, original in plain.state_dict().items():
-        weight = stored[key].numpy().astype(np.float32)
-        if (scale := stored.get(key.removesuffix("weight") + "scale")) is not None:
-            weight *= scale.numpy()[:, None]
-        rounded[key], original = weight.reshape(original.shape), original.numpy()
+        weight = stored.get(f"{key}.steps", stored.get(key)).numpy().astype(np.float32)
+        if (scale := stored.get(f"{key}.scale")) is not None:
+            weight *= scale.numpy().repeat(weight.shape[1] // scale.shape[1], 1)
+        rounded[key], original = weight, original.numpy()
         assert np.abs(rounded[key] - original).max() <= step * np.abs(original).max()
     plain.load_state_dict(rounded)
     (ids,) = expected(name)["input"]

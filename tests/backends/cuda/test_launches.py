@@ -9,7 +9,7 @@ import tinytrt as tp
 from benchmarks.cuda_build import Unloaded
 from benchmarks.gpu_cases import bert
 from examples import smollm2
-from examples.generation import Matrix
+from examples.matrices import Matrix
 from tests.backends.cuda import occupancy
 from tests.backends.cuda.cases import F32, Dim, attention
 from tinytrt.backends.cuda.schedules import gemm
@@ -23,7 +23,7 @@ class Checkpoint:
     """Random weights, with the names and shapes of a Llama's."""
 
     def __init__(self, layers, width=576, hidden=1536, heads=9):
-        self.arrays, self.rng = {}, np.random.default_rng(0)
+        self.rng = np.random.default_rng(0)
         self.config = {
             "hidden_size": width,
             "num_hidden_layers": layers,
@@ -35,6 +35,9 @@ class Checkpoint:
         }
         rows = {"k": width // 3, "v": width // 3, "gate": hidden, "up": hidden, "embed": 64}
         self.shape = lambda name: (rows.get(name, width), hidden if name == "down" else width)
+
+    def __contains__(self, name):
+        return False  # The logits come from the embedding table.
 
     def take(self, name):
         shape = self.shape(name.split(".")[-2].split("_")[0])
