@@ -19,7 +19,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.utils import _pytree as pytree
 
-from tinytrt.formats.torch import mutation
+from tinytrt.formats.torch import fast_paths, mutation
 from tinytrt.formats.torch.values import SYMBOLIC
 
 
@@ -39,6 +39,8 @@ def _renormalized(table: Any, indices: Any, most: float, p: float) -> Any:
 
 # For ops that PyTorch does not decompose.
 _OWN_RULES: dict[str, Callable[..., Any]] = {
+    "aten::_native_multi_head_attention": fast_paths.attention,
+    "aten::_transformer_encoder_layer_fwd": fast_paths.encoder_layer,
     "aten::bilinear": _bilinear,
     "aten::embedding_renorm": _renormalized,
     "aten::addbmm": lambda bias, x, y, **scales: torch.addmm(
