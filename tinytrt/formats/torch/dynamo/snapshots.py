@@ -1,12 +1,16 @@
-"""Copies of PyTorch's weights, and a quick way to tell that they are still equal.
+"""The values of PyTorch's weights, and a quick way to tell that they still hold.
 
 A version counter misses writes through `.data`, and an inference tensor has none. So a weight's
 storage is marked copy-on-write, with no other owner. PyTorch clears that mark before it gives
 anything a pointer to write through, and copies nothing.
+
+A first snapshot only points at the weight, and must not be read once the mark is gone. Some reads
+clear the mark too, so later snapshots are copies, which show whether the values have changed.
 """
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import threading
 import weakref
@@ -18,8 +22,9 @@ import numpy as np
 import torch
 
 from tinytrt.formats.torch import values
+from tinytrt.formats.torch.dynamo.sharers import Sharers
 from tinytrt.ir.locks import fork_safe
-from tinytrt.runtime import pages, system
+from tinytrt.runtime import buffers, pages, system
 from tinytrt.runtime.buffers import Buffer
 from tinytrt.runtime.devices import CPU
 
@@ -31,8 +36,9 @@ epoch = 0  # advances when a mark is set, which would hide the write from those 
 class _Watched:
     """A storage's snapshots, by view."""
 
+    current: dict[Any, Buffer] = field(default_factory=dict)  # since the mark was last set
     copies: dict[Any, Buffer] = field(default_factory=dict)
-    checked: set[Any] = field(default_factory=set)  # equal when the mark was last set
+    marks: int = 0  # how often it was set
     mapping: Any = None  # the file's pages that it had before, which others may still point into
 
 
@@ -45,36 +51,54 @@ def untouched(tensors: Sequence[torch.Tensor], since: int) -> bool:
 
 
 def of(tensors: Sequence[torch.Tensor]) -> list[Buffer | None]:
-    """The same Buffer for as long as the values stay. None where a write could go unseen."""
-    mappings = functools.cache(system.private_file_mappings)
+    """The same Buffer for as long as the values are known to stay. None if that cannot be told."""
+    mappings, sharers = functools.cache(system.private_file_mappings), Sharers()
     with lock:
-        return [_snapshot(x, mappings) for x in tensors]
+        return [_snapshot(x) if _watch(x, mappings, sharers) else None for x in tensors]
 
 
-def _snapshot(x: torch.Tensor, mappings: Callable[[], list[range]]) -> Buffer | None:
+def _watch(x: torch.Tensor, mappings: Callable[[], list[range]], sharers: Sharers) -> bool:
+    """Marks the tensor's storage, unless a write to it could go unseen."""
     global epoch
     storage = x.untyped_storage()
-    if storage not in _watched or not torch._C._is_cow_tensor(x):
-        epoch += 1
-        watched = _watched.pop(storage, _Watched())
-        watched.checked.clear()
-        if storage.device.type == "cpu" and not storage.resizable():
-            if any(storage.data_ptr() in each for each in mappings()):
-                # A checkpoint's pages cannot be marked, so the storage gets memory of its own.
-                watched.mapping = storage.clone()
-                storage._swap_data_ptr_(watched.mapping)
-            elif torch._C._storage_Use_Count(storage._cdata) > 2:
-                return None  # One of its users may be a NumPy array.
-        if not x.numel() or not _mark(x):
-            return None
-        _watched[storage] = watched
+    if storage in _watched and torch._C._is_cow_tensor(x):
+        return True
+    epoch += 1
+    watched = _watched.pop(storage, _Watched())
+    if x.is_cpu and not storage.resizable() and any(storage.data_ptr() in at for at in mappings()):
+        # A checkpoint's pages cannot be marked, so the storage gets memory of its own.
+        watched.mapping = storage.clone()
+        storage._swap_data_ptr_(watched.mapping)
+    elif sharers.may_write(x):
+        return False
+    if not x.numel() or not _mark(x):
+        return False
+    watched.current.clear()
+    watched.marks += 1
+    _watched[storage] = watched
+    return True
 
-    watched, view = _watched[storage], (x.storage_offset(), x.shape, x.stride(), x.dtype)
-    if view not in watched.checked:
-        watched.copies[view] = _copy(x, watched.copies.get(view))
-        watched.checked.add(view)
+
+def _snapshot(x: torch.Tensor) -> Buffer:
+    watched = _watched[x.untyped_storage()]
+    view = x.storage_offset(), x.shape, x.stride(), x.dtype
+    if view in watched.current:
+        return watched.current[view]
+    if watched.marks == 1 and _is_plain(x):
+        memory = (ctypes.c_uint8 * x.nbytes).from_address(x.const_data_ptr())
+        snapshot = Buffer(CPU, x.const_data_ptr(), x.nbytes, np.frombuffer(memory, np.uint8))
+    else:
+        snapshot = watched.copies[view] = _copy(x, watched.copies.get(view))
         _mark(x)  # Reading by DLPack cleared it.
-    return watched.copies[view]
+    pages.freeze(snapshot.owner)
+    watched.current[view] = snapshot
+    return snapshot
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    """Whether its memory is laid out as a Buffer's is."""
+    aligned = x.const_data_ptr() % buffers.ALIGNMENT == 0
+    return x.is_cpu and x.is_contiguous() and aligned and not x.is_neg() and not buffers.CHECKED
 
 
 def _mark(x: torch.Tensor) -> bool:
@@ -91,6 +115,4 @@ def _copy(x: torch.Tensor, before: Buffer | None) -> Buffer:
         bits = f"u{x.element_size()}"
         if np.array_equal(before.array(now.type).view(bits), now.buffer.array(now.type).view(bits)):
             return before
-    copy = now.buffer.copy(CPU)
-    pages.freeze(copy.owner)
-    return copy
+    return now.buffer.copy(CPU)
