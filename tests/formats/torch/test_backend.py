@@ -7,6 +7,7 @@ import warnings
 import weakref
 from importlib.metadata import EntryPoint
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -142,13 +143,17 @@ def test_results_and_inputs_are_as_in_eager_mode(function, dynamic, built):
     assert built
 
 
-def test_mutated_inputs_that_alias_each_other():
+@pytest.mark.parametrize("starts", [(4, 2, 1), (2, 4, 1)])
+def test_a_written_input_may_overlap_another_at_any_call(starts, built):
     def function(x, y):
         x.add_(1)
         return y * 2
 
-    base = torch.randn(6)
-    agree(function, compiled(function), base[:4], base[2:])
+    fast, base = compiled(function), torch.randn(8)
+    with pytest.warns(match="whose memory another input shares"):
+        for start in starts:
+            agree(function, fast, base[:4], base[start : start + 4])
+    assert len(built) == 1
 
 
 def test_channels_last_and_autocast(built):
@@ -176,7 +181,7 @@ def test_a_cache_is_updated_in_place(built):
 CHANGES = {
     "load_state_dict": lambda model: model.load_state_dict(mlp().state_dict()),
     "assign": lambda model: model.load_state_dict(mlp().state_dict(), assign=True),
-    "in place": lambda model: model[0].weight.mul_(2),
+    "in place": lambda model: model[0].weight.mul_(-1.1),
     "one element, through data": lambda model: model[0].weight.data[1, 2].add_(5),
     "a swap of data": lambda model: setattr(model[0].weight, "data", torch.randn(16, 8)),
     "a buffer": lambda model: model[1].running_mean.data.add_(1),
@@ -198,13 +203,13 @@ def test_changed_weights_are_seen_by_every_graph(mode, built):
     assert [len(each.input_infos) for each in built] == [1] * 2 * (1 + len(CHANGES))
 
 
-def test_reading_weights_repacks_nothing(built):
+def test_reading_weights_repacks_them_once_at_most(built):
     model, x = mlp(), torch.randn(2, 8)
-    fast = compiled(model)
+    fast, views = compiled(model), model.state_dict()
     for _ in range(5):
         agree(model, fast, x)
-        assert all(each.data_ptr() for each in model.parameters())
-    assert len(built) == 1
+        assert all(each.data_ptr() for each in views.values())
+    assert [len(each.input_infos) for each in built] == [1, 1]
 
 
 @pytest.mark.parametrize("name", ["in place", "a swap of data", "assign"])
@@ -220,10 +225,15 @@ def test_weights_that_keep_changing_become_inputs(name, built):
     assert len(built) == 5 and len(built[-1].input_infos) == 1
 
 
-def test_weights_that_numpy_can_write():
+@pytest.mark.parametrize("export", [torch.Tensor.numpy, np.from_dlpack])
+@pytest.mark.parametrize("packed_before", [False, True])
+def test_weights_that_another_library_can_write(export, packed_before):
     model, x, array = nn.Linear(2, 2), torch.ones(1, 2), np.zeros(2, np.float32)
     model.bias.data = torch.from_numpy(array)
-    view, fast = model.weight.detach().numpy(), compiled(model)
+    fast = compiled(model)
+    if packed_before:
+        fast(x)
+    view = export(model.weight.detach())
     for each in (array, view, array):
         each += 1
         agree(model, fast, x)
@@ -326,6 +336,86 @@ def test_gradients_through_a_write_into_an_input():
         compiled(function)(x, weight)
         (x * 3).sum().backward()
     assert weight.grad.tolist() == [3, 3, 3]
+
+
+def test_gradients_of_a_block_that_leaves_inference_mode():
+    def function(x):
+        with torch.inference_mode(False):
+            return x * 2
+
+    with pytest.warns(match="needs gradients"):
+        assert compiled(function)(torch.ones(2, requires_grad=True)).requires_grad
+
+
+def test_forward_mode_gradients_around_a_graph_and_inside_one():
+    def derivative(function, x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x + 1))).tangent
+
+    forward_ad, fast, x = torch.autograd.forward_ad, compiled(torch.sin), torch.randn(3)
+    fast(x)
+    with pytest.warns(match="needs gradients"):
+        torch.testing.assert_close(derivative(fast, x), x.cos() * (x + 1))
+    torch.testing.assert_close(compiled(derivative)(torch.sin, x), x.cos() * (x + 1))
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("masks", [(), ("padding",), ("causal",), ("padding", "causal")])
+def test_the_fast_paths_of_transformer_layers_are_compiled(masks, norm_first, built):
+    kind = {"activation": "gelu" if norm_first else "relu", "norm_first": norm_first}
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **kind).eval()
+    for each in layer.parameters():
+        each.normal_(std=0.3)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]]) if "padding" in masks else None
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if "causal" in masks else None
+
+    def function(x):
+        attended = layer.self_attn(x, x, x, padding, True, causal, norm_first)
+        return layer(x, causal, padding), attended
+
+    agree(function, compiled(function, fullgraph=True), torch.randn(2, 5, 16))
+    assert len(built) == 1
+
+
+def test_on_a_gpu_work_is_ordered_with_pytorchs_current_stream(simulation, monkeypatch):
+    """CuPy's stand-in holds PyTorch's tensors. A missing wait raises, or gives old values."""
+    import cupy
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from tinytrt.formats.torch.dynamo.options import Options
+    from tinytrt.formats.torch.dynamo.partition import partitioned
+
+    class OnGpu(torch.Tensor):
+        device = torch.device("cuda:0")
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            with stream:
+                return self.array.__dlpack__(**options)
+
+    OnGpu.__module__ = "torch"
+
+    def on_gpu(array):
+        x = torch.empty(array.shape).as_subclass(OnGpu)
+        x.array = array
+        return x
+
+    simulation.asynchronous = True
+    monkeypatch.setattr(torch._C, "_from_dlpack", lambda x: on_gpu(cupy.from_dlpack(x)))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Mock(cuda_stream=stream.ptr))
+    with FakeTensorMode():
+        graph = make_fx(lambda x: (torch.add(x, x),))(torch.empty(4, device="cuda:0"))
+    double = partitioned(graph, (), Options(fallback=False))
+    for stream in [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]:
+        with stream:
+            x = on_gpu(cupy.asarray(np.ones(4, np.float32)))
+        (y,) = double(x)
+        x.array.set(np.zeros(4, np.float32), stream)
+        assert y.array.get(stream).tolist() == [2] * 4
 
 
 def test_generate_with_a_static_cache(built):

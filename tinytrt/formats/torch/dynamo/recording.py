@@ -1,8 +1,8 @@
 """Records the ATen ops of a plain graph, in one run on fake tensors.
 
 AOTAutograd takes nine times as long, and breaks up linear layers and attention. It is needed only
-for what `record` declines: mutation that can be seen, autocast, control flow, tensor subclasses,
-and sizes that come from data.
+for what `record` declines: mutation that can be seen, autocast, `vmap`, control flow, tensor
+subclasses, and sizes that come from data.
 """
 
 from __future__ import annotations
@@ -68,6 +68,7 @@ def _is_plain(node: Node) -> bool:
         or isinstance(node.target, HigherOrderOperator)
         or node.meta.get("unbacked_bindings")
         or node.target is torch._C._autograd._unsafe_set_version_counter
+        or node.target is torch._functorch.predispatch._vmap_increment_nesting
         or node.target in ("requires_grad_", torch.Tensor.set_)
     )
 
