@@ -4,7 +4,7 @@ PYTHON ?= python3
 # tests start would compile NumPy or PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-core lint reference site
+.PHONY: demo test test-core lint reference site architectures
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m examples.demo
@@ -28,14 +28,21 @@ reference: .venv/installed
 site: .venv-docs/installed
 	.venv-docs/bin/mkdocs build
 
+# The draw depends on each library's list of models, so their releases are fixed.
+ARCHITECTURES := torch==2.14.1 torchvision==0.29.1 transformers==5.27.1 timm==1.0.32 diffusers==0.44.0
+architectures: .venv-architectures/installed
+	.venv-architectures/bin/python -m tests.formats.torch.architectures.sweep $(ARGS)
+
 # The demo gets CuPy only where there is a GPU for it.
 .venv-demo/installed: EXTRAS = examples$(if $(shell command -v nvidia-smi),$(COMMA)cuda)
 .venv/installed: EXTRAS = test
 .venv-docs/installed: EXTRAS = docs
 $(CORE)/installed: EXTRAS = test-core
+.venv-architectures/installed: EXTRAS = torch
+.venv-architectures/installed: PINS = $(ARCHITECTURES)
 COMMA := ,
 
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --no-compile --editable '.[$(EXTRAS)]'
+	$*/bin/python -m pip install --quiet --no-compile --editable '.[$(EXTRAS)]' $(PINS)
 	touch $@
