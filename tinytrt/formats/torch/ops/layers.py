@@ -14,8 +14,8 @@ from tinytrt.frontend.functions import products
 from tinytrt.frontend.functions import reductions as fn
 from tinytrt.ir.dtypes import DType, bool_, int64
 from tinytrt.ir.sizes import Size
-from tinytrt.lowering import linalg, norms, shapes
-from tinytrt.lowering.checks import broadcast
+from tinytrt.lowering import experts, linalg, norms, shapes
+from tinytrt.lowering.checks import Needs, broadcast
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp
 from tinytrt.ops.composites import Mean, Variance
@@ -54,6 +54,14 @@ def add_product(
 def linear(x: TensorOp, weight: TensorOp, bias: TensorOp | None, *, out: DType) -> TensorOp:
     matrix = shapes.permuted(weight, range(weight.rank)[::-1])
     return matmul(x, matrix, out=out) if bias is None else add_product(bias, x, matrix, out=out)
+
+
+@op("_grouped_mm", lambda e: (e.self.ndim, e.mat2.ndim) == (2, 3) and e.bias is None)
+@op("transformers::grouped_mm_fallback")  # what that library exports in its place for float32
+def grouped_product(
+    x: TensorOp, matrices: TensorOp, ends: TensorOp, *unused: Value, needs: Needs, out: DType
+) -> TensorOp:
+    return experts.grouped_product(needs, cast(x, out), cast(matrices, out), ends)
 
 
 op("linalg_det")(lambda x: linalg.determinant("det", x))
