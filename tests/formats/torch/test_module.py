@@ -206,6 +206,23 @@ def test_a_size_of_one_is_refused_only_if_it_takes_another_path():
     assert_same(fast(randn(1)), randn(1))
 
 
+def test_sizes_that_were_equal_in_the_example_are_also_tried_as_one_together():
+    def shared_row(x, y):
+        return x + (y if y.shape[0] == 1 else y[torch.arange(x.shape[0])])
+
+    fast = tp.compile(Call(shared_row), args=[vector(), vector()])
+    for n in (1, 3):
+        assert_same(fast(randn(n), randn(n)), 2 * randn(n))
+    with pytest.raises(tp.TinyTRTError, match="another path"):
+        fast(randn(3), randn(1))
+
+    def both(x, y):
+        return -x if x.shape[0] == 1 and y.shape[0] == 1 else x
+
+    with pytest.raises(tp.TinyTRTError, match="another path"):
+        tp.compile(Call(both), args=[vector(), vector()])(randn(1), randn(1))
+
+
 def test_control_flow_and_sizes_from_data():
     def function(x, n):
         chosen = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x.shape[0], (x,))

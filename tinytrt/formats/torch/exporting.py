@@ -97,7 +97,7 @@ def for_infos(
         shape = [least if least == most else max(typical, 2) for least, typical, most in bounds]
         tensor = torch.zeros(shape, dtype=_TORCH_TYPES[x.dtype], device=place)
         shapes[tensor] = [
-            None if least == most else Dim.DYNAMIC(min=least, max=max(most, 2))
+            Dim.STATIC if least == most else Dim.DYNAMIC(min=least, max=max(most, 2))
             for least, _, most in bounds
         ]
         return tensor

@@ -20,7 +20,7 @@ from tinytrt.frontend import data, rules, trees
 from tinytrt.frontend.inputs import DimensionInputInfo, InputInfo, NamedDimension
 from tinytrt.frontend.tensor import operand
 from tinytrt.ir.errors import ArgumentError, DTypeError
-from tinytrt.ir.sizes import Size
+from tinytrt.ir.sizes import Size, minimum
 from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops.base import TensorOp
 
@@ -50,7 +50,7 @@ class Inputs:
             for path, _ in trees.leaves(tree)
         ]
         self._ranges = program.range_constraints
-        self.never_one: set[Any] = set()  # symbols that `size_one` found
+        self.not_one_without: dict[Any, list[Any]] = {}  # what `size_one` found
         self._guards = [
             text for text in program._guards_code if not re.search(r"\.st(ride|orage)", text)
         ]
@@ -106,6 +106,10 @@ class Inputs:
             fitted.append(x)
             needs.conditions += own.conditions
 
+        for symbol, peers in self.not_one_without.items():
+            for peer in peers:
+                rule = "takes another path if a size is 1 while one that was traced alike is not"
+                needs.at_most(minimum(symbols[peer], 2), symbols[symbol], rule)
         names = {str(symbol): size for symbol, size in symbols.items()} | {
             "L": self._locals(fitted)
         }
@@ -130,7 +134,7 @@ class Inputs:
                 rest = scalars.evaluate(_python(offset), {str(s): n for s, n in symbols.items()})
                 symbols[unknown[0]] = (size - rest) // int(factor)
         least, greatest = self.bounds(expr)
-        if expr in self.never_one:
+        if self._never_one(expr):
             needs.at_most(
                 2, size, f"cannot have a size of 1{where}, for which the model takes another path"
             )
@@ -142,6 +146,9 @@ class Inputs:
         wanted = scalars.evaluate(_python(expr), {str(s): n for s, n in symbols.items()})
         needs.equal(wanted, size, f"was exported with a size{where} that follows from others")
         return wanted if expr.is_Symbol else size
+
+    def _never_one(self, expr: Any) -> bool:
+        return self.not_one_without.get(expr) == []
 
     def bounds(self, expr: Any) -> tuple[int, int | None]:
         """PyTorch traces a size as if it were at least 2, and then lets 0 and 1 pass too."""
@@ -169,7 +176,7 @@ class Inputs:
             if size.node.expr not in named:
                 least, greatest = self.bounds(size.node.expr)
                 least, greatest = (
-                    max(least, 1 + (size.node.expr in self.never_one)),
+                    max(least, 1 + self._never_one(size.node.expr)),
                     greatest or _LARGEST,
                 )
                 typical = min(max(size.node.hint or least, least), greatest)

@@ -18,21 +18,41 @@ from torch.utils import _pytree as pytree
 from tinytrt.formats.torch.inputs import Inputs
 
 
-def differing(model: torch.nn.Module, program: ExportedProgram, inputs: Inputs) -> set[Any]:
-    """Those of the program's symbols."""
+def differing(
+    model: torch.nn.Module, program: ExportedProgram, inputs: Inputs
+) -> dict[Any, list[Any]]:
+    """Each such symbol, and the others that make it right if they are 1 too, if any do.
+
+    Sizes that are equal in the example may be one size to the model, like the batch of its ids and
+    of their mask, and yet have a symbol each. So they are also tried together.
+    """
     shapes = (getattr(x, "shape", [x]) for x in inputs.examples)
     sizes = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
     hints = {size.expr: size.hint for size in sizes if size.expr.is_Symbol}
     symbols = [symbol for symbol in hints if inputs.bounds(symbol)[0] <= 1]
     graph = program.module(check_guards=False) if symbols else None
-    return {each for each in symbols if _differs(model, graph, program, inputs, hints | {each: 1})}
+
+    def agrees(ones: list[Any]) -> bool | None:
+        return _agrees(model, graph, program, inputs, hints | dict.fromkeys(ones, 1))
+
+    found: dict[Any, list[Any]] = {}
+    for hint in {hints[each] for each in symbols}:
+        peers = [each for each in symbols if hints[each] == hint]
+        wrong = [each for each in peers if agrees([each]) is False]
+        together = agrees(peers) if len(peers) > 1 else None
+        if together is False and not wrong:
+            wrong = peers
+        found |= {x: [each for each in peers if together and each != x] for x in wrong}
+    return found
 
 
-def _differs(model: Any, graph: Any, program: ExportedProgram, inputs: Inputs, values: Any) -> bool:
+def _agrees(
+    model: Any, graph: Any, program: ExportedProgram, inputs: Inputs, values: Any
+) -> bool | None:
     try:
         wanted = _call(model, program, inputs, values)
     except Exception:
-        return False  # The model itself does not take these inputs, so they show nothing.
+        return None  # The model itself does not take these inputs, so they show nothing.
     with contextlib.suppress(Exception):
         got = _call(graph, program, inputs, values)
         for x, y in zip(got, wanted, strict=True):
@@ -42,8 +62,8 @@ def _differs(model: Any, graph: Any, program: ExportedProgram, inputs: Inputs, v
             atol = scale * float(y.nan_to_num(0, 0, 0).abs().max()) if loose else 0
             if y is not None:
                 torch.testing.assert_close(x, y, rtol=0, atol=atol, equal_nan=True)
-        return False
-    return True
+        return True
+    return False
 
 
 def _call(model: Any, program: ExportedProgram, inputs: Inputs, values: Any) -> list[Any]:
