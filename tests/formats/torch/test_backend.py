@@ -119,6 +119,12 @@ def writes_a_result(x, y):
     return row, z.t_()
 
 
+def adds_in_place(x, y):
+    z = x.half()
+    z += y
+    return z
+
+
 def strided(x, y):
     return x.t() + 1, y.t().contiguous(), x[:, ::2].exp(), y.expand(2, 3, 4) * 2, x[:0] + 1
 
@@ -133,8 +139,11 @@ def data_dependent(x, y):
 
 @pytest.mark.parametrize(
     "function",
-    [views, writes, writes_a_copy_too, writes_a_result, strided, branches, data_dependent],
-)
+    [
+        views, writes, writes_a_copy_too, writes_a_result, adds_in_place, strided, branches,
+        data_dependent,
+    ],
+)  # fmt: skip
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.sweep(2))])
 def test_results_and_inputs_are_as_in_eager_mode(function, dynamic, built):
     fast = compiled(function, dynamic=dynamic, fullgraph=True)

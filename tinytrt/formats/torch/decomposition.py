@@ -13,7 +13,7 @@ from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
@@ -113,7 +113,9 @@ def fake_result(target: OpOverload, args: Sequence[Any], kwargs: Mapping[str, An
 
 
 def _mode_of(fakes: Sequence[Any]) -> FakeTensorMode:
-    return detect_fake_mode(fakes) or FakeTensorMode(shape_env=ShapeEnv())
+    """Under Dynamo, the ambient mode is not that of the graph's tensors."""
+    own = (x.fake_mode for x in fakes if isinstance(x, FakeTensor))
+    return next(own, None) or detect_fake_mode() or FakeTensorMode(shape_env=ShapeEnv())
 
 
 def _reads_storage(target: OpOverload) -> bool:
