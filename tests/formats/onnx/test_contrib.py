@@ -165,6 +165,12 @@ CASES = {
         spatial=0,
         opset=7,
     ),
+    "TransposeMatMul": Node("ms.TransposeMatMul", real(4, 3), real(4, 5), transA=1),
+    "GridSample": Node("ms.GridSample", real(2, 3, 5, 4), real(2, 3, 6, 2) / 2, mode="bicubic"),
+    "GridSample, by default": Node("ms.GridSample", real(2, 3, 5, 4), real(2, 3, 6, 2) / 2),
+    "GatherND": Node("ms.GatherND", real(3, 4, 2), ints(2, 3, 0, 1).reshape(2, 2)),
+    "Trilu": Node("ms.Trilu", real(2, 4, 5), np.array(1), upper=0),
+    "ExpandDims": Node("ms.ExpandDims", real(2, 3), Weight(-2, np.int32)),
 }
 
 

@@ -97,6 +97,12 @@ def packed_matmul(bits, zeros, depth=80, block=16, dtype=np.float32, groups=None
     )
 
 
+def coded_matmul(kind, depth):
+    count = 21 * depth
+    given = real(2, 3, depth), Weight(whole(U8, -(-count // 2))), scale(0.1, -(-count // 16))
+    return Node("ms.MatMulBnb4", *given, K=depth, N=21, block_size=16, quant_type=kind)
+
+
 def packed_gather(of, zeros, axis=0):
     blocks = 2 if of is not U8 else 4
     table, zeros = whole(of, 5, 32), Weight(whole(of, 5, 2)) if zeros else None
@@ -152,6 +158,9 @@ CASES = {
         f"blocks of {of.__name__}, zero points {zeros}": blocked(of, zeros)
         for of, zeros in itertools.product((U4, I4), (True, None))
     },
+    "FP4": coded_matmul(0, 48),
+    "NF4, blocks across rows": coded_matmul(1, 27),
+    "16-bit product": Node("ms.MatMulInteger16", whole(np.int16, 3, 5) // 8, whole(np.int16, 5, 2)),
 }
 
 

@@ -2,6 +2,7 @@
 
 from tinytrt.formats.onnx.ops import (  # noqa: F401 (each adds to NATIVE)
     attention,
+    codebooks,
     control,
     experimental,
     fused,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tinytrt.formats.onnx.known import Known, sizes_from
-from tinytrt.formats.onnx.ops.registry import along, converted, op
+from tinytrt.formats.onnx.ops.registry import MICROSOFT, along, converted, op
 from tinytrt.frontend.functions import indexed as fn
 from tinytrt.frontend.functions.creation import iota, iota_like
 from tinytrt.frontend.functions.pointwise import where
@@ -30,6 +30,7 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 
 @op("GatherND")
+@op(MICROSOFT + "GatherND")
 def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     batches = [iota(indices.shape[:-1], dim, int64) for dim in range(batch_dims)]
     return x[(*batches, *(indices[..., k] for k in range(indices.shape[-1])))]

@@ -83,6 +83,7 @@ def _minus_zero_point(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
 
 
 @op("MatMulInteger")
+@op(MICROSOFT + "MatMulInteger16")
 def integer_matmul(
     x: Tensor, y: Tensor, x_zero: Tensor | None = None, y_zero: Tensor | None = None
 ) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tinytrt.compiler import eager
 from tinytrt.formats.onnx.known import sizes_from
-from tinytrt.formats.onnx.ops.registry import on_ops, op
+from tinytrt.formats.onnx.ops.registry import MICROSOFT, on_ops, op
 from tinytrt.formats.onnx.ops.windows import Sliding
 from tinytrt.frontend.tensor import Tensor, wrap
 from tinytrt.lowering import sampling, windows
@@ -14,6 +14,7 @@ from tinytrt.ops.base import TensorOp
 
 
 @op("GridSample")
+@op(MICROSOFT + "GridSample")
 @on_ops
 def grid_sample(
     x: TensorOp,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tinytrt.formats.onnx.graph import ELEMENT_TYPES, ModelError, UnsupportedError
 from tinytrt.formats.onnx.known import constant, listed, numbers, of_sizes, read_back, sizes_from
-from tinytrt.formats.onnx.ops.registry import NATIVE, converted, op, wide
+from tinytrt.formats.onnx.ops.registry import MICROSOFT, NATIVE, converted, op, wide
 from tinytrt.formats.onnx.paths import Path
 from tinytrt.frontend import rules
 from tinytrt.frontend.functions import creation
@@ -122,6 +122,7 @@ def squeeze(x: Tensor, axes: Any = None, *, path: Path) -> Tensor:
 
 
 @op("Unsqueeze")
+@op(MICROSOFT + "ExpandDims")
 def unsqueeze(x: Tensor, axes: Any) -> Tensor:
     given = listed(axes, "axes")
     shape = list(x._op.shape)
@@ -221,6 +222,7 @@ def pad(
 
 
 @op("Trilu")
+@op(MICROSOFT + "Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, upper: int = 1) -> Tensor:
     diagonal = creation.scalar("Trilu", 0 if k is None else k, dtypes.int64)
     return wrap(shapes.triangle("Trilu", x._op, diagonal, bool(upper)))
