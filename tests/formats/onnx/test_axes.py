@@ -1,5 +1,6 @@
 """The names of inputs and axes as exporters write them, and the default bounds."""
 
+import numpy as np
 import pytest
 
 import tinytrt as tp
@@ -48,6 +49,18 @@ def test_an_executable_takes_the_names_in_the_file(tmp_path):
         assert_agrees(run, proto, {"x.1": normal(2, 3), "past_key_values.0.key": normal(2, 0)})
     with pytest.raises(tp.TinyTRTError, match="got x.1 too"):
         fast(**{"x.1": normal(2, 3), "x_1": normal(2, 3)})
+
+
+def test_the_command_line_takes_the_names_in_the_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cached.onnx").write_bytes(parse(CACHED).SerializeToString())
+    np.save("x.npy", x := normal(2, 3))
+    np.save("past.npy", past := normal(2, 5))
+    bounds = ["--shape", "past_key_values.0.key=2x0..9"]
+    assert cli.main(["compile", "cached.onnx", *bounds, "-o", "cached.ttrt"]) == 0
+    given = ["-i", "past_key_values.0.key=past.npy", "-i", "x.1=x.npy"]
+    assert cli.main(["run", "cached.ttrt", *given, "-o", "results.npz"]) == 0
+    assert np.array_equal(np.load("results.npz")["y"], np.concatenate([past, x], 1))
 
 
 def test_names_that_spell_alike_are_never_confused():

@@ -1,9 +1,18 @@
 """Whole models, as PyTorch's exporters and Optimum write them."""
 
+import numpy as np
 import pytest
 
 import tinytrt as tp
-from tests.formats.onnx.judge import assert_agrees, expected, normal, onnx, parse, tokens
+from tests.formats.onnx.judge import (
+    assert_agrees,
+    expected,
+    normal,
+    onnx,
+    parse,
+    relative_error,
+    tokens,
+)
 from tests.models import FOLDER
 from tests.support import assert_close
 
@@ -122,3 +131,27 @@ def test_pytorchs_onnx_program_is_a_model():
     layer, x = torch.nn.Linear(3, 2).eval(), torch.tensor(normal(4, 3))
     model = tp.from_onnx(torch.onnx.export(layer, (x,), dynamo=True, verbose=False))
     assert_close(model(x.numpy()).numpy(), layer(x).detach().numpy())
+
+
+def test_kokoro_matches_on_each_side_of_its_fourier_transform(request):
+    """It takes the phase of bins that are real, where rounding noise decides between π and -π."""
+    if not request.config.getoption("all_ops"):
+        pytest.skip("needs --all-ops")
+    hub = pytest.importorskip("examples.hub")
+    try:
+        model = onnx.load(hub.download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    except hub.DownloadError as error:
+        pytest.skip(str(error))
+    graph, info = model.graph, onnx.helper.make_tensor_value_info
+    (transform,) = (node for node in graph.node if node.op_type == "STFT")
+    graph.output.append(info(transform.output[0], onnx.TensorProto.FLOAT, None))
+    given = [tokens(1, 8, 150)[0], normal(1, 256) / 8, np.float32([1])]
+    waveform, spectra = expected(
+        model, {x.name: y for x, y in zip(graph.input, given, strict=True)}
+    )
+    graph.input.append(info(transform.output[0], onnx.TensorProto.FLOAT, spectra.shape))
+    graph.output[1].name = transform.output[0] = "our spectra"
+    ours = tp.compile(tp.from_onnx(model))(*given, spectra)
+    assert relative_error(ours[0].numpy(), waveform) <= 1e-4
+    # These come from sines of up to 4,000 radians, of which float32 keeps three decimals.
+    assert relative_error(ours[1].numpy(), spectra) <= 1e-2
