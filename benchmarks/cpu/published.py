@@ -12,12 +12,7 @@ from benchmarks.published.catalog import MODELS
 def _tinytrt(path, feeds):
     def build():
         fast, arrays = tp.compile(tp.from_onnx(path), device="cpu"), list(feeds.values())
-
-        def call():
-            results = fast(*arrays)
-            return (results[0] if isinstance(results, tuple) else results).numpy()
-
-        return call
+        return lambda: judge.arrays(fast(*arrays))[0]
 
     return build
 
@@ -38,9 +33,9 @@ def _measure(model, processes, rounds):
         contest.enter(process, partial(load, path, feeds))
         for process, load in zip(processes, (_tinytrt, _onnx_runtime), strict=True)
     )
-    wanted = reference.results(feeds)[:1]
-    error = judge.error([ours.result], wanted)
-    if not (error <= model.tolerance or error <= judge.SLACK * reference.own_error(feeds, wanted)):
+    wanted = reference.results(feeds)
+    error = judge.error([ours.result], wanted[:1])
+    if not error <= reference.limit(model.tolerance, error, [(feeds, wanted)]):
         raise SystemExit(f"{model.title} is wrong: its relative error is {error:.1e}.")
     del reference  # Its threads would compete.
     contest.race([ours, peer], rounds)

@@ -58,21 +58,12 @@ class Made:
 def four_bits(path, repository, *extra):
     """ONNX Runtime GenAI's model builder, with its defaults for the CPU."""
     with tempfile.TemporaryDirectory() as cache:
-        options = [
-            "-m",
-            repository,
-            "-o",
-            Path(path).parent,
-            "-c",
-            cache,
-            "-p",
-            "int4",
-            "-e",
-            "cpu",
-        ]
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
-        command = [*builder, *options, "--extra_options", "hf_token=false", *extra]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        places = ["-m", repository, "-o", Path(path).parent, "-c", cache]
+        options = ["-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false", *extra]
+        done = subprocess.run([*builder, *places, *options], capture_output=True, text=True)
+    if done.returncode:  # Its log has several lines for each node, and the cause at the end.
+        raise RuntimeError(f"The model builder failed:\n{done.stderr[-2000:]}")
 
 
 def two_layers_in_four_bits(path, repository):
@@ -105,7 +96,7 @@ def graph_optimized(path, source):
     onnxruntime.InferenceSession(source, options)
 
 
-def _quantize(path, source, form):
+def _quantize(path, source, form, activations):
     import onnx
     from onnxruntime import quantization
 
@@ -116,15 +107,16 @@ def _quantize(path, source, form):
             return next(self.batches, None)
 
     how = {"quant_format": quantization.QuantFormat[form], "per_channel": True}
+    how["activation_type"] = quantization.QuantType[activations]
     quantization.quantize_static(onnx.load(source), path, Pages(), **how)
 
 
 def qdq(path, source):
-    _quantize(path, source, "QDQ")
+    _quantize(path, source, "QDQ", "QInt8")
 
 
 def qlinear(path, source):
-    _quantize(path, source, "QOperator")
+    _quantize(path, source, "QOperator", "QUInt8")  # as ONNX Runtime advises for x86
 
 
 def with_suppression(path, source):

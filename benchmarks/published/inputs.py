@@ -10,8 +10,14 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
-def ids(count, *shape, dtype=np.int64):
-    return np.random.default_rng(shape).integers(1, count, shape, dtype)
+def ids(count, *shape):
+    return np.random.default_rng(shape).integers(1, count, shape)
+
+
+def text(batch, length):
+    """The bytes of words and punctuation, in no language."""
+    pieces = np.random.default_rng(batch).choice([*_WORDS, *"(){};=,\n"], batch * length)
+    return np.frombuffer(" ".join(pieces).encode(), np.uint8, batch * length).reshape(batch, length)
 
 
 def voice(batch, samples):

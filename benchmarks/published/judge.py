@@ -50,12 +50,18 @@ class Judge:
     def results(self, feeds):
         return self._session.run(None, feeds)
 
-    def own_error(self, feeds, wanted):
-        """How far its first results move, unoptimized and with each float input an ulp larger."""
+    def _own_error(self, feeds, wanted):
+        """How far its results move, unoptimized and with each float input an ulp larger."""
         plain = _exact_session(self._path, optimized=False)
         nudged = {n: np.nextafter(x, 2 * x) if x.dtype.kind == "f" else x for n, x in feeds.items()}
-        moved = error(plain.run(None, nudged)[: len(wanted)], wanted)
+        moved = error(plain.run(None, nudged), wanted)
         return moved if np.isfinite(moved) else 0.0
+
+    def limit(self, tolerance, found, calls):
+        """The error to allow. Only a model that magnifies rounding gets more than the tolerance."""
+        if found <= tolerance:
+            return tolerance
+        return max(tolerance, SLACK * max(self._own_error(*each) for each in calls))
 
 
 def arrays(results):
