@@ -385,3 +385,23 @@ def rotary_embedding(heads, length, depth):
         return x * cos + torch.cat([-x[..., depth // 2 :], x[..., : depth // 2]], -1) * sin
 
     return Chain(run), [(1, heads, length, depth), (length, depth), (length, depth)]
+
+
+@family(
+    {
+        "ResNet 1": (64, 64, 3, 1, 56), "ResNet 3": (256, 256, 3, 1, 14),
+        "ResNet bottleneck": (1024, 256, 1, 1, 14), "MobileNet": (144, 144, 3, 144, 56),
+    },
+    3, inputs=_CHANNELS, outputs=_CHANNELS, size=(1, 3), groups=(1,), side=_SIDES,
+)  # fmt: skip
+def quantized_convolution(inputs, outputs, size, groups, side):
+    """In ONNX's QDQ form. The scales are powers of two, so that the sums are exact."""
+
+    def run(x, weight):
+        x = torch.fake_quantize_per_tensor_affine(x, 2**-4, 128, 0, 255)
+        weight = torch.fake_quantize_per_tensor_affine(weight, 2**-6, 0, -128, 127)
+        y = f.conv2d(x, weight, padding=size // 2, groups=groups)
+        return torch.fake_quantize_per_tensor_affine(y, 2**-4, 128, 0, 255)
+
+    weight = nn.Parameter(torch.randn(outputs, inputs // groups, size, size) / 8)
+    return Chain(run, weight), [(1, inputs, side, side)]

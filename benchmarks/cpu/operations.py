@@ -82,9 +82,10 @@ def _time(title, processes):
     }
     entries = {name: contest.enter(process, loads[name]) for name, process in processes.items()}
     for name, entry in entries.items():
-        contest.check(
-            f"{LIBRARIES[name].title} on {title}", entry.result, entries["pytorch"].result
-        )
+        # OpenVINO rounds ties another way, which puts a few quantized results one step off.
+        loose = {"tolerance": 0.04} if name == "openvino" and "quantized" in title else {}
+        subject = f"{LIBRARIES[name].title} on {title}"
+        contest.check(subject, entry.result, entries["pytorch"].result, **loose)
     contest.race(entries.values(), ROUNDS, TURN)
     return {name: entry.median for name, entry in entries.items()}
 

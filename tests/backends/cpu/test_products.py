@@ -349,4 +349,7 @@ def test_convolutions_that_keep_their_channels_second_get_them_there():
     fast = tp.compile(tp.Sequential(*layers), args=[info_for(x)])
     assert_close(fast(x), wanted, 1e-4)
     fused = fast.lowered.ir("fused")
-    assert "1x12x12x3xf32" not in fused and "1x10x10x16xf32" in fused and "1x24x8x8xf32" in fused
+    assert "1x10x10x16xf32" in fused and "1x24x8x8xf32" in fused
+    # A first layer with few channels moves them only for the sake of those that follow.
+    assert "1x12x12x3xf32" in fused
+    assert "1x12x12x3xf32" not in tp.lower(layers[0], args=[info_for(x)]).ir("fused")

@@ -133,3 +133,13 @@ def test_statistics_of_an_image_whose_channels_are_last(dynamic):
 
     got = run(lambda x: normalized(tp, conv(x)), x, dynamic=dynamic)
     assert_close(got, normalized(np, by_pytorch(conv, x)))
+
+
+@each_kind_of_size
+@pytest.mark.parametrize("count", [1, 5, 8, 9, 30])
+@pytest.mark.sweep(5)
+def test_the_greatest_few_skip_whole_vectors(count, dynamic):
+    def positions(lib, x):
+        return tp.topk(x, count, 1)[1] if lib is tp else np.argsort(-x, 1, "stable")[:, :count]
+
+    check(positions, whole(3, 203, high=60), dynamic)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Op
+from tinytrt.ir.core import Block, Op, postorder
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ir.types import Shape
@@ -31,23 +31,26 @@ from tinytrt.ops.views import (
     Transpose,
 )
 from tinytrt.passes.target import Target
+from tinytrt.passes.tensor.byte_convolution import as_product_of_bytes
 from tinytrt.passes.tensor.convolution import with_channels_last, with_stored_operands
-from tinytrt.passes.tensor.fold import folded
+from tinytrt.passes.tensor.fold import ALWAYS_SMALL, can_fold, folded
 
 _KEEP_LAYOUT = (Pointwise, ReduceWindow, Concatenate, Pad, Slice, Reverse, Assume)
 _MANY_PIXELS = 256
 
 
 def lay_out_convolutions(module: Module, target: Target) -> None:
-    layout = _Layout(target)
+    layout = _Layout(module.main.body, target)
     rewrite(module.main.body, layout.move)
     remove_dead_ops(module.main.body)
     rewrite(module.main.body, layout.store_windows)
 
 
 class _Layout:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, body: Block, target: Target) -> None:
         self.target = target
+        images = (op.image for op in body.ops if isinstance(op, Convolution))
+        self.followed = set(postorder(images, lambda op: op.operands))  # by a convolution
         self.moved: set[Op] = set()  # the transposes that put channels back in second place
         # Reshapes to [batch, groups, ...], as a group norm makes, and the images that they show.
         self.grouped: dict[Op, TensorOp] = {}
@@ -56,10 +59,7 @@ class _Layout:
 
     def move(self, op: Any) -> Op | None:
         if type(op) is Convolution:
-            is_moved = op.image in self.moved
-            if new := with_channels_last(op, _last(op.image), is_moved, self.target):
-                return self._back(new)
-            return with_stored_operands(op, is_moved, self.target)
+            return self._convolve(op)
         if isinstance(op, Reshape):
             return self._regroup(op)
         if not self.grouped.keys().isdisjoint(op.operands):
@@ -68,7 +68,7 @@ class _Layout:
             operands = [self.stored.get(x) or (_last(x) if x.rank else x) for x in op.operands]
             return self._back(_reordered(op, operands))
         if isinstance(op, Reduce) and op.x in self.moved:
-            return self._reduce_pixels(op)
+            return self._reduce_pixels(op) or self._reduce_in_order(op)
         if isinstance(op, Gather) and op.x in self.moved and op.indices.rank == 1:
             return self._back(Gather(_last(op.x), op.indices, _position(op.dim, op.rank)))
         return None
@@ -82,9 +82,35 @@ class _Layout:
             return Transpose(Stored(op.x), op.dims)
         return None
 
+    def _convolve(self, given: Convolution) -> Op | None:
+        if product := as_product_of_bytes(given, self.target):
+            return self._back(product)
+        op = (
+            given.rebuilt([given.image, folded(given.kernel)])
+            if self._folds(given.kernel)
+            else given
+        )
+        is_moved, is_final = op.image in self.moved, given not in self.followed
+        if new := with_channels_last(op, _last(op.image), is_moved, is_final, self.target):
+            return self._back(new)
+        return with_stored_operands(op, is_moved, self.target) or (None if op is given else op)
+
     def _back(self, new: TensorOp) -> TensorOp:
         self.moved.add(back := a.move_dim(new, new.rank - 1, 1))
         return back
+
+    def _folds(self, kernel: TensorOp) -> bool:
+        """Whether to decode a quantized kernel once. Only a constant one can be laid out."""
+        if isinstance(kernel, Constant) or not can_fold(kernel):
+            return False
+        return not self.target.multiprocessors or sizes.upper(kernel.type.nbytes) <= ALWAYS_SMALL
+
+    def _reduce_in_order(self, op: Reduce) -> Op | None:
+        """A reduction of the channels and more gets the channels as its innermost loop."""
+        if self.target.multiprocessors or 1 not in op.dims or op.dims[-1] == 1:
+            return None
+        dims = sorted(_position(dim, op.x.rank) for dim in op.dims)
+        return Reduce(_last(op.x), op.applies, tuple(dims))
 
     def _reduce_pixels(self, op: Reduce) -> Op | None:
         """In one kernel, each core would take a few channels, and so read a part of every line."""
@@ -116,6 +142,8 @@ class _Layout:
         """Does the op on the image itself, so that its loops run along the channels."""
         if isinstance(op, Reduce) and op.dims == tuple(range(2, op.x.rank)):
             return _reduce_groups(op, _last(self.grouped[op.x]))
+        if isinstance(op, Concatenate):
+            return self._join_pixels(op)
         if not isinstance(op, Pointwise):
             return None
         shape = next(_last(self.grouped[x]).shape for x in op.operands if x in self.grouped)
@@ -130,11 +158,22 @@ class _Layout:
         self.grouped[view := Reshape(image, op.shape)] = image
         return view
 
+    def _join_pixels(self, op: Concatenate) -> Op | None:
+        """A detector flattens the pixels of each of its heads, and concatenates those."""
+        pieces = []
+        for x in op.pieces:
+            if x not in self.grouped or self.grouped[x].shape[1] != x.shape[1]:
+                return None
+            pieces.append(a.reshape(_last(self.grouped[x]), (x.shape[0], *x.shape[2:], x.shape[1])))
+        return self._back(_reordered(op, pieces))
+
 
 def _last(x: TensorOp) -> TensorOp:
     if isinstance(x, Transpose) and x.dims == (0, x.rank - 1, *range(1, x.rank - 1)):
         return x.x
     view = a.move_dim(x, 1, x.rank - 1)
+    if isinstance(x, Broadcast) and x.x.type.size == 1:
+        return Broadcast(a.reshape(x.x, ()), (), view.shape)
     return folded(view) if isinstance(x, Constant) else view
 
 

@@ -7,12 +7,13 @@ import itertools
 import math
 
 from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import float32, int32
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced, static
 from tinytrt.ops.contractions import Convolution, Dot, PixelConvolution, is_in_memory
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.reductions import Reduce, Window, Windows
-from tinytrt.ops.views import Assume, Pad, Reverse, Slice, Stored, Transpose
+from tinytrt.ops.views import Assume, Concatenate, Pad, Reverse, Slice, Stored, Transpose
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 from tinytrt.passes.tensor.winograd import suits_winograd, winograd
@@ -20,6 +21,7 @@ from tinytrt.passes.tensor.winograd import suits_winograd, winograd
 _LANES = 16
 _FEWEST_OUTPUTS = 8  # Fewer output channels would not fill a vector.
 _SHORTEST_RUN = 12  # contiguous elements of a patch
+_LONG_TAP, _DILATED_TAP = 96, 32  # channels, that repay a call of the microkernel for each tap
 _LARGE = 1 << 22  # multiply-adds, which on a GPU repay the launches that copy the operands
 _COPIED_BYTES = 16  # what a GPU's thread copies at once
 _MOST_PADDING = 3  # times the channels
@@ -27,13 +29,15 @@ _MOST_OVERLAPS = 32  # products that one element of a result adds up
 
 
 def with_channels_last(
-    op: Convolution, image: TensorOp, is_moved: bool, target: Target
+    op: Convolution, image: TensorOp, is_moved: bool, is_final: bool, target: Target
 ) -> TensorOp | None:
     """The result with its channels last, or None if the convolution is better left as it is.
 
-    `is_moved` says that the image is in memory with its channels last already.
+    `is_moved` says that the image is in memory with its channels last already, and `is_final`
+    that no other convolution follows.
     """
-    if not (op.dtype.is_float and op.windows and op.kernel.type.is_static):
+    has_type = op.dtype.is_float or (op.dtype is int32 and not target.multiprocessors)
+    if not (has_type and op.windows and op.kernel.type.is_static):
         return None
     if 0 in (*op.kernel.shape, *op.shape, *op.image.shape):
         return None
@@ -42,13 +46,16 @@ def with_channels_last(
     kernel = a.move_dim(op.kernel, 1, op.rank - 1)  # outputs, taps, channels
     if target.multiprocessors and _suits_gpu(op) and (is_moved or not _is_plain(op)):
         return _implicit_product(op, image, kernel, is_moved)
-    if not _can_move(op) or not (is_moved or _is_worth_moving(op)):
+    if not target.multiprocessors and (count := _pixels_in_a_vector(op)) > 1:
+        return _side_by_side(op, image, count)
+    is_worth_moving = _is_worth_moving(op, is_final or bool(target.multiprocessors))
+    if not _can_move(op) or not (is_moved or is_worth_moving):
         return None
     if op.groups > 1 and op.kernel.shape[:2] == (op.groups, 1):
         return _depthwise(op, image, kernel)
     if op.groups == 1 and suits_winograd(op):
         return winograd(op, image, kernel)
-    return _product_of_patches(op, image, kernel)
+    return _product_of_patches(op, image, kernel, skips=not target.multiprocessors)
 
 
 def with_stored_operands(op: Convolution, is_moved: bool, target: Target) -> TensorOp | None:
@@ -93,9 +100,13 @@ def _implicit_product(
     return a.move_dim(product, 1, last)
 
 
-def _can_move(op: Convolution) -> bool:
+def _has_plain_patches(op: Convolution) -> bool:
     crops = any(sizes.lower(end) < 0 for w in op.windows for end in (w.low, w.high))
-    if not isinstance(op.kernel, Constant) or set(op.spacing) != {1} or crops:
+    return isinstance(op.kernel, Constant) and set(op.spacing) == {1} and not crops
+
+
+def _can_move(op: Convolution) -> bool:
+    if not _has_plain_patches(op):
         return False
     outputs, channels = static(op.kernel.shape[:2])
     if (op.groups, channels) == (outputs, 1):
@@ -109,30 +120,76 @@ def _run(op: Convolution) -> int:
     return sizes.typical(op.kernel.shape[1] * (along.size if along.dilation == 1 else 1))
 
 
-def _is_worth_moving(op: Convolution) -> bool:
-    """False where a patch's contiguous runs would be too short, as with an RGB image."""
-    return not _is_plain(op) and (op.groups > 1 or _run(op) >= _SHORTEST_RUN)
+def _is_worth_moving(op: Convolution, is_final: bool) -> bool:
+    """With few channels, as an RGB image has, the product is as fast with them second.
+
+    That holds if its rows have a known length, and it is a gain if nothing wants the result moved.
+    """
+    may_stay = is_final and all(isinstance(length, int) for length in op.shape[3:])
+    return not _is_plain(op) and (op.groups > 1 or _run(op) >= _SHORTEST_RUN or not may_stay)
 
 
-def _patches(op: Convolution, image: TensorOp) -> TensorOp:
-    """The padded image is stored, so that its patches can be read in place, with no guards."""
+def _pixels_in_a_vector(op: Convolution) -> int:
+    """For few outputs and a wide window, how many neighbouring pixels should share a vector."""
+    along, outputs = op.windows[-1], sizes.upper(op.shape[1])
+    if not (_has_plain_patches(op) and op.groups == along.dilation == 1 and _is_large(op)):
+        return 1
+    count, size = _LANES // outputs, sizes.upper(along.size)
+    is_dense = 2 * (size + (count - 1) * along.stride) <= max(count, 3) * size
+    return count if is_dense and op.dtype.is_float else 1
+
+
+def _side_by_side(op: Convolution, image: TensorOp, count: int) -> TensorOp:
+    """A wider window with a longer stride, whose outputs are those of `count` pixels."""
+    *across, along = op.windows
+    last, none, zero = op.rank - 1, (0,) * op.rank, a.literal(0, op.dtype)
+    reach = (count - 1) * along.stride
+    moved = (
+        Pad(op.kernel, zero, replaced(none, last, shift), replaced(none, last, reach - shift))
+        for shift in range(0, reach + 1, along.stride)
+    )
+    kernel = Concatenate(tuple(moved), 0)
+    window = Window(along.size + reach, count * along.stride, along.low, along.high + reach)
+    wide = Convolution(op.image, kernel, (*across, window), op.spacing, 1)
+    products = _product_of_patches(wide, image, a.move_dim(kernel, 1, last), skips=False)
+    *lead, blocks, _ = products.shape
+    pixels = a.reshape(products, (*lead, blocks * count, op.shape[1]))
+    return a.narrow(pixels, last - 1, 0, op.shape[-1])
+
+
+def _has_long_taps(op: Convolution) -> bool:
+    (channels,) = static(op.kernel.shape[1:2])
+    least = _DILATED_TAP if op.windows[-1].dilation > 1 else _LONG_TAP
+    divides = any(channels % run == 0 for run in range(least, 2 * _LONG_TAP + 1))
+    return op.dtype is float32 and divides
+
+
+def _patches(op: Convolution, image: TensorOp, skips: bool) -> TensorOp:
+    """The image is stored, so that its patches can be read in place.
+
+    It is stored padded, unless each tap is a long run anyway. A CPU then skips the padding.
+    """
+    if skips and _has_long_taps(op):
+        return Windows(Stored(image), op.windows)
     low, high = ((0, *(getattr(w, end) for w in op.windows), 0) for end in ("low", "high"))
     if any(low + high):
         image = Pad(image, a.literal(0, op.dtype), low, high)
     return Windows(Stored(image), tuple(w._replace(low=0, high=0) for w in op.windows))
 
 
-def _product_of_patches(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
+def _product_of_patches(
+    op: Convolution, image: TensorOp, kernel: TensorOp, skips: bool
+) -> TensorOp:
     last, depth = op.rank - 1, kernel.type.size // op.shape[1]
     pixels = (op.shape[0], *op.shape[2:])
     if op.groups == 1:
-        rows = a.reshape(_patches(op, image), (*pixels, depth))
+        rows = a.reshape(_patches(op, image, skips), (*pixels, depth))
         matrix = folded(a.reshape(kernel, (op.shape[1], depth)))
         return Dot(rows, matrix, ((), ()), ((last,), (1,)), op.dtype)
     # Each group is stored as an image of its own, in which a patch's rows are contiguous.
     groups = a.move_dim(a.reshape(image, (*image.shape[:-1], op.groups, kernel.shape[-1])), last, 0)
     images = a.reshape(groups, (op.groups * image.shape[0], *groups.shape[2:]))
-    rows = a.reshape(_patches(op, images), (op.groups, *pixels, depth))
+    rows = a.reshape(_patches(op, images, skips), (op.groups, *pixels, depth))
     matrices = folded(a.reshape(kernel, (op.groups, op.shape[1] // op.groups, depth)))
     products = Dot(rows, matrices, ((0,), (0,)), ((op.rank,), (2,)), op.dtype)
     return a.reshape(a.move_dim(products, 0, last), (*pixels, op.shape[1]))
@@ -158,7 +215,7 @@ def _suits_overlap_add(op: Convolution, is_moved: bool) -> bool:
     outputs, channels = static(op.kernel.shape[:2])
     # With the channels second, a vector that spans two rows of pixels has to be gathered.
     gathers = op.rank > 3 and not _is_plain(op) and op.shape[-1] % _LANES != 0
-    narrow = (is_moved or gathers) and outputs < _FEWEST_OUTPUTS and channels >= _SHORTEST_RUN
+    narrow = (is_moved or gathers) and outputs < _FEWEST_OUTPUTS and channels >= _FEWEST_OUTPUTS
     return (narrow or set(op.spacing) != {1}) and math.prod(_overlaps(op)) <= _MOST_OVERLAPS
 
 

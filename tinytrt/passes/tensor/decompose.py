@@ -21,7 +21,7 @@ from tinytrt.passes.target import Target
 WIDEST_CONCATENATION = 8
 LONG_ROW = 1 << 16
 FEW_ROWS = 64
-_CHUNK = 1 << 12
+_SHORTEST_CHUNK, _CHUNK = 1 << 8, 1 << 12
 _DEEPEST_PRODUCT = 1 << 18
 _LARGE = 1 << 19  # elements, which are worth sharing among all of a GPU's multiprocessors
 _LARGE_SORT = 1 << 18  # words
@@ -155,7 +155,19 @@ def _split_long_reduction(op: Reduce, target: Target) -> TensorOp | None:
         return _in_chunks(op, length, filling, op.rank)
     if typical <= LONG_ROW or count >= FEW_ROWS:
         return None
-    return _in_chunks(op, length, _CHUNK, op.rank)
+    by_rows = None if target.multiprocessors else _by_rows(op)
+    return by_rows or _in_chunks(op, length, _CHUNK, op.rank)
+
+
+def _by_rows(op: Reduce) -> TensorOp | None:
+    """Takes the last dimensions as the chunks, if they will do. That leaves the layout open."""
+    for count in range(1, len(op.dims)):
+        inner, outer = op.dims[-count:], op.dims[:-count]
+        length, rows = (sizes.product(op.x.shape[dim] for dim in each) for each in (inner, outer))
+        if _SHORTEST_CHUNK <= sizes.typical(length) <= LONG_ROW and sizes.typical(rows) >= 16:
+            partial = Reduce(a.widen(op.x), op.applies, inner)
+            return a.convert(Reduce(partial, op.applies, outer), op.dtype)
+    return None
 
 
 def _filling_chunk(count: int, length: int, wanted: int) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Op, postorder, sizes_in
+from tinytrt.ir.dtypes import int8, uint8
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ops.base import Composite, Pointwise, TensorOp
@@ -16,6 +17,7 @@ from tinytrt.weights import recipes
 
 ALWAYS_SMALL = 1 << 20  # bytes
 _SMALL_MATRIX = 1 << 14
+_MOST_STEPS = 32
 _CHEAP, _MANY_READS = 4, 16  # for each element of a table
 
 
@@ -49,7 +51,7 @@ def fold_weights(module: Module) -> None:
             read = sum(footprints[x][0] for x in op.operands)
             made = max([nbytes, *(footprints[x][1] for x in op.operands)])
             is_small = made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL)
-            if not read or _only_repeats(op):
+            if not read or _only_repeats(op) or _widens_zero_point(op):
                 footprints[op] = (read, made)
             elif (is_small and widened.isdisjoint(op.operands)) or _quantizes(op, read, made):
                 return folded(op)
@@ -75,7 +77,25 @@ def _quantizes(op: TensorOp, read: int, made: int) -> bool:
 
 def _widens_matrix(op: TensorOp) -> bool:
     """A matmul can widen a matrix as it reads it, and then reads fewer bytes."""
-    return isinstance(op, Convert) and op.rank == 2 and op.x.dtype.bits < op.dtype.bits
+    if not isinstance(op, Convert) or op.x.dtype.bits >= op.dtype.bits:
+        return False
+    return op.rank == 2 or (op.rank > 2 and op.x.dtype in (int8, uint8))
+
+
+def _widens_zero_point(op: TensorOp) -> bool:
+    """A convolution pads its bytes with that, and so needs to see that it is one too."""
+    return isinstance(op, Convert) and op.type.size == 1 and op.x.dtype in (int8, uint8)
+
+
+def can_fold(root: TensorOp) -> bool:
+    """Whether it is computed in a few steps from weights alone."""
+    pending, steps = [root], 0
+    while pending and (steps := steps + 1) <= _MOST_STEPS:
+        op = pending.pop()
+        if not (isinstance(op, Constant) or (_can_evaluate(op) and op.type.is_static)):
+            return False
+        pending += op.operands
+    return not pending
 
 
 def _can_evaluate(op: TensorOp) -> bool:

@@ -21,18 +21,18 @@ from tinytrt.ops.base import TensorOp
 from tinytrt.ops.contractions import Dot
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.pointwise import Convert, Multiply, Subtract
-from tinytrt.ops.reductions import Reduce
+from tinytrt.ops.reductions import Reduce, Windows
 from tinytrt.ops.views import Broadcast, Reshape, Stored, Transpose
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 
-_DEEPEST = 1 << 16  # Up to this depth, a sum of products of bytes fits an int32.
+DEEPEST = 1 << 16  # Up to this depth, a sum of products of bytes fits an int32.
 _FEW = 8  # rows or columns, which leave most of a tensor core idle
 _BYTES = (int8, uint8, float8)
 _FLOATS = (float32, float16, bfloat16)  # Each holds every byte exactly.
 
 
-class _Decoded(NamedTuple):
+class Decoded(NamedTuple):
     """`(bytes - zero) * scale`, each with the depth last."""
 
     bytes: Transpose
@@ -54,10 +54,10 @@ def multiply_quantized(module: Module, target: Target) -> None:
         batch, _, columns, depth = op.loops()
         if len(columns) != 1 or len(depth) != 1 or not isinstance(depth[0], int) or not depth[0]:
             return None
-        x, w = (_decoded(op.operands[side], op.order(side)) for side in (0, 1))
+        x, w = (decoded(op.operands[side], op.order(side)) for side in (0, 1))
         if not w:
             return None
-        if depth[0] > _DEEPEST or (x and x.bytes.dtype.is_float != w.bytes.dtype.is_float):
+        if depth[0] > DEEPEST or (x and x.bytes.dtype.is_float != w.bytes.dtype.is_float):
             x = None
         if x and target.multiprocessors and _suits_tensor_cores(op):
             return _product(op, x, w, float8 if w.bytes.dtype is float8 else int8, done)
@@ -81,18 +81,19 @@ def _suits_tensor_cores(op: Dot) -> bool:
     return min(sizes.typical(sizes.product(each)) for each in (rows, columns)) > _FEW
 
 
-def _decoded(x: TensorOp, order: list[int]) -> _Decoded | None:
-    """The parts of a quantized operand."""
+def decoded(x: TensorOp, order: list[int], depths: int = 1) -> Decoded | None:
+    """The parts of a quantized operand, whose depth is the last `depths` dimensions of `order`."""
     if isinstance(x, Transpose):
         order, x = [x.dims[dim] for dim in order], x.x
     if x.dtype in _BYTES:
-        return _Decoded(Transpose(x, tuple(order)), None, None)
+        return Decoded(Transpose(x, tuple(order)), None, None)
 
     def is_uniform_in_depth(y: TensorOp) -> bool:
         y = y.x if isinstance(y, Convert) else y
         if not isinstance(y, Broadcast):
             return False
-        return order[-1] not in y.dims or y.x.shape[y.dims.index(order[-1])] == 1
+        own = dict(zip(y.dims, y.x.shape, strict=True))
+        return all(own.get(dim, 1) == 1 for dim in order[-depths:])
 
     scale = zero = None
     if isinstance(x, Convert) and x.dtype in _FLOATS and x.x.dtype is float32:
@@ -106,10 +107,10 @@ def _decoded(x: TensorOp, order: list[int]) -> _Decoded | None:
     if x.dtype not in _FLOATS and (x.dtype is not int32 or x.x.dtype is float8):
         return None
     parts = (each and Transpose(each, tuple(order)) for each in (zero, scale))
-    return _Decoded(Transpose(x.x, tuple(order)), *parts)
+    return Decoded(Transpose(x.x, tuple(order)), *parts)
 
 
-def _product(op: Dot, x: _Decoded, w: _Decoded, left_type: DType, done: set[Op]) -> TensorOp:
+def _product(op: Dot, x: Decoded, w: Decoded, left_type: DType, done: set[Op]) -> TensorOp:
     """`left_type` is what the target's instruction takes on the left. A uint8 is p + 128."""
     last, lead = op.rank - 1, tuple(range(w.bytes.rank - 2))
     depth, wide = x.bytes.shape[-1], float32 if left_type is float8 else int32
@@ -123,14 +124,14 @@ def _product(op: Dot, x: _Decoded, w: _Decoded, left_type: DType, done: set[Op])
     left = a.convert(_in_memory(x.bytes, left_type), wide)
     right_type = int8 if left_type is uint8 else left_type
     if w.is_constant:
-        q = a.convert(folded(_shifted(w.bytes.x, right_type)), wide)
+        q = a.convert(folded(shifted(w.bytes.x, right_type)), wide)
         right: TensorOp = Transpose(q, w.bytes.dims)
     else:
         right = a.convert(_in_memory(w.bytes, right_type), wide)
     sums = Reduce(right, "add", (right.rank - 1,))
     product: TensorOp = Dot(left, right, (lead, lead), ((last,), (right.rank - 1,)), wide)
     done.add(product)
-    totals: TensorOp = Reduce(left, "add", (last,))
+    totals = _row_sums(left)
     if left_type is uint8:
         product, totals = a.sub(product, folded(a.mul(sums, 128))), a.sub(totals, 128 * depth)
 
@@ -153,7 +154,16 @@ def _product(op: Dot, x: _Decoded, w: _Decoded, left_type: DType, done: set[Op])
     return a.convert(result, op.dtype)
 
 
-def _shifted(x: TensorOp, dtype: DType) -> TensorOp:
+def _row_sums(x: TensorOp) -> TensorOp:
+    """Those of a convolution's patches get a loop for each dimension, and so need no division."""
+    match x:
+        case Convert(x=Reshape(x=Windows() as patches)):
+            inside = tuple(range(x.rank - 1, patches.rank))
+            return Reduce(a.convert(patches, x.dtype), "add", inside)
+    return Reduce(x, "add", (x.rank - 1,))
+
+
+def shifted(x: TensorOp, dtype: DType) -> TensorOp:
     """Between signed and unsigned bytes, keeping their order."""
     if x.dtype is dtype:
         return x
@@ -164,7 +174,9 @@ def _in_memory(view: Transpose, dtype: DType) -> TensorOp:
     """The bytes, stored with the depth last. Those that are so already are not copied."""
     x = view.x if list(view.dims) == sorted(view.dims) else view
     source = x.x if isinstance(x, Reshape) else x
-    return a.reshape(Stored(_shifted(source, dtype)), view.shape)
+    if isinstance(source, Windows) and isinstance(source.x, Stored) and source.dtype is dtype:
+        return x  # A convolution's patches are read in place.
+    return a.reshape(Stored(shifted(source, dtype)), view.shape)
 
 
 def _by_column(values: TensorOp, op: Dot) -> TensorOp:
@@ -173,9 +185,7 @@ def _by_column(values: TensorOp, op: Dot) -> TensorOp:
     return Broadcast(vectors, (*range(depth - 1), op.rank - 1), op.shape)
 
 
-def _offset(
-    operand: _Decoded, zero: TensorOp | None, shape: Shape, dtype: DType
-) -> TensorOp | None:
+def _offset(operand: Decoded, zero: TensorOp | None, shape: Shape, dtype: DType) -> TensorOp | None:
     """α or β, unless it is known to be 0."""
     middle = 128 if operand.bytes.dtype is uint8 else 0
     if zero:

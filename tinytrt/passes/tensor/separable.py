@@ -26,6 +26,8 @@ def separate_dimensions(module: Module) -> None:
         if isinstance(op, ReduceWindow):
             return _in_two_passes(op)
         if isinstance(op, Gather) and op.indices.rank == 1 and not op.batched:
+            if isinstance(op.indices, Pointwise) and _repeats_indices(op):
+                return op.rebuilt([op.x, stored.setdefault(op.indices, Stored(op.indices))])
             if op.dim == op.rank - 1:
                 resampled.add(op)
             elif op.x in resampled and isinstance(op.x, Pointwise) and _grows(op):
@@ -36,6 +38,11 @@ def separate_dimensions(module: Module) -> None:
         return None
 
     rewrite(module.main.body, separate)
+
+
+def _repeats_indices(op: Gather) -> bool:
+    """Whether there are other dimensions before this one, which each use all the indices again."""
+    return sizes.typical(sizes.product(op.shape[: op.dim])) > 1
 
 
 def _grows(op: Gather) -> bool:

@@ -26,11 +26,12 @@ _POINTS = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)
 
 def suits_winograd(op: Convolution) -> bool:
     """Only large convolutions repay its two extra kernels and its weights of twice the size."""
-    along = op.windows[-1]
+    *across, along = op.windows
     if op.dtype is not dtypes.float32 or (along.size, along.stride, along.dilation) != (3, 1, 1):
         return False
     batch, _, *lengths = map(sizes.typical, op.shape)
-    wide = min(static(op.kernel.shape[:2])) >= _WINOGRAD_CHANNELS
+    least = _WINOGRAD_CHANNELS // 2 if across else _WINOGRAD_CHANNELS
+    wide = min(static(op.kernel.shape[:2])) >= least
     return wide and lengths[-1] >= 7 and batch * math.prod(lengths) >= _WINOGRAD_PIXELS
 
 

@@ -7,7 +7,7 @@ import struct
 from typing import Any
 
 from tinytrt.backends.cpu.codegen.llvm_scopes import Scopes
-from tinytrt.backends.cpu.codegen.microkernel import Form, TileProduct
+from tinytrt.backends.cpu.codegen.microkernel import Either, Form, TileProduct
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.ir import dtypes
 from tinytrt.ir.core import Block, Op
@@ -159,6 +159,9 @@ class _Function(Scopes):
                 self.lines.append(f"call void @llvm.prefetch(ptr {self.start(op)}, {how})")
             case Address():
                 return self.start(op)
+            case Either():
+                pointers = (f"ptr {self.names[each]}" for each in (op.if_true, op.if_false))
+                return self.emit(f"select {self.typed(op.condition)}, {', '.join(pointers)}")
             case TileProduct():
                 given = [f"ptr {self.names[each]}" for each in op.pointers]
                 given += [f"i64 {self.index(each)}" for each in op.numbers]

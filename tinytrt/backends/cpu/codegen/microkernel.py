@@ -11,12 +11,12 @@ from typing import NamedTuple
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Size
-from tinytrt.ir.types import TensorType
+from tinytrt.ir.types import BufferType, TensorType
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.loops import Kernel, Prefetch, Statement
 from tinytrt.kernel.memory import BufferOp, Pointer
-from tinytrt.kernel.scalar import apply
+from tinytrt.kernel.scalar import ScalarOp, apply
 
 UNROLLED = 4  # steps along the depth in one iteration
 _UNBOUNDED = 1 << 40
@@ -33,6 +33,9 @@ class Form(NamedTuple):
     dtype: DType  # of the sums
     grouped: bool  # each lane holds several narrow factors, for a dot instruction
     unrolled: bool  # False for the remainder rows of a dynamic size, to save compile time
+    run: int = (
+        0  # if not 0, the left operand is in runs of this length, and `step` lies between them
+    )
 
     @property
     def symbol(self) -> str:
@@ -56,10 +59,10 @@ class Form(NamedTuple):
             for column in columns
         }
 
-        def add(k: Size) -> None:
+        def add(k: Size, place: Size) -> None:
             vectors = {at: builder.read(right, k * self.pitch + at, lanes) for at in columns}
             for row in range(self.rows):
-                factor = builder.read(left[row], k * stride)
+                factor = builder.read(left[row], place)
                 for column, vector in vectors.items():
                     terms = factor, vector, builder.get(totals[row, column])
                     total = (
@@ -67,14 +70,18 @@ class Form(NamedTuple):
                     )
                     builder.set(totals[row, column], total)
 
-        iterations = depth // UNROLLED
-        for iteration in builder.range(iterations):
-            for line in builder.range(lines):
-                builder.emit(Prefetch(ahead, iteration * pace + line * apart))
-            for k in range(UNROLLED) if self.unrolled else builder.range(UNROLLED):
-                add(iteration * UNROLLED + k)
-        for rest in builder.range(depth % UNROLLED):
-            add(iterations * UNROLLED + rest)
+        if self.run:
+            for number, k in builder.nest([depth // self.run, self.run]):
+                add(number * self.run + k, number * step + k)
+        else:
+            iterations = depth // UNROLLED
+            for iteration in builder.range(iterations):
+                for line in builder.range(lines):
+                    builder.emit(Prefetch(ahead, iteration * pace + line * apart))
+                for k in range(UNROLLED) if self.unrolled else builder.range(UNROLLED):
+                    add(at := iteration * UNROLLED + k, at * stride)
+            for rest in builder.range(depth % UNROLLED):
+                add(at := iterations * UNROLLED + rest, at * stride)
         # Earlier blocks' sums are added last, so rounding error grows with a block's depth only.
         with builder.when((resumes - 1,)):
             for (row, column), total in totals.items():
@@ -85,6 +92,17 @@ class Form(NamedTuple):
         kernel = builder.finish(self.symbol, ())
         kernel.sizes = numbers
         return kernel
+
+
+class Either(BufferOp, name="cpu.either"):
+    """One of two pointers."""
+
+    condition: ScalarOp
+    if_true: BufferOp
+    if_false: BufferOp
+
+    def infer(self) -> BufferType:
+        return self.if_true.type
 
 
 class TileProduct(Statement, name="cpu.tile_product"):

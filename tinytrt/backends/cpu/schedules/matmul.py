@@ -7,6 +7,7 @@ each, it calls the microkernel on every tile of rows. After the last block it ru
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tinytrt.backends.access import strided, varying
 from tinytrt.backends.cpu.machine import Machine
@@ -15,16 +16,16 @@ from tinytrt.backends.cpu.schedules.tiles import LINE, Left, Span, Stream
 from tinytrt.backends.cpu.schedules.vectors import Vectors
 from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import dtypes, sizes
-from tinytrt.ir.core import Block
+from tinytrt.ir.core import Block, postorder
 from tinytrt.ir.dtypes import DType
-from tinytrt.ir.sizes import Call, Size
+from tinytrt.ir.sizes import Axis, Call, Size
 from tinytrt.kernel import arithmetic
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Address
 from tinytrt.kernel.fused import Matmul, sole_load
 from tinytrt.kernel.loops import Kernel, Prefetch
 from tinytrt.kernel.memory import BufferOp, Load
-from tinytrt.kernel.scalar import Cast
+from tinytrt.kernel.scalar import Apply, Cast, Const, Holds
 
 _SHORTEST, _TALLEST = 64, 256  # rows in a block
 _ENOUGH_TASKS = 24
@@ -32,6 +33,7 @@ _PANEL_BYTES = 32 << 10  # of one depth block, which should stay in the L1 cache
 _L2_BYTES = 1 << 20  # of the left operand, above which it does not stay in the L2 cache
 _STAGED_BYTES = 1 << 20  # of the left operand, on a stack that may be only twice as large
 _SHORTEST_RUN = 12  # the least depth that is worth a call to the microkernel
+_LONG_RUN = 64  # from which a call for each run costs nothing more
 _PAGE, _PAGES = 4096, 4  # Reading from several pages at once is about 10% faster.
 
 
@@ -75,15 +77,19 @@ class _Task:
 
     def _multiply_blocks(self) -> None:
         op, builder, tile, rows = self.op, self.builder, self.tile, self.rows
-        step = self._depth_step()
-        if not self._in_place(Span.of(op.depth, 0, step)):
+        step, run = self._runs() or (self._depth_step(), 0)
+        whole, zeros = Span.of(op.depth, 0, step), None
+        if self._padded(whole):
+            zeros = tiles.zeroed(builder, whole.room(tile.lanes), op.dtype, tile.lanes)
+        elif not run and not self._in_place(whole):
             fits = _STAGED_BYTES // (rows.room(tile.lanes) * self.types[0].numpy.itemsize)
             step = min(step, fits - fits % tile.lanes)
         count = sizes.maximum(sizes.ceil_div(op.depth.extent, step), 1)
         sums = builder.scratch((tile.rows if count == 1 else rows.room(1)) * tile.width, op.dtype)
         for number in builder.range(count):
             depth = Span.of(op.depth, number, step)
-            left, right, stream = self._left(depth), self._right(depth), self._stream(depth)
+            left = self._patches(depth, run, zeros) or self._left(depth)
+            right, stream = self._right(depth), self._stream(depth)
             for part in tiles.each_tile(builder, tile, rows):
                 first = 0 if count == 1 else part.start * tile.width
                 own = part._replace(start=rows.start + part.start, end=op.row.extent)
@@ -152,6 +158,18 @@ class _Task:
         found = tiles.in_place(self.point, _source(self.op.lhs), self.rows, depth, self.types[0])
         return found if found and (self.group == 1 or found.step == 1) else None
 
+    def _patches(self, depth: Span, run: int, zeros: BufferOp | None) -> Left | None:
+        """A convolution's patches in place, where they have short runs or are padded."""
+        if run and (load := _source(self.op.lhs)):
+            return tiles.in_runs(self.point, load, self.rows, depth, run)
+        padded = self._padded(depth) if zeros else None
+        return padded and padded._replace(zeros=zeros)
+
+    def _padded(self, depth: Span) -> Left | None:
+        """The block in place, if each of its rows is either all in memory or all padding."""
+        load = _padded_source(self.op.lhs) if self.group == 1 else None
+        return tiles.in_place(self.point, load, self.rows, depth, self.op.dtype)
+
     def _right(self, depth: Span) -> Address:
         op, width = self.op, self.tile.width
         if self.packed:
@@ -201,20 +219,36 @@ class _Task:
             height = max(height, _SHORTEST)
         return round_up(max(height, 1), tile.rows)
 
+    def _runs(self) -> tuple[int, int] | None:
+        """Where a patch's runs are short: the depth of a block of several, and their length."""
+        op, load = self.op, _source(self.op.lhs)
+        if not load or load.buffer.dtype is not self.types[0]:
+            return None
+        run, depth = _run(load, op.depth), op.depth.extent
+        if not isinstance(depth, int) or not 0 < run < _LONG_RUN * self.group or run % self.group:
+            return None
+        for count in range(min(depth, self._most_depth() * 3 // 2) // run, 1, -1):
+            block = Span.of(op.depth, 0, count * run)
+            if depth % block.step == 0 and tiles.in_runs(self.point, load, self.rows, block, run):
+                return block.step, run
+        return None
+
+    def _most_depth(self) -> int:
+        return _PANEL_BYTES // (self.tile.width * self.types[1].numpy.itemsize)
+
     def _depth_step(self) -> int:
         """The depth of a block. Blocks are about equal, and keep the left stride constant."""
         op, lanes = self.op, self.tile.lanes
-        most = _PANEL_BYTES // (self.tile.width * self.types[1].numpy.itemsize)
-        depth, load = op.depth.extent, _source(op.lhs)
+        most = self._most_depth()
+        depth, load = op.depth.extent, _source(op.lhs) or _padded_source(op.lhs)
         height = min(self.rows.step, sizes.typical(op.row.extent))
         if load and height * sizes.typical(depth) * self.types[0].numpy.itemsize > _L2_BYTES:
             most *= 3  # These rows come from main memory, where longer reads are faster.
         if not isinstance(depth, int) or not depth:
             return most - most % self.group
-        calls = (atom for atom in sizes.atoms(load.offset if load else 0) if isinstance(atom, Call))
-        runs = [each.right for each in calls if op.depth in each.symbols]
-        if load and self.group == 1 and runs and isinstance(run := runs[0], int):
-            step = max(n for n in range(1, most * 3 // 2 + 1) if run % n == 0)
+        if load and (run := _run(load, op.depth)):
+            steps = range(self.group, most * 3 // 2 + 1, self.group)
+            step = max((n for n in steps if run % n == 0), default=0)
             if step >= _SHORTEST_RUN and tiles.step_within(load.offset, Span.of(op.depth, 0, step)):
                 return step
         count = math.ceil(depth / most)
@@ -230,6 +264,26 @@ def _prefetch(builder: Builder, stream: Stream, k: Size) -> None:
     later = ((part + 1) * _PAGES + within % _PAGES) * page + within // _PAGES
     for line in range(0, stream.pitch, LINE // size):
         builder.emit(Prefetch(stream.buffer, later * stream.pitch + line))
+
+
+def _run(load: Load, depth: Axis) -> int:
+    """For how many steps along the depth a patch is contiguous. It is 0 if that is not known."""
+    parts = postorder([load.offset, *load.guards], _inside)
+    runs = (each.right for each in parts if isinstance(each, Call) and each.left is depth)
+    return math.gcd(*(run for run in runs if isinstance(run, int)))
+
+
+def _inside(size: Size) -> Sequence[Size]:
+    return [size.left] if isinstance(size, Call) else sizes.atoms(size)
+
+
+def _padded_source(region: Block) -> Load | None:
+    """The load, if the region only yields it where its guards hold, and else 0."""
+    match region.ops[-1].value:
+        case Apply(function="select", inputs=[Holds() as test, Load() as load, Const() as zero]):
+            is_plain = len(region.ops) == 5 and not any(zero.value.data)
+            return load if is_plain and load.guards and test.nonnegative == load.guards else None
+    return None
 
 
 def _source(region: Block) -> Load | None:

@@ -19,7 +19,7 @@ from tinytrt.backends.cpu.schedules.row_prefetch import add_prefetches
 from tinytrt.backends.cpu.schedules.segments import Segment, segments
 from tinytrt.backends.cpu.schedules.tiles import Span
 from tinytrt.backends.cpu.schedules.vectors import Rows, Vectors, in_vectors
-from tinytrt.backends.tiling import flat_axis
+from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import sizes
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.builder import Builder
@@ -79,18 +79,26 @@ def _row_per_lane(nest: Nest, builder: Builder, machine: Machine, kind: str) -> 
     width = machine.lanes * (jam := _JAM if _streams_columns(nest, last, machine.lanes) else 1)
     chunk = width << (_TASK // max(jam * sizes.typical(each_vector), 1)).bit_length()
     longest = functools.reduce(sizes.maximum, (part.axes[-1].extent for part in parts))
-    extents = [*(axis.extent for axis in outer), sizes.ceil_div(longest, chunk)]
-    task, (*index, number) = flat_axis("task", extents)
+    # Short rows are taken several at a time, which saves dividing the task's number for each.
+    heights = [1] * len(outer)
+    if outer and sizes.upper(last.extent) <= chunk:
+        heights[-1] = min(chunk // round_up(max(sizes.upper(last.extent), 1), width), _STRIP)
+    counts = [sizes.ceil_div(axis.extent, n) for axis, n in zip(outer, heights, strict=True)]
+    task, (*blocks, number) = flat_axis("task", [*counts, sizes.ceil_div(longest, chunk)])
+    spans = list(map(Span.of, outer, blocks, heights))
     lanes = Vectors(builder, machine, width, max(_copies(nest, 1) // jam, 1))
-    for part in parts:
-        moved = zip(part.axes, index, part.starts, strict=False)
-        places = [(axis, at - start) for axis, at, start in moved]
-        rest = part.axes[-1].extent - number * chunk
-        inside = [guard for axis, at in places for guard in (at, axis.extent - 1 - at)]
-        with builder.when((*inside, rest - 1) if len(parts) > 1 else ()):
-            _run_chunk(lanes.point(places), part, number * chunk, sizes.minimum(rest, chunk))
+    for steps in builder.nest([span.length for span in spans]):
+        index = [span.start + step for span, step in zip(spans, steps, strict=True)]
+        for part in parts:
+            moved = zip(part.axes, index, part.starts, strict=False)
+            places = [(axis, at - start) for axis, at, start in moved]
+            rest = part.axes[-1].extent - number * chunk
+            inside = [guard for axis, at in places for guard in (at, axis.extent - 1 - at)]
+            with builder.when((*inside, rest - 1) if len(parts) > 1 else ()):
+                _run_chunk(lanes.point(places), part, number * chunk, sizes.minimum(rest, chunk))
     vectors = sizes.ceil_div(sizes.minimum(last.extent, chunk), machine.lanes)
-    return builder.finish(kind, (task,), each_vector * vectors)
+    rows = sizes.product(sizes.minimum(span.end, span.step) for span in spans)
+    return builder.finish(kind, (task,), each_vector * vectors * rows)
 
 
 def _looks_up_columns(nest: Nest) -> bool:

@@ -7,11 +7,12 @@ computed by fused ops, is first staged: written to a scratch buffer, one block a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tinytrt.backends.access import strided
-from tinytrt.backends.cpu.codegen.microkernel import UNROLLED, Form, TileProduct
+from tinytrt.backends.cpu.codegen.microkernel import UNROLLED, Either, Form, TileProduct
 from tinytrt.backends.cpu.machine import Tile
 from tinytrt.backends.cpu.schedules.shuffles import transpose
 from tinytrt.backends.tiling import round_up
@@ -23,7 +24,7 @@ from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Address
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.point import Point
-from tinytrt.kernel.scalar import ScalarOp, const
+from tinytrt.kernel.scalar import Holds, ScalarOp, const
 
 LINE = 64  # bytes in a cache line
 
@@ -110,7 +111,10 @@ class Left(NamedTuple):
 
     buffer: BufferOp
     row: Callable[[Size], Size]  # where each row starts
-    step: Size  # the stride along the depth
+    step: Size  # the stride along the depth, or from one run to the next
+    run: int = 0  # if not 0, the depth lies in contiguous runs of this length
+    guards: Callable[[Size], tuple[Size, ...]] | None = None  # Where one fails, the row is 0.
+    zeros: BufferOp | None = None  # what such a row reads
 
 
 class Stream(NamedTuple):
@@ -128,11 +132,37 @@ def in_place(point: Point, load: Load | None, rows: Span, depth: Span, dtype: DT
     if (step := step_within(load.offset, depth)) is None or rows.axis in sizes.symbols(step):
         return None
 
-    def row(number: Size) -> Size:
-        corner = [(rows.axis, rows.start + number), (depth.axis, depth.start)]
-        return point.at(corner).place(load.offset)
+    left = _left_at(point, load, rows, depth, step)
+    if not load.guards:
+        return left
+    if step != 1 or any(step_within(guard, depth) != 0 for guard in load.guards):
+        return None
+    return left._replace(
+        guards=lambda row: tuple(map(_corner(point, rows, depth, row).place, load.guards))
+    )
 
-    return Left(point.values[load.buffer], row, point.place(step))
+
+def in_runs(point: Point, load: Load, rows: Span, depth: Span, run: int) -> Left | None:
+    """The same for a convolution's patches, if a block of them has equally spaced runs."""
+    block = sizes.axis("block", sizes.ceil_div(depth.axis.extent, depth.step))
+    number, within = sizes.axis("number", depth.step // run), sizes.axis("within", run)
+    position = block * depth.step + number * run + within
+    offset = sizes.substitute(load.offset, {depth.axis: position})
+    gap = sizes.stride(offset, number)
+    if gap is None or sizes.stride(offset, within) != 1 or {block, rows.axis} & sizes.symbols(gap):
+        return None
+    return _left_at(point, load, rows, depth, gap)._replace(run=run)
+
+
+def _left_at(point: Point, load: Load, rows: Span, depth: Span, step: Size) -> Left:
+    def start(row: Size) -> Size:
+        return _corner(point, rows, depth, row).place(load.offset)
+
+    return Left(point.values[load.buffer], start, point.place(step))
+
+
+def _corner(point: Point, rows: Span, depth: Span, row: Size) -> Point:
+    return point.at([(rows.axis, rows.start + row), (depth.axis, depth.start)])
 
 
 def step_within(offset: Size, span: Span) -> Size | None:
@@ -184,17 +214,29 @@ def multiply(
     steps = depth.length // group
     nothing = right, (0, 0, 0)
     ahead, fetching = _prefetch(stream, tile, rows, part, depth, group) if stream else nothing
-    step = left.step if isinstance(left.step, int) else 0
+    step = left.step if isinstance(left.step, int) and not left.run else 0
     for height in _heights(tile.rows, rows):
         unrolled = height == tile.rows or isinstance(rows.end, int)
         form = Form(
             height, tile.vectors, tile.lanes, pitch or tile.width, step, sums.dtype, group > 1,
-            unrolled,
+            unrolled, left.run // group,
         )  # fmt: skip
-        starts = [Address(left.buffer, left.row(part.start + row)) for row in range(height)]
-        numbers = (steps, left.step, resumes, *fetching)
-        with builder.when((part.length - height, height - part.length)):
+        starts, needed = _row_starts(left, [part.start + row for row in range(height)], resumes)
+        numbers = (steps, left.step // group if left.run else left.step, resumes, *fetching)
+        with builder.when((part.length - height, height - part.length)), builder.when(needed):
             builder.emit(TileProduct((*starts, right, sums, ahead), numbers, form))
+
+
+def _row_starts(
+    left: Left, rows: list[Size], resumes: Size
+) -> tuple[list[BufferOp], ScalarOp | tuple[()]]:
+    """A pointer to each row, and a condition that fails if they would all add zeros to the sums."""
+    starts: list[BufferOp] = [Address(left.buffer, left.row(row)) for row in rows]
+    if not (left.guards and left.zeros):
+        return starts, ()
+    inside: list[ScalarOp] = [Holds(left.guards(row)) for row in rows]
+    starts = [Either(*pair, left.zeros) for pair in zip(inside, starts, strict=True)]
+    return starts, functools.reduce(lambda x, y: x | y, [Holds((-resumes,)), *inside])
 
 
 def _prefetch(

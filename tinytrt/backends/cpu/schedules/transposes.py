@@ -17,6 +17,7 @@ from tinytrt.backends.cpu.schedules.tiles import Span
 from tinytrt.backends.cpu.schedules.vectors import Vectors
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
+from tinytrt.ir.dtypes import bool_
 from tinytrt.ir.sizes import Axis
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.fused import Nest
@@ -30,7 +31,7 @@ _VECTORS = 16  # of one task, along the axis that is read
 
 def _stores_in_order(nest: Nest) -> bool:
     store = nest.body.ops[-1]
-    if not isinstance(store, Store) or store.value.dtype.bits != 32:
+    if not isinstance(store, Store) or store.value.dtype.bits > 32 or store.value.dtype is bool_:
         return False
     is_plain = not looked_up(nest.body) & sizes.symbols(store.offset)
     return is_plain and sizes.stride(store.offset, nest.axes[-1]) == 1

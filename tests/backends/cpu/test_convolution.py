@@ -1,0 +1,104 @@
+"""Convolutions that have a layout or a schedule of their own on the CPU, against NumPy."""
+
+import numpy as np
+import pytest
+
+import tinytrt as tp
+from tests.backends.cpu.test_products import any_width, checked, whole  # noqa: F401
+from tests.support import info_for
+from tinytrt.backends.cpu.target import host
+from tinytrt.frontend.tensor import operand, wrap
+from tinytrt.lowering import windows
+from tinytrt.ops.reductions import Window
+
+each_kind_of_size = pytest.mark.parametrize("dynamic", [(), (0, 2, 3)])
+
+
+def convolve(x, w, stride=1, padding=(0, 0), dilation=1, groups=1):
+    """Of Tensors, or else with NumPy in float64."""
+    if isinstance(x, tp.Tensor):
+        slid = [Window(size, stride, *padding, dilation) for size in operand(w).shape[2:]]
+        return wrap(windows.convolve("conv", operand(x), operand(w), None, slid, groups))
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), padding, padding])
+    reach = [(size - 1) * dilation + 1 for size in w.shape[2:]]
+    patches = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))
+    patches = patches[:, :, ::stride, ::stride, ::dilation, ::dilation]
+    pairs = zip(np.split(patches, groups, 1), np.split(w, groups), strict=True)
+    parts = [np.tensordot(p, f, ([1, 4, 5], [1, 2, 3])) for p, f in pairs]
+    return np.concatenate(parts, -1).transpose(0, 3, 1, 2)
+
+
+def check(network, x, dynamic):
+    """`network(x, constant)` must be exact. Gives what was lowered."""
+    fast = tp.compile(lambda x: network(x, tp.Tensor), args=[info_for(x, dynamic)])
+    for given in (x, x[:1, :, 1:, 2:].copy()) if dynamic else (x,):
+        np.testing.assert_array_equal(fast(given).numpy(), network(given, np.asarray))
+    return fast.lowered
+
+
+@each_kind_of_size
+@pytest.mark.parametrize("channels, stride, dilation", [(100, 2, 1), (37, 1, 5), (250, 1, 2)])
+@pytest.mark.sweep(3)
+def test_long_taps_skip_their_padding(channels, stride, dilation, dynamic, any_width):  # noqa: F811
+    w, how = whole(19, channels, 3, 3), (stride, (dilation, dilation + 1), dilation)
+    x = whole(2, channels, 9, 13)
+    source = check(lambda x, constant: convolve(x, constant(w), *how), x, dynamic).source
+    assert "gather" not in source
+
+
+@each_kind_of_size
+@pytest.mark.parametrize("channels, size, dilation", [(1, 3, 1), (3, 3, 1), (3, 7, 1), (5, 3, 2)])
+@pytest.mark.sweep(4)
+def test_short_runs_are_read_in_place(channels, size, dilation, dynamic, any_width):  # noqa: F811
+    first, second = whole(20, channels, size, size), whole(9, 20, 1, 1)
+
+    def network(x, constant):
+        return convolve(convolve(x, constant(first), 2, (1, 2), dilation), constant(second))
+
+    assert "gather" not in check(network, whole(2, channels, 21, 35), dynamic).source
+
+
+@each_kind_of_size
+@pytest.mark.parametrize("outputs, stride", [(1, 1), (1, 2), (3, 1), (8, 2)])
+@pytest.mark.sweep(3)
+def test_few_outputs_take_several_pixels_at_once(outputs, stride, dynamic):
+    w, x = whole(outputs, 4, 3, 39), whole(2, 4, 150, 171)
+    lowered = check(lambda x, constant: convolve(x, constant(w), stride, (2, 1)), x, dynamic)
+    assert f"column = $column < {16 // outputs * outputs}," in lowered.ir("fused")
+
+
+@each_kind_of_size
+@pytest.mark.parametrize("work", [np.float32, np.int32])
+@pytest.mark.parametrize("stored", [np.uint8, np.int8])
+@pytest.mark.parametrize("channels, size, groups", [(30, 3, 1), (132, 1, 1), (3, 3, 1), (1, 3, 24)])
+@pytest.mark.sweep(8)
+def test_quantized_convolutions(channels, size, groups, stored, work, dynamic):
+    x = whole(2, channels * groups, 9, 11, dtype=stored, low=0, high=256)
+    w = whole(48, channels, size, size, dtype=np.int8, low=-60, high=60)[: 24 if groups > 1 else 48]
+    zero, zeros = np.array(77, stored), whole(len(w), 1, 1, 1, dtype=np.int8)
+    scales = 2 ** whole(len(w), 1, 1, 1, dtype=work, low=0, high=3)
+
+    def network(x, constant):
+        def wide(y):
+            return y.cast(info_for(scales).dtype) if isinstance(y, tp.Tensor) else y.astype(work)
+
+        kernel = (wide(constant(w)) - wide(constant(zeros))) * constant(scales)
+        return convolve((wide(x) - wide(constant(zero))) * 2, kernel, 1, (1, 2), groups=groups)
+
+    has_instruction = host().machine.group(tp.int8) == 4
+    assert ("vpdpbusd" in check(network, x, dynamic).source) == (has_instruction and channels > 3)
+
+
+@each_kind_of_size
+@pytest.mark.sweep(2)
+def test_flattened_heads_and_a_range_keep_the_channels_last(dynamic):
+    """A detector ends this way, and dynamic quantization needs the range."""
+    w = whole(24, 8, 2, 2)
+
+    def network(x, constant):
+        lib = tp if isinstance(x, tp.Tensor) else np
+        heads = [convolve(x, constant(w), stride) for stride in (1, 2)]
+        flat = [lib.reshape(y, (y.shape[0], 24, y.shape[2] * y.shape[3])) for y in heads]
+        return lib.concatenate(flat, 2) - lib.max(heads[0])
+
+    assert "gather" not in check(network, whole(2, 8, 41, 45), dynamic).source
