@@ -55,7 +55,7 @@ def replace(module: Module, named: Named, name: str, new: Weight) -> None:
         if op.type != new.type or not isinstance(op, TensorOp):
             return None
         ops = postorder([op], lambda each: each.operands)
-        found = list(filter(is_part, ops))
+        found: list[Any] = list(filter(is_part, ops))
         matches = [each.value for each in found] == wanted[1] and _digest(ops, found) == wanted[0]
         return Constant(new) if matches else None
 
