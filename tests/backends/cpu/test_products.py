@@ -112,6 +112,29 @@ def test_convolutions_of_every_form(seed):
     assert ("x6x33xf32" in fast.lowered.ir("fused")) == (form == 2)
 
 
+@pytest.mark.parametrize(
+    "channels, groups, lengths, padding, dynamic, dimensions",
+    [
+        (97, 1, (25, 27), [(1, 1), (1, 1)], (), 2),
+        (96, 1, (26, 23), [(0, 2), (3, 0)], (0, 2, 3), 2),
+        (96, 2, (23, 22), [(1, 0), (0, 1)], (0,), 2),
+        (33, 3, (9, 14), [(1, 1), (2, 1)], (0, 2, 3), 1),
+        (32, 2, (4, 5, 9), [(1, 1), (0, 1), (1, 1)], (), 1),
+    ],
+)
+def test_winograd_in_groups_and_along_two_dimensions(
+    channels, groups, lengths, padding, dynamic, dimensions
+):
+    kernel, width = [3] * len(lengths), groups * channels
+    conv = seeded(tp.Conv(width, width + 5 * groups, kernel, None, padding, None, groups), 0.05)
+    x = normal(2, width, *lengths)
+    fast = tp.compile(conv, args=[info_for(x, dynamic)])
+    for given in (x, x[:1, :, :3, :6] if len(dynamic) > 1 else -x):
+        assert_close(fast(given).numpy(), by_pytorch(conv, given), 5e-5)
+    points = "[^<>]*".join(["x6x"] * dimensions)
+    assert re.search(f"{points}{width}xf32", fast.lowered.ir("fused"))
+
+
 @pytest.mark.parametrize("seed", range(90))
 @pytest.mark.sweep(9, simulated=2)
 def test_grouped_transposed_and_narrow_convolutions(seed, device):

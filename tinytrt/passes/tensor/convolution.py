@@ -53,7 +53,7 @@ def with_channels_last(
         return None
     if op.groups > 1 and op.kernel.shape[:2] == (op.groups, 1):
         return _depthwise(op, image, kernel)
-    if op.groups == 1 and suits_winograd(op):
+    if suits_winograd(op):
         return winograd(op, image, kernel)
     return _product_of_patches(op, image, kernel, skips=not target.multiprocessors)
 
