@@ -9,6 +9,7 @@ from benchmarks import timing
 from benchmarks.cpu import (
     backends,
     decoding,
+    drawn,
     loops,
     narrow,
     operations,
@@ -32,19 +33,31 @@ SECTIONS = {
     "operations": operations,
     "published": published,
     "backends": backends,
+    "drawn": drawn,
 }
+# The others need more packages, or take a quarter of an hour each.
+USUAL = ["peers", "narrow", "decoding", "scaling", "loops", "selection"]
 PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "jax", "llvmlite")
+
+
+def _span(text):
+    return slice(*map(int, text.split(":")))
 
 
 def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks.cpu", description=__doc__)
-    for name, choices in (("sections", SECTIONS), ("rows", ROWS), ("libraries", LIBRARIES)):
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=USUAL)
+    for name, choices in (("rows", ROWS), ("libraries", LIBRARIES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
     parser.add_argument("--operations", default="", help="a pattern for their titles")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME")
     parser.add_argument(
         "--torch-models", nargs="+", choices=backends.MODELS, default=list(backends.MODELS)
     )
+    parser.add_argument(
+        "--drawn", type=_span, default="0:30", metavar="FROM:TO", help="which drawn models to run"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of their draw")
     parser.add_argument("--rounds", type=int, default=12, help="the turns that each library gets")
     parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
     parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")

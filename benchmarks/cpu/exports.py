@@ -17,9 +17,9 @@ def kept(name, filename, make, *args):
     """The path of a file that `make(path, *args)` writes once, in a process of its own."""
     folder = FOLDER / name
     if not folder.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch, timing.fresh_process() as run:
-            (draft := Path(scratch, name)).mkdir()
+            (draft := Path(scratch, folder.name)).mkdir()
             run(make, str(draft / filename), *args)
             draft.rename(folder)
     return str(folder / filename)

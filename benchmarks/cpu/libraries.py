@@ -147,13 +147,18 @@ def onnx_runtime(row, path=None, bodies=ONNX_KERNELS):
 
 
 def openvino(row, path=None):
+    return openvino_builder(path or _onnx_kernel(row, ONNX_KERNELS), row.padded)
+
+
+def openvino_builder(source, inputs):
+    """`inputs(count)` gives the arrays for a model with so many inputs."""
     import openvino
 
-    core, source = openvino.Core(), path or _onnx_kernel(row, ONNX_KERNELS)
+    core = openvino.Core()
 
     def build():
         model = core.read_model(source)
-        arrays = row.padded(len(model.inputs))
+        arrays = inputs(len(model.inputs))
         model.reshape({number: list(x.shape) for number, x in enumerate(arrays)})
         request = core.compile_model(model, "CPU", OPENVINO_SETTINGS).create_infer_request()
         for number, x in enumerate(arrays):

@@ -67,8 +67,8 @@ def winograd(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
         along = op.windows[dim - 1]
         padded = across if dim == first else [Window(1)] * (dim - 1)
         whole = (Window(1, 1, w.low, w.high) for w in padded)
-        tiles = Windows(points, (*whole, Window(6, 4, along.low, along.high + 3)))
-        tiles = a.reshape(tiles, (*tiles.shape[: dim + 1], 6, *points.shape[dim + 1 :]))
+        slid = Windows(points, (*whole, Window(6, 4, along.low, along.high + 3)))
+        tiles = a.reshape(slid, (*slid.shape[: dim + 1], 6, *points.shape[dim + 1 :]))
         points = Stored(_transform(tiles, dim + 1, for_inputs.T))
         kernel = Dot(_table(for_taps), kernel, ((), ()), ((1,), (op.rank - 2,)), op.dtype)
 
@@ -89,8 +89,8 @@ def winograd(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
     # Back to the layout of `points`, and from six points to four outputs.
     lead = range(count + 1, count + 1 + first)
     pairs = (dim for point in range(count) for dim in (lead.stop + point, point))
-    result = Transpose(products, (*lead, *pairs, count, products.rank - 1))
-    result = a.reshape(result, (*result.shape[:-2], op.shape[1]))
+    moved = Transpose(products, (*lead, *pairs, count, products.rank - 1))
+    result = a.reshape(moved, (*moved.shape[:-2], op.shape[1]))
     for dim in transformed:
         outputs = _transform(result if dim == first else Stored(result), dim + 1, for_outputs)
         shape = (*outputs.shape[:dim], 4 * outputs.shape[dim], *outputs.shape[dim + 2 :])
