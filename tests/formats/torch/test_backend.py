@@ -152,6 +152,19 @@ def test_results_and_inputs_are_as_in_eager_mode(function, dynamic, built):
     assert built
 
 
+def test_a_graph_with_constants_needs_no_second_trace(monkeypatch):
+    def function(x):
+        start = torch.tensor([1.0, 2.0])
+        start += x
+        return torch.cat([torch.tensor([]), start]), x * torch.tensor(3), torch.tensor([4])
+
+    monkeypatch.delattr("tinytrt.formats.torch.dynamo.backend.aot_autograd")
+    fast = compiled(function)
+    for result in fast(torch.randn(2)):
+        result.zero_()
+    agree(function, fast, torch.randn(2))
+
+
 @pytest.mark.parametrize("starts", [(4, 2, 1), (2, 4, 1)])
 def test_a_written_input_may_overlap_another_at_any_call(starts, built):
     def function(x, y):

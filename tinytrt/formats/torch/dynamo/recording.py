@@ -69,7 +69,7 @@ def _is_plain(node: Node) -> bool:
         or node.meta.get("unbacked_bindings")
         or node.target is torch._C._autograd._unsafe_set_version_counter
         or node.target is torch._functorch.predispatch._vmap_increment_nesting
-        or node.target in ("requires_grad_", torch.Tensor.set_)
+        or node.target in ("requires_grad_", "detach_", torch.detach_, torch.Tensor.set_)
     )
 
 
@@ -109,6 +109,8 @@ class _Recorder(TorchDispatchMode):
             return target(*args)
         if target is aten.lift_fresh.default:
             return self._constant(args[0])
+        if target is aten.detach_.default:  # `torch.tensor` ends with this.
+            return args[0]
         if torch.Tag.inplace_view in target.tags:
             raise _Declined  # It would change the shapes of nodes that are already recorded.
         given = map_aggregate((args, kwargs), self._argument)
