@@ -152,11 +152,12 @@ def test_results_and_inputs_are_as_in_eager_mode(function, dynamic, built):
     assert built
 
 
-def test_a_graph_with_constants_needs_no_second_trace(monkeypatch):
+def test_a_graph_with_constants_and_idle_dropout_needs_no_second_trace(monkeypatch):
     def function(x):
         start = torch.tensor([1.0, 2.0])
         start += x
-        return torch.cat([torch.tensor([]), start]), x * torch.tensor(3), torch.tensor([4])
+        scaled = F.dropout(x, training=False, inplace=True) * torch.tensor(3)
+        return torch.cat([torch.tensor([]), start]), scaled, torch.tensor([4])
 
     monkeypatch.delattr("tinytrt.formats.torch.dynamo.backend.aot_autograd")
     fast = compiled(function)

@@ -12,7 +12,7 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 
-from tinytrt.formats.torch.dynamo import overlaps
+from tinytrt.formats.torch.dynamo import collector, overlaps
 from tinytrt.formats.torch.dynamo.gradients import needs_gradients
 from tinytrt.formats.torch.dynamo.options import Options, warned
 from tinytrt.formats.torch.dynamo.partition import partitioned
@@ -22,6 +22,7 @@ _GRADIENTS = "a call that needs gradients; use torch.no_grad() or torch.inferenc
 _OVERLAP = "a call that writes into an input whose memory another input shares"
 
 
+@collector.paused()
 def compile_graph(
     module: GraphModule,
     inputs: Sequence[Any],

@@ -42,8 +42,8 @@ class Boundary:
         self._graph, self._weights, self._updates = graph, weights, updates
         self._inputs = [node.meta.get("val") for node in graph.inputs]
         self._outputs = [node.meta["val"] for node in graph.outputs]
-        self._input_orders = list(map(_order, self._inputs))
-        self._output_orders = list(map(_order, self._outputs))
+        self._input_orders = list(map(memory_order, self._inputs))
+        self._output_orders = list(map(memory_order, self._outputs))
         self._inverses = list(map(_inverse, self._output_orders))
         self._devices = [getattr(x, "device", None) for x in self._outputs]
 
@@ -56,9 +56,12 @@ class Boundary:
         self.infos: list[Info] = [self._tensor_info(n) for n in self._tensors]
         self.infos += [DimensionInputInfo(_bounds(self._inputs[n], 2**63 - 1)) for n in self._sizes]
 
-    def _tensor_info(self, position: int) -> InputInfo:
+    def _stored_shape(self, position: int) -> Sequence[Any]:
         x, order = self._inputs[position], self._input_orders[position]
-        shape = [x.shape[dim] for dim in order] if order else getattr(x, "shape", ())
+        return [x.shape[dim] for dim in order] if order else getattr(x, "shape", ())
+
+    def _tensor_info(self, position: int) -> InputInfo:
+        x, shape = self._inputs[position], self._stored_shape(position)
         donate = position in self._updates.values()
         return InputInfo(list(map(_dimension, shape)), TYPES[_dtype(x)], donate)
 
@@ -85,7 +88,9 @@ class Boundary:
 
         def value(n: int, x: Any) -> Value:
             if n in self._weights:
-                return Data(self._weights[n], TensorType(tuple(x.shape), TYPES[x.dtype]), True)
+                stored = TensorType(tuple(self._stored_shape(n)), TYPES[x.dtype])
+                weight = Data(self._weights[n], stored, True)
+                return _transposed(weight, _inverse(self._input_orders[n]))
             if n not in given:
                 return size(x)
             return respelled(given[n], list(map(size, getattr(x, "shape", ()))))
@@ -155,7 +160,7 @@ def _dimension(size: Any) -> int | NamedDimension:
     return NamedDimension(str(expr), *_bounds(size, _LARGEST, 0))
 
 
-def _order(x: Any) -> Order:
+def memory_order(x: Any) -> Order:
     """Its dimensions from the greatest stride to the least. Those that are 1 or expanded stay."""
     if not isinstance(x, torch.Tensor):
         return None

@@ -11,6 +11,7 @@ from torch.fx import Interpreter, Node
 
 from tinytrt.executable.compiling import compile
 from tinytrt.executable.executable import Executable
+from tinytrt.formats.torch.dynamo import collector
 from tinytrt.formats.torch.dynamo.boundary import Boundary
 from tinytrt.formats.torch.dynamo.options import Options
 from tinytrt.formats.torch.dynamo.packing import Programs
@@ -65,6 +66,7 @@ class Part:
         written = (user.args[0] for user in node.users if user.target is aten.copy_.default)
         return node not in written and all(isinstance(n, int) for n in node.meta["val"].shape)
 
+    @collector.paused()
     def _compile(self, weights: Mapping[int, Buffer]) -> Callable[[Sequence[Any]], list[Any]]:
         boundary = Boundary(self._graph, weights, self.updates)
         level = self._options.optimization_level

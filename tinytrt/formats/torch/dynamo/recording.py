@@ -109,7 +109,8 @@ class _Recorder(TorchDispatchMode):
             return target(*args)
         if target is aten.lift_fresh.default:
             return self._constant(args[0])
-        if target is aten.detach_.default:  # `torch.tensor` ends with this.
+        # `torch.tensor` ends with `detach_`, and the last argument of `dropout_` is `train`.
+        if target is aten.detach_.default or (target is aten.dropout_.default and not args[2]):
             return args[0]
         if torch.Tag.inplace_view in target.tags:
             raise _Declined  # It would change the shapes of nodes that are already recorded.

@@ -22,6 +22,7 @@ import numpy as np
 import torch
 
 from tinytrt.formats.torch import values
+from tinytrt.formats.torch.dynamo.boundary import memory_order
 from tinytrt.formats.torch.dynamo.sharers import Sharers
 from tinytrt.ir.locks import fork_safe
 from tinytrt.runtime import buffers, pages, system
@@ -80,10 +81,13 @@ def _watch(x: torch.Tensor, mappings: Callable[[], list[range]], sharers: Sharer
 
 
 def _snapshot(x: torch.Tensor) -> Buffer:
+    """Its dimensions are in the order in which they lie in memory."""
     watched = _watched[x.untyped_storage()]
     view = x.storage_offset(), x.shape, x.stride(), x.dtype
     if view in watched.current:
         return watched.current[view]
+    if order := memory_order(x):
+        x = x.detach().permute(order)
     if watched.marks == 1 and _is_plain(x):
         memory = (ctypes.c_uint8 * x.nbytes).from_address(x.const_data_ptr())
         snapshot = Buffer(CPU, x.const_data_ptr(), x.nbytes, np.frombuffer(memory, np.uint8))
