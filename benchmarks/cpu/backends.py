@@ -17,6 +17,7 @@ _OPENVINO = "openvino.frontend.pytorch.torchdynamo.backend"
 # For each of `--libraries`: its column, and what is imported before time counts.
 WAYS = {
     "tinytrt": ("tinytrt", (*_TORCH, "tinytrt.formats.torch.dynamo.backend")),
+    "dynamo": ("Dynamo alone", _TORCH),
     "imported": ("ONNX twin", ("tinytrt", "onnx")),
     "pytorch": ("Eager", _TORCH),
     "inductor": ("Inductor", (*_TORCH, "torch._inductor.compile_fx")),
@@ -25,8 +26,8 @@ WAYS = {
 
 
 def run(options):
-    # Eager PyTorch always runs: every result is checked against it.
-    ways = [way for way in WAYS if way in options.libraries or way == "pytorch"]
+    # Every result is checked against eager PyTorch's, and no first call can beat Dynamo's own.
+    ways = [way for way in WAYS if way in (*options.libraries, "pytorch", "dynamo")]
     with Process(_TORCH) as eager:
         found = {name: _measure(name, ways, options, eager) for name in options.torch_models}
     return {"rows": found, "geometric means": _show(found, ways)}
@@ -55,8 +56,10 @@ def _measure(name, ways, options, eager):
                 if way != "openvino":
                     raise
                 report.progress(f"OpenVINO's back end is left out of this row: {error}")
+        traced = entries.pop("dynamo")
         contest.race(entries.values(), options.rounds)
-    return {way: entry.figures() for way, entry in entries.items()}
+    figures = {way: entry.figures() for way, entry in entries.items()}
+    return figures | {"dynamo": {"compile": traced.compile}}
 
 
 def _twin(model, path):
@@ -80,12 +83,15 @@ def _load(model, way, autotune=False):
         _forbid_openvinos_fallbacks()
     options = {
         "tinytrt": {"fallback": False},
+        "dynamo": None,
         "inductor": {"freezing": True, "max_autotune": autotune},
         "openvino": {"config": libraries.OPENVINO_SETTINGS},
     }[way]
+    backend = "eager" if way == "dynamo" else way
 
     def build():
-        call = partial(torch.compile(module, backend=way, dynamic=False, options=options), *tensors)
+        compiled = torch.compile(module, backend=backend, dynamic=False, options=options)
+        call = partial(compiled, *tensors)
         call()  # It compiles on the first call.
         return call
 
@@ -107,14 +113,14 @@ def _forbid_openvinos_fallbacks():
 
 
 def _show(found, ways):
-    peers = [way for way in ways if way != "tinytrt" and "tinytrt" in ways]
+    peers = [way for way in ways if way not in ("tinytrt", "dynamo") and "tinytrt" in ways]
     means = {}
     for title, key, show in (
         ("Through torch.compile: a call, in ms", "median", report.milliseconds),
         ("Through torch.compile: the first call, in s", "compile", lambda x: f"{x['compile']:.1f}"),
     ):
         # Eager PyTorch compiles nothing, and the twin's time has no tracing in it.
-        shown = [way for way in ways if key == "median" or way != "pytorch"]
+        shown = [way for way in ways if way != ("dynamo" if key == "median" else "pytorch")]
         compared = [way for way in peers if key == "median" or way not in ("pytorch", "imported")]
         ratios, lines = {way: [] for way in compared}, []
         for name, by in found.items():
