@@ -179,6 +179,15 @@ def test_a_written_input_may_overlap_another_at_any_call(starts, built):
     assert len(built) == 1
 
 
+def test_each_type_crosses_both_ways():
+    def function(*tensors):
+        return [x.flip(0) for x in tensors], tensors[0].sum(), tensors[1].zero_()
+
+    types = [torch.bool, torch.bfloat16, torch.half, torch.double, torch.int8]
+    tensors = [torch.arange(3).to(each) for each in types]
+    agree(function, compiled(function), *tensors, torch.empty(0, 2))
+
+
 def test_channels_last_and_autocast(built):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.GELU()).to(memory_format=torch.channels_last)
     fast, x = compiled(model), torch.randn(2, 3, 6, 6).to(memory_format=torch.channels_last)
@@ -411,7 +420,7 @@ def test_on_a_gpu_work_is_ordered_with_pytorchs_current_stream(simulation, monke
     from tinytrt.formats.torch.dynamo.partition import partitioned
 
     class OnGpu(torch.Tensor):
-        device = torch.device("cuda:0")
+        device, is_cpu = torch.device("cuda:0"), False
 
         def __dlpack_device__(self):
             return self.array.__dlpack_device__()

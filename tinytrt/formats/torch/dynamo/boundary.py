@@ -15,6 +15,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from tinytrt.compiler.graph import Data
 from tinytrt.formats.torch import scalars
+from tinytrt.formats.torch.dynamo import exchange
 from tinytrt.formats.torch.run import Graph
 from tinytrt.formats.torch.values import TYPES, Value, cast
 from tinytrt.frontend.inputs import DimensionInputInfo, Info, InputInfo, NamedDimension
@@ -40,6 +41,7 @@ class Boundary:
         self, graph: Graph, weights: Mapping[int, Buffer], updates: Mapping[int, int]
     ) -> None:
         self._graph, self._weights, self._updates = graph, weights, updates
+        self._written = set(updates.values())
         self._inputs = [node.meta.get("val") for node in graph.inputs]
         self._outputs = [node.meta["val"] for node in graph.outputs]
         self._input_orders = list(map(memory_order, self._inputs))
@@ -62,8 +64,7 @@ class Boundary:
 
     def _tensor_info(self, position: int) -> InputInfo:
         x, shape = self._inputs[position], self._stored_shape(position)
-        donate = position in self._updates.values()
-        return InputInfo(list(map(_dimension, shape)), TYPES[_dtype(x)], donate)
+        return InputInfo(list(map(_dimension, shape)), TYPES[_dtype(x)], position in self._written)
 
     def traced(self, *stand_ins: Any) -> list[Tensor]:
         """The function to compile, which takes `infos`."""
@@ -108,16 +109,16 @@ class Boundary:
             x, order = args[position], self._input_orders[position]
             if not isinstance(x, torch.Tensor):
                 x = torch.tensor(x, dtype=_dtype(x), device="cpu")
-            elif x.requires_grad or x.is_neg():
-                x = x.detach().resolve_neg()
-            passed.append(x.permute(order) if order else x)
+            passed.append(
+                exchange.lend(x.permute(order) if order else x, position in self._written)
+            )
         return passed + [args[position] for position in self._sizes]
 
     def output(self, position: int, result: Tensor) -> Any:
         device, inverse = self._devices[position], self._inverses[position]
         if device is None:
             return result.item()
-        x = torch.from_dlpack(result)
+        x = exchange.take(result)
         if inverse:
             x = x.permute(inverse).detach()  # PyTorch's own result would not be a view.
         return x if x.device == device else x.to(device)

@@ -10,7 +10,6 @@ clear the mark too, so later snapshots are copies, which show whether the values
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import threading
 import weakref
@@ -22,6 +21,7 @@ import numpy as np
 import torch
 
 from tinytrt.formats.torch import values
+from tinytrt.formats.torch.dynamo import exchange
 from tinytrt.formats.torch.dynamo.boundary import memory_order
 from tinytrt.formats.torch.dynamo.sharers import Sharers
 from tinytrt.ir.locks import fork_safe
@@ -88,21 +88,15 @@ def _snapshot(x: torch.Tensor) -> Buffer:
         return watched.current[view]
     if order := memory_order(x):
         x = x.detach().permute(order)
-    if watched.marks == 1 and _is_plain(x):
-        memory = (ctypes.c_uint8 * x.nbytes).from_address(x.const_data_ptr())
-        snapshot = Buffer(CPU, x.const_data_ptr(), x.nbytes, np.frombuffer(memory, np.uint8))
+    address = x.const_data_ptr()
+    if watched.marks == 1 and exchange.is_plain(x) and address % buffers.ALIGNMENT == 0:
+        snapshot = Buffer(CPU, address, x.nbytes, exchange.array_at(address, x, owner=None))
     else:
         snapshot = watched.copies[view] = _copy(x, watched.copies.get(view))
         _mark(x)  # Reading by DLPack cleared it.
     pages.freeze(snapshot.owner)
     watched.current[view] = snapshot
     return snapshot
-
-
-def _is_plain(x: torch.Tensor) -> bool:
-    """Whether its memory is laid out as a Buffer's is."""
-    aligned = x.const_data_ptr() % buffers.ALIGNMENT == 0
-    return x.is_cpu and x.is_contiguous() and aligned and not x.is_neg() and not buffers.CHECKED
 
 
 def _mark(x: torch.Tensor) -> bool:
