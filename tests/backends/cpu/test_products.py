@@ -376,3 +376,22 @@ def test_convolutions_that_keep_their_channels_second_get_them_there():
     # A first layer with few channels moves them only for the sake of those that follow.
     assert "1x12x12x3xf32" in fused
     assert "1x12x12x3xf32" not in tp.lower(layers[0], args=[info_for(x)]).ir("fused")
+
+
+@pytest.mark.parametrize("dynamic", [(), (0, 2, 3)])
+def test_parallel_depthwise_branches_share_a_kernel(dynamic):
+    first = seeded(tp.Conv(4, 21, (3, 3)))
+    branches = [
+        seeded(tp.Conv(21, 21, (k, k), padding=[(k // 2,) * 2] * 2, groups=21)) for k in (5, 1, 3)
+    ]
+
+    def block(x):
+        y = first(x)
+        return (y + branches[0](y) * branches[1](y) - branches[2](y).tanh()).permute(0, 2, 3, 1)
+
+    x = normal(2, 4, 9, 13)
+    fast = tp.compile(block, args=[info_for(x, dynamic)])
+    y = by_pytorch(first, x)
+    five, one, three = (by_pytorch(each, y) for each in branches)
+    assert_close(fast(x).numpy(), np.moveaxis(y + five * one - np.tanh(three), 1, 3), 5e-5)
+    assert sum(each.name.startswith("rows") for each in fast.lowered.kernels) == 1

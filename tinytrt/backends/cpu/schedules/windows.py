@@ -6,6 +6,7 @@ task keeps an accumulator for each of several neighbouring pixels, which share t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,17 +31,20 @@ _PIXELS, _VECTORS = 8, 16  # of a task
 
 
 def suits(nest: Nest) -> bool:
-    if len(nest.axes) < 2 or len(nest.loops) != 1 or not isinstance(fold := nest.loops[0], Fold):
-        return False
-    taps = sizes.product(axis.extent for axis in fold.axes)
-    small = isinstance(taps, int) and 1 < taps <= _MOST_TAPS and len(fold.body.ops) <= _MOST_OPS
-    if not small or any(isinstance(op, Bind) for op in nest.walk()):
+    windows = [loop for loop in nest.loops if loop.axes]
+    if len(nest.axes) < 2 or not windows or any(isinstance(op, Bind) for op in nest.walk()):
         return False
     pixel, last = nest.axes[-2:]
+    return all(_is_window(loop, pixel) for loop in windows) and not strided(nest.body, last)
+
+
+def _is_window(loop: Any, pixel: Axis) -> bool:
+    taps = sizes.product(axis.extent for axis in loop.axes)
+    small = isinstance(taps, int) and 1 < taps <= _MOST_TAPS and len(loop.body.ops) <= _MOST_OPS
     # Neighbours share a filter's weights, and the guards of a padded window.
-    loads = (op for op in fold.body.ops if isinstance(op, Load))
+    loads = (op for op in loop.body.ops if isinstance(op, Load))
     shares = any(op.guards or sizes.stride(op.offset, pixel) == 0 for op in loads)
-    return shares and not strided(nest.body, last)
+    return isinstance(loop, Fold) and small and shares
 
 
 def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
@@ -51,15 +55,16 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     parts = [sizes.ceil_div(pixel.extent, count), sizes.ceil_div(vectors, _VECTORS)]
     task, (*index, block, part) = flat_axis("task", [*(axis.extent for axis in outer), *parts])
     row = Vectors(builder, machine).point(zip(outer, index, strict=True))
-    ops, split = nest.body.ops, nest.body.ops.index(nest.loops[0])
+    ops = nest.body.ops
+    windows = [ops.index(loop) for loop in nest.loops if loop.axes]
     for vector in builder.range(sizes.minimum(vectors - part * _VECTORS, _VECTORS)):
         across = _whole_vector(row, last, (part * _VECTORS + vector) * lanes)
         points = [across.at([(pixel, at)]) for at in _positions(pixel, block, count)]
-        for point in points:
-            point.run(ops[:split])
-        _fold(ops[split], points)
-        for point in points:
-            point.run(ops[split + 1 :])
+        for start, end in itertools.pairwise([-1, *windows, len(ops)]):
+            for point in points:
+                point.run(ops[start + 1 : end])
+            if end < len(ops):
+                _fold(ops[end], points)
     work = cost(ops) * count * sizes.minimum(vectors, _VECTORS)
     return builder.finish("rows", (task,), work // 2)
 
