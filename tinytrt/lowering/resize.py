@@ -18,7 +18,7 @@ from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced
 from tinytrt.ops.indexing import Gather
 from tinytrt.ops.reductions import Reduce
-from tinytrt.ops.views import Broadcast
+from tinytrt.ops.views import Broadcast, Stored
 
 _TIE = 1e-6  # As in ONNX Runtime, a fraction this close to a half counts as a half.
 
@@ -69,7 +69,7 @@ def _double(x: TensorOp) -> TensorOp:
 
 
 def _read(needs: Needs, x: TensorOp, dim: int, index: TensorOp) -> TensorOp:
-    needs.at_most(sizes.minimum(index.shape[0], 1), x.shape[dim], "cannot grow an empty dimension")
+    needs.at_most(sizes.minimum(index.shape[-1], 1), x.shape[dim], "cannot grow an empty dimension")
     return Gather(x, index, dim)
 
 
@@ -156,20 +156,21 @@ def _widened(
         reach, scale = sizes.maximum(reach, len(pieces)), a.convert(scale, at.dtype)
     else:
         reach = math.ceil(len(pieces) / scale)
-    grid = (at.shape[0], 2 * reach)
+    grid = (2 * reach, at.shape[0])  # Neighbouring results then read neighbouring entries.
     first = a.add(a.floor(at), a.size(1 - reach, at.dtype))
-    places = a.add(a.along(first, 0, grid), a.iota(grid, 1, at.dtype))
-    distance = a.mul(a.abs_(a.sub(places, a.along(at, 0, grid))), scale)
+    places = a.add(a.along(first, 1, grid), a.iota(grid, 0, at.dtype))
+    distance = a.mul(a.abs_(a.sub(places, a.along(at, 1, grid))), scale)
     taps, shares = _as_index(x, dim, places), a.full(grid, 0, at.dtype)
     for end, piece in reversed(list(enumerate(pieces, 1))):
         shares = a.select(a.compare(distance, "LT", end), piece(distance), shares)
     shares = _if_inside(x, dim, taps, shares) if exclude_outside else shares
-    shares = a.convert(a.div(shares, a.along(Reduce(shares, "add", (1,)), 0, grid)), x.dtype)
-    read = _read(needs, x, dim, taps)
-    weights = Broadcast(shares, (dim, dim + 1), read.shape)
+    shares = a.convert(a.div(shares, a.along(Reduce(shares, "add", (0,)), 1, grid)), x.dtype)
+    # Both tables are small, and would otherwise be computed in float64 for each term.
+    read = _read(needs, x, dim, Stored(taps))
+    weights = Broadcast(Stored(shares), (dim, dim + 1), read.shape)
     # A tap with no weight adds nothing, even if it reads an infinity.
     terms = a.select(a.compare(weights, "EQ", 0), 0, a.mul(read, weights))
-    return Reduce(terms, "add", (dim + 1,))
+    return Reduce(terms, "add", (dim,))
 
 
 def _pieces(c: float | None) -> list[Function]:

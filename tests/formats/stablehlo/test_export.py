@@ -12,10 +12,9 @@ from tests.ir.programs import of_samples
 from tests.ops.test_ops import BOUNDS, KINDS, assert_agrees, expected
 from tests.support import assert_close, info_for
 from tinytrt.ops.reductions import Windows
-from tinytrt.ops.views import Stored
 
-# Only passes make these, and export comes before any pass.
-KINDS = [kind for kind in KINDS if kind not in (Stored, Windows)]
+# Only passes make this one, and export comes before any pass.
+KINDS = [kind for kind in KINDS if kind is not Windows]
 
 
 def pytest_generate_tests(metafunc):
