@@ -6,6 +6,7 @@ batch size, or else to a constant.
 """
 
 import functools
+import importlib
 import inspect
 import re
 
@@ -167,6 +168,7 @@ _TEXT_WIDTHS = "caption_channels joint_attention_dim text_embed_dim text_dim cro
 def diffusers_names():
     import diffusers
 
+    importlib.import_module("diffusers.models.transformers")  # once, rather than in each fork
     names = diffusers._import_structure["models"]
     return [x for x in names if re.search(r"UNet|Transformer|DiT|Autoencoder|VAE|Vae|VQ", x)]
 

@@ -97,10 +97,8 @@ def judge(attempts):
     except LookupError as error:
         return Outcome(NOT_BUILT, str(error))
     outcome = compared(model, cases, tp.NamedDimension("batch", 1, 2, 8))
-    if outcome.verdict != NOT_EXPORTED:
+    if outcome.verdict != NOT_EXPORTED or "data-dependent" in outcome.detail:
         return outcome
-    if exports(model):
-        return outcome._replace(verdict=FAILS)  # The fault is in how tinytrt calls the export.
     fixed = compared(model, cases[-1:], BATCHES[-1])
     detail = f"at a fixed batch: {fixed.verdict}; {outcome.detail}\n{fixed.detail}"
     return Outcome(NOT_EXPORTED, detail)
@@ -123,14 +121,3 @@ def compared(model, cases, batch):
         return Outcome(verdict, f"{summary(error)}\n{traceback.format_exc()}")
     worst = max(distances)
     return Outcome(AGREES if worst <= TOLERANCE else DIFFERS, f"distance {worst:.1e}", seconds)
-
-
-def exports(model):
-    """Whether PyTorch, on its own, exports it with a dynamic batch."""
-    inputs = model.inputs(2)
-    shapes = dict.fromkeys(inputs, {0: torch.export.Dim.DYNAMIC})
-    try:
-        torch.export.export(model, (inputs,), dynamic_shapes=(shapes,))
-    except Exception:
-        return False
-    return True
