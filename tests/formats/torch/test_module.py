@@ -223,6 +223,35 @@ def test_sizes_that_were_equal_in_the_example_are_also_tried_as_one_together():
         tp.compile(Call(both), args=[vector(), vector()])(randn(1), randn(1))
 
 
+def test_a_guard_against_a_derived_size_of_one_goes_only_if_that_size_works():
+    def halves(x, y):
+        first, second = torch.cat([x, y]).chunk(2)
+        return first - second
+
+    fast = tp.compile(Call(halves), args=[vector(), vector()])
+    for n in (1, 3):
+        assert_same(fast(randn(n), 2 * randn(n)), -randn(n))
+    module = tp.from_torch(
+        Call(lambda x: -x if (x.shape[0] + 1) // 2 == 1 else x),
+        (randn(4),),
+        dynamic_shapes=(({0: Dim.AUTO},),),
+    )
+    for n in (1, 2):
+        with pytest.raises(tp.TinyTRTError, match="exported|another path"):
+            module(randn(n))
+
+
+def test_a_check_on_all_of_a_tensor_runs_with_the_call():
+    def function(x):
+        torch._check_tensor_all(x > 0)
+        return x.log()
+
+    fast = tp.compile(Call(function), args=[vector()])
+    assert_same(fast(torch.ones(3)), torch.zeros(3))
+    with pytest.raises(tp.TinyTRTError, match="fails a check"):
+        fast(torch.tensor([1.0, -1]))
+
+
 def test_control_flow_and_sizes_from_data():
     def function(x, n):
         chosen = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x.shape[0], (x,))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from tinytrt.lowering.checks import Needs, respelled
 from tinytrt.ops.base import TensorOp
 
 _LARGEST = 2**31 - 1  # stands in for the bound that a dimension was exported without
+_NOT_ONE = r"[^<=>]+ (!= 1|> 1|>= 2)|2 <= [^<=>]+"
 _python = PythonPrinter().doprint
 
 
@@ -50,7 +52,9 @@ class Inputs:
             for path, _ in trees.leaves(tree)
         ]
         self._ranges = program.range_constraints
-        self.not_one_without: dict[Any, list[Any]] = {}  # what `size_one` found
+        # A symbol here may be 1 only if those listed are too, and never if none is listed.
+        self.not_one_without: dict[Any, list[Any]] = {}
+        self._relaxed: dict[str, str] = {}  # what is checked in a guard's place
         self._guards = [
             text for text in program._guards_code if not re.search(r"\.st(ride|orage)", text)
         ]
@@ -64,6 +68,24 @@ class Inputs:
             if each.kind is not each.POSITIONAL_OR_KEYWORD or each.name not in self._patterns:
                 break
             self._positional.append(each.name)
+
+    def allow_ones(self, values: Mapping[Any, int]) -> None:
+        """These sizes are known to work, so their 1s may pass a guard against a derived 1."""
+        leaves = [
+            SimpleNamespace(shape=[size_at(n, values) for n in x.shape])
+            if isinstance(x, torch.Tensor)
+            else size_at(x, values)
+            for x in self.examples
+        ]
+        names = {str(symbol): n for symbol, n in values.items()} | {"L": self._locals(leaves)}
+        all_one = " and ".join(f"{symbol} == 1" for symbol, n in values.items() if n == 1)
+        for guard in self._guards_on(values.keys()):
+            if re.fullmatch(_NOT_ONE, guard) and not scalars.evaluate(guard, names):
+                self._relaxed[guard] = f"{self._relaxed.get(guard, guard)} or {all_one}"
+
+    def _guards_on(self, symbols: Set[Any]) -> list[str]:
+        relations = [_python(x) for x in self._relations if x.free_symbols <= symbols]
+        return list(dict.fromkeys([*self._guards, *relations]))
 
     def signature(self) -> inspect.Signature:
         kinds = dict.fromkeys(self._positional, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -113,9 +135,8 @@ class Inputs:
         names = {str(symbol): size for symbol, size in symbols.items()} | {
             "L": self._locals(fitted)
         }
-        relations = [_python(x) for x in self._relations if x.free_symbols <= symbols.keys()]
-        for guard in dict.fromkeys([*self._guards, *relations]):
-            holds = scalars.evaluate(guard, names)
+        for guard in self._guards_on(symbols.keys()):
+            holds = scalars.evaluate(self._relaxed.get(guard, guard), names)
             shown = re.sub(r"L\['(\w+)'\]", r"\1", guard).replace(".size()", ".shape")
             scalars.require(needs, holds, f"was exported only for {shown}")
         return fitted
@@ -203,6 +224,10 @@ class Inputs:
                 f"The model's dynamic axes are {names}, but got {list(dimensions)}."
             )
         return trees.map_leaves(lambda _: next(infos), self._patterns)
+
+
+def size_at(size: Any, values: Mapping[Any, int]) -> Any:
+    return int(size.node.expr.subs(values)) if isinstance(size, torch.SymInt) else size
 
 
 def _varies(example: Any) -> bool:

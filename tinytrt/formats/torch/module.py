@@ -35,7 +35,7 @@ class TorchModule(Module):
         self._graph, self._inputs = read(program.graph_module), Inputs(program)
         if original is not None:
             self._inputs.order_as(inspect.signature(original.forward))
-            self._inputs.not_one_without = size_one.differing(original, exported, self._inputs)
+            size_one.settle(original, exported, self._inputs)
         self.__signature__ = self._inputs.signature()
 
         specs = program.graph_signature.input_specs

@@ -15,13 +15,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from tinytrt.formats.torch.inputs import Inputs
+from tinytrt.formats.torch.inputs import Inputs, size_at
 
 
-def differing(
-    model: torch.nn.Module, program: ExportedProgram, inputs: Inputs
-) -> dict[Any, list[Any]]:
-    """Each such symbol, and the others that make it right if they are 1 too, if any do.
+def settle(model: torch.nn.Module, program: ExportedProgram, inputs: Inputs) -> None:
+    """Has `inputs` refuse the sizes of 1 at which the two differ, and allow the others.
 
     Sizes that are equal in the example may be one size to the model, like the batch of its ids and
     of their mask, and yet have a symbol each. So they are also tried together.
@@ -33,17 +31,19 @@ def differing(
     graph = program.module(check_guards=False) if symbols else None
 
     def agrees(ones: list[Any]) -> bool | None:
-        return _agrees(model, graph, program, inputs, hints | dict.fromkeys(ones, 1))
+        values = hints | dict.fromkeys(ones, 1)
+        if verdict := _agrees(model, graph, program, inputs, values):
+            inputs.allow_ones(values)
+        return verdict
 
-    found: dict[Any, list[Any]] = {}
     for hint in {hints[each] for each in symbols}:
         peers = [each for each in symbols if hints[each] == hint]
         wrong = [each for each in peers if agrees([each]) is False]
         together = agrees(peers) if len(peers) > 1 else None
         if together is False and not wrong:
             wrong = peers
-        found |= {x: [each for each in peers if together and each != x] for x in wrong}
-    return found
+        for x in wrong:
+            inputs.not_one_without[x] = [each for each in peers if together and each != x]
 
 
 def _agrees(
@@ -70,13 +70,10 @@ def _call(model: Any, program: ExportedProgram, inputs: Inputs, values: Any) -> 
     """On seeded inputs, and on copies of the buffers, which it may update."""
     seeded = torch.Generator().manual_seed(0)
 
-    def size(n: Any) -> Any:
-        return int(n.node.expr.subs(values)) if isinstance(n, torch.SymInt) else n
-
     def made(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
-            return size(x)
-        shape = [size(n) for n in x.shape]
+            return size_at(x, values)
+        shape = [size_at(n, values) for n in x.shape]
         # Ones are valid as ids and as masks.
         data = torch.rand(shape, generator=seeded) if x.is_floating_point() else torch.ones(shape)
         return data.to(x.device, x.dtype)
