@@ -102,3 +102,27 @@ def test_flattened_heads_and_a_range_keep_the_channels_last(dynamic):
         return lib.concatenate(flat, 2) - lib.max(heads[0])
 
     assert "gather" not in check(network, whole(2, 8, 41, 45), dynamic).source
+
+
+@each_kind_of_size
+@pytest.mark.sweep(2)
+def test_tokens_that_become_an_image_are_not_transposed(dynamic):
+    """The padding, as TensorFlow's models write it, needs no kernel either."""
+    w = whole(24, 1, 3, 3)
+
+    def network(x, constant):
+        lib, (batch, _, height, width) = tp if isinstance(x, tp.Tensor) else np, x.shape
+        tokens = lib.reshape(x[:, 0, :, :, None] * constant(whole(24)), (batch, height * width, 24))
+        image = lib.reshape(tokens.swapaxes(1, 2), (batch, 24, height, width))
+        padded = lib.pad(image + 1, [(0, 0), (0, 0), (0, 1), (2, 1)])
+        return convolve(padded, constant(w), 2, groups=24).swapaxes(1, 2).swapaxes(2, 3)
+
+    lowered = check(network, whole(2, 1, 9, 11), dynamic)
+    assert "gather" not in lowered.source
+    assert dynamic or "10x14x24" not in lowered.ir("fused")
+
+
+def test_one_pixel_is_a_product_with_packed_weights():
+    w = whole(70, 40, 1, 1)
+    lowered = check(lambda x, constant: convolve(x, constant(w)), whole(2, 40, 1, 1), ())
+    assert "70x40x1x1" not in lowered.ir("fused")

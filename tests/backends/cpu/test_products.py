@@ -62,6 +62,16 @@ def test_every_count_of_rows(most, any_width):
         np.testing.assert_array_equal(fast(x := whole(rows, 150)).numpy(), x @ w)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_rows_that_turn_out_to_be_one(transposed, any_width):
+    y = whole(2, 70, 37) if transposed else whole(2, 37, 70)
+    infos = [f32(2, (0, 4, 9), 37), info_for(y)]
+    fast = tp.compile(lambda x, y: x @ (y.swapaxes(1, 2) if transposed else y) + 1, args=infos)
+    for rows in (0, 1, 2, 9):
+        wanted = (x := whole(2, rows, 37)) @ (y.swapaxes(1, 2) if transposed else y) + 1
+        np.testing.assert_array_equal(fast(x, y).numpy(), wanted)
+
+
 @pytest.mark.parametrize("dynamic", [(), (1,)])
 @pytest.mark.parametrize("length", [5, 70, 197, 300])
 @pytest.mark.sweep(10)

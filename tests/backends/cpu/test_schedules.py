@@ -25,6 +25,7 @@ PIECES = {
     "last": lambda lib, x: lib.concatenate([x, x[..., :1] * 2, x[..., 3:] + 1], 2),
     "middle": lambda lib, x: lib.concatenate([x[:, 2:], -x, x[:, :1]], 1) * 3,
     "flat": lambda lib, x: lib.concatenate([lib.reshape(x, (-1,)), x[0, 0]], 0),
+    "resized": lambda lib, x: lib.concatenate([x[:, :6], x[:, [0, 0, 1, 4, 4, 2]] * 2], 2),
     "roll": lambda lib, x: lib.roll(lib.roll(x, 3, 1), -5, 2),
     "zeros": lambda lib, x: lib.pad(x, [(0, 1), (2, 0), (17, 3)]),
     "mirror": lambda lib, x: lib.pad(x, [(0, 0), (1, 2), (3, 1)], mode="reflect"),

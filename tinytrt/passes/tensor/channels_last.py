@@ -5,6 +5,7 @@ The ops that follow a convolution take its layout, so that a network transposes 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.ir import sizes
@@ -49,8 +50,12 @@ def lay_out_convolutions(module: Module, target: Target) -> None:
 class _Layout:
     def __init__(self, body: Block, target: Target) -> None:
         self.target = target
-        images = (op.image for op in body.ops if isinstance(op, Convolution))
+        images = [op.image for op in body.ops if isinstance(op, Convolution)]
         self.followed = set(postorder(images, lambda op: op.operands))  # by a convolution
+        pooled = [op.x for op in body.ops if isinstance(op, ReduceWindow) and op.rank > 3]
+        # What those read through ops that keep a layout. A GPU copies its images anyway.
+        sources = [] if target.multiprocessors else images + pooled
+        self.wanted = set(postorder(sources, _in_same_layout))
         self.moved: set[Op] = set()  # the transposes that put channels back in second place
         # Reshapes to [batch, groups, ...], as a group norm makes, and the images that they show.
         self.grouped: dict[Op, TensorOp] = {}
@@ -60,8 +65,10 @@ class _Layout:
     def move(self, op: Any) -> Op | None:
         if type(op) is Convolution:
             return self._convolve(op)
+        if op in self.wanted and _puts_channels_second(op):
+            self.moved.add(op)
         if isinstance(op, Reshape):
-            return self._regroup(op)
+            return self._unflatten(op) or self._regroup(op)
         if not self.grouped.keys().isdisjoint(op.operands):
             return self._on_groups(op)
         if isinstance(op, _KEEP_LAYOUT) and not self.moved.isdisjoint(op.operands):
@@ -125,6 +132,14 @@ class _Layout:
             image = self.stored.setdefault(op.x, Stored(image))
         return Stored(_reduce_groups(op, image))
 
+    def _unflatten(self, op: Reshape) -> Op | None:
+        """A sequence of tokens that becomes an image again has its channels last already."""
+        if op not in self.wanted or op.x not in self.moved:
+            return None
+        if op.rank <= op.x.rank or op.shape[:2] != op.x.shape[:2]:
+            return None
+        return self._back(Reshape(_last(op.x), (op.shape[0], *op.shape[2:], op.shape[1])))
+
     def _regroup(self, op: Reshape) -> Op | None:
         image = self.grouped.get(op.x, op.x)
         if image not in self.moved or op in self.grouped:
@@ -168,9 +183,17 @@ class _Layout:
         return self._back(_reordered(op, pieces))
 
 
+def _in_same_layout(op: TensorOp) -> Sequence[TensorOp]:
+    return op.operands if isinstance(op, (*_KEEP_LAYOUT, Gather, Reshape)) else ()
+
+
+def _puts_channels_second(x: Op) -> bool:
+    return isinstance(x, Transpose) and x.dims == (0, x.rank - 1, *range(1, x.rank - 1))
+
+
 def _last(x: TensorOp) -> TensorOp:
-    if isinstance(x, Transpose) and x.dims == (0, x.rank - 1, *range(1, x.rank - 1)):
-        return x.x
+    if _puts_channels_second(x):
+        return x.operands[0]
     view = a.move_dim(x, 1, x.rank - 1)
     if isinstance(x, Broadcast) and x.x.type.size == 1:
         return Broadcast(a.reshape(x.x, ()), (), view.shape)

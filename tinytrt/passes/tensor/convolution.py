@@ -48,7 +48,7 @@ def with_channels_last(
         return _implicit_product(op, image, kernel, is_moved)
     if not target.multiprocessors and (count := _pixels_in_a_vector(op)) > 1:
         return _side_by_side(op, image, count)
-    is_worth_moving = _is_worth_moving(op, is_final or bool(target.multiprocessors))
+    is_worth_moving = _is_worth_moving(op, is_final, bool(target.multiprocessors))
     if not _can_move(op) or not (is_moved or is_worth_moving):
         return None
     if op.groups > 1 and op.kernel.shape[:2] == (op.groups, 1):
@@ -120,13 +120,15 @@ def _run(op: Convolution) -> int:
     return sizes.typical(op.kernel.shape[1] * (along.size if along.dilation == 1 else 1))
 
 
-def _is_worth_moving(op: Convolution, is_final: bool) -> bool:
+def _is_worth_moving(op: Convolution, is_final: bool, on_gpu: bool) -> bool:
     """With few channels, as an RGB image has, the product is as fast with them second.
 
     That holds if its rows have a known length, and it is a gain if nothing wants the result moved.
     """
+    if _is_plain(op):  # A few pixels, as in squeeze and excitation, would leave most lanes idle.
+        return not on_gpu and sizes.typical(sizes.product(op.shape[2:])) <= 2 * _LANES
     may_stay = is_final and all(isinstance(length, int) for length in op.shape[3:])
-    return not _is_plain(op) and (op.groups > 1 or _run(op) >= _SHORTEST_RUN or not may_stay)
+    return op.groups > 1 or _run(op) >= _SHORTEST_RUN or not (may_stay or on_gpu)
 
 
 def _pixels_in_a_vector(op: Convolution) -> int:

@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tinytrt.ir.core import Op
+from tinytrt.ir.core import Op, sizes_in
 from tinytrt.ir.dtypes import Number
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ops import algebra as a
 from tinytrt.ops import pointwise
 from tinytrt.ops.base import Pointwise, TensorOp
+from tinytrt.ops.contractions import Convolution
 from tinytrt.ops.creation import Literal, SizeValue
 from tinytrt.ops.indexing import UpdateSlice
 from tinytrt.ops.pointwise import Arithmetic, Convert, Select
@@ -126,6 +127,18 @@ def keep_splat(op: Any) -> Op | None:
 @rule(Pad)
 def drop_empty_padding(op: Pad) -> Op | None:
     return None if any(op.low + op.high) else op.x
+
+
+@rule(Convolution)
+def pad_in_window(op: Convolution) -> Op | None:
+    """Models from TensorFlow pad with an op of its own, to get more at one end than the other."""
+    if not isinstance(pad := op.image, Pad) or splat(pad.value) != Number.of(0, op.dtype):
+        return None
+    if any(pad.low[:2] + pad.high[:2]) or any(sizes_in(pad.attrs)) or set(op.spacing) != {1}:
+        return None
+    ends = zip(op.windows, pad.low[2:], pad.high[2:], strict=True)
+    windows = tuple(w._replace(low=w.low + low, high=w.high + high) for w, low, high in ends)
+    return op.rebuilt([pad.x, op.kernel], (windows, *op.attrs[1:]))
 
 
 @rule(Concatenate)

@@ -6,14 +6,16 @@ each, it calls the microkernel on every tile of rows. After the last block it ru
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tinytrt.backends.access import strided, varying
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import tiles
+from tinytrt.backends.cpu.schedules.shuffles import fold_lanes
 from tinytrt.backends.cpu.schedules.tiles import LINE, Left, Span, Stream
-from tinytrt.backends.cpu.schedules.vectors import Vectors
+from tinytrt.backends.cpu.schedules.vectors import Vectors, in_vectors
 from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block, postorder
@@ -69,11 +71,41 @@ class _Task:
         op, tile = self.op, self.tile
         few = sizes.upper(op.row.extent) <= tile.rows // 2 and self.group == 1
         if few and not strided(op.rhs, op.column) and not strided(op.lhs, op.depth):
-            self._multiply_few_rows()
+            self._multiply_few_rows(self.rows.room(1))
+        elif one_row := self._for_one_row():
+            with self.builder.when((1 - op.row.extent,)):
+                one_row()
+            with self.builder.when((op.row.extent - 2,)):
+                self._multiply_blocks()
         else:
             self._multiply_blocks()
         cost = sizes.minimum(op.row.extent + 4, self.rows.step) * (op.depth.extent + 4)
         return self.builder.finish("matmul", (self.task,), cost * tile.vectors)
+
+    def _for_one_row(self) -> Callable[[], None] | None:
+        """If a count of rows turns out to be 1, staging an argument costs more than the product."""
+        op = self.op
+        if isinstance(op.row.extent, int) or sizes.lower(op.row.extent) > 1 or self.group > 1:
+            return None
+        is_weight = self._stream(Span.of(op.depth, 0, 1)) is not None
+        if is_weight or not sole_load(op.rhs) or strided(op.lhs, op.depth):
+            return None
+        if not strided(op.rhs, op.column):
+            return functools.partial(self._multiply_few_rows, 1)
+        return None if strided(op.rhs, op.depth) else self._multiply_along_depth
+
+    def _multiply_along_depth(self) -> None:
+        """For one row, where each column is contiguous: the lanes share its dot product."""
+        op, builder, lanes = self.op, self.builder, self.tile.lanes
+        sums = tiles.zeroed(builder, self.tile.width, op.dtype, lanes)
+        for column in builder.range(self.columns.length):
+            point = self.point.at([(op.row, 0), (op.column, self.columns.start + column)])
+            total = builder.variable(0, op.dtype, lanes)
+            for _, at in in_vectors(point, op.depth, 0, op.depth.extent):
+                x, y = (at.masked(at.call(region), 0) for region in (op.lhs, op.rhs))
+                builder.set(total, arithmetic.multiply_add(x, y, builder.get(total)))
+            builder.write(sums, column, fold_lanes("add", builder.get(total)))
+        self._finish(self.rows, sums, 0)
 
     def _multiply_blocks(self) -> None:
         op, builder, tile, rows = self.op, self.builder, self.tile, self.rows
@@ -98,10 +130,9 @@ class _Task:
                 with builder.when((number + 1 - count,)):
                     self._finish(own, sums, first)
 
-    def _multiply_few_rows(self) -> None:
+    def _multiply_few_rows(self, most: int) -> None:
         """For a few rows: each weight is loaded, decoded and multiplied, with no staging."""
         op, builder, lanes, width = self.op, self.builder, self.tile.lanes, self.tile.width
-        most = self.rows.room(1)
         sums = tiles.zeroed(builder, most * width, op.dtype, lanes)
         places = [(row, column) for row in range(most) for column in range(0, width, lanes)]
         totals = {place: builder.variable(0, op.dtype, lanes) for place in places}

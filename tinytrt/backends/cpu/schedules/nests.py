@@ -1,8 +1,9 @@
-"""Pointwise kernels and reductions. There are four schedules:
+"""Pointwise kernels and reductions. The first of these schedules that suits a kernel is used:
 
 - If the inner loops are contiguous, a task is one row, and the lanes split its inner loops.
 - If it reduces small windows, it goes to `windows`.
 - If the kernel reads along one axis and writes along another, it goes to `transposes`.
+- If its rows look up the same columns, a task is a strip of rows.
 - Otherwise the lanes run along the last outer axis, and a task is one chunk of that axis.
 """
 
@@ -48,9 +49,10 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
         return transposes.interleave(nest, builder, machine, kind)
     if reads := transposes.axis_of_reads(nest, machine.lanes):
         return transposes.schedule(nest, reads, builder, machine, kind)
-    if _looks_up_columns(nest):
+    parts = segments(nest, _lanes_last(nest, machine.lanes))
+    if len(parts) == 1 and _looks_up_columns(nest):
         return _strip_per_task(nest, builder, machine)
-    return _row_per_lane(nest, builder, machine, kind)
+    return _row_per_lane(nest, parts, builder, machine, kind)
 
 
 def _scans_rows(nest: Nest, lanes: int) -> bool:
@@ -69,12 +71,18 @@ def _row_per_task(nest: Nest, lanes: Vectors, kind: str) -> Kernel:
     return lanes.builder.finish(kind, (task,), cost(nest.body.ops) // lanes.width)
 
 
-def _row_per_lane(nest: Nest, builder: Builder, machine: Machine, kind: str) -> Kernel:
+def _lanes_last(nest: Nest, lanes: int) -> tuple[Axis, ...]:
     *outer, last = nest.axes
-    filled = min(machine.lanes, sizes.typical(outer[-1].extent)) if outer else 0
+    filled = min(lanes, sizes.typical(outer[-1].extent)) if outer else 0
     if outer and sizes.upper(last.extent) * 4 <= filled:
         outer[-1], last = last, outer[-1]  # Gathers and scatters beat vectors that are mostly idle.
-    parts = segments(nest, (*outer, last))
+    return (*outer, last)
+
+
+def _row_per_lane(
+    nest: Nest, parts: list[Segment], builder: Builder, machine: Machine, kind: str
+) -> Kernel:
+    *outer, last = _lanes_last(nest, machine.lanes)
     each_vector = max((cost(part.body.ops) for part in parts), key=sizes.typical)
     width = machine.lanes * (jam := _JAM if _streams_columns(nest, last, machine.lanes) else 1)
     chunk = width << (_TASK // max(jam * sizes.typical(each_vector), 1)).bit_length()

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block, Op, map_sizes
-from tinytrt.ir.rewrite import remove_dead_ops
-from tinytrt.ir.sizes import Axis, Size
+from tinytrt.ir.sizes import Axis, Size, Symbol
 from tinytrt.kernel.fused import Nest
 from tinytrt.kernel.memory import Load
 from tinytrt.kernel.scalar import Apply, Const, Holds, const, open_guards
@@ -77,9 +76,16 @@ def _simplified(body: Block, moved: dict[Axis, Size]) -> Block:
     for op in body.ops:
         attrs = map_sizes(op.attrs, lambda size: sizes.substitute(size, moved))
         twins[op] = _folded(op.rebuilt([twins.get(x, x) for x in op.operands], attrs))
-    block = Block((), dict.fromkeys(twins.values()))
-    remove_dead_ops(block)
-    return block
+    return Block((), _live(list(dict.fromkeys(twins.values()))))
+
+
+def _live(ops: list[Op]) -> list[Op]:
+    """Without the dead ops, among which are the lookups of the other pieces."""
+    used: set[Op | Symbol] = set()
+    for op in reversed(ops):
+        if not op.pure or op in used or used.intersection(op.defined_axes):
+            used.update((op, *op.operands, *op.used_symbols()))
+    return [op for op in ops if op in used]
 
 
 def _folded(op: Op) -> Op:
