@@ -120,6 +120,8 @@ class Signature:
             if not isinstance(wanted, TensorType):
                 bind(wanted, got, label, [])
                 continue
+            if got == wanted:  # It is static, as each of a decoder's many caches is.
+                continue
             notes = [f"compiled for: {wanted.describe()}", f"got: {got.describe()}"]
             if got.dtype is not wanted.dtype:
                 message = f"{label} must be {wanted.dtype}, but is {got.dtype}."

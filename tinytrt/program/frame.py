@@ -132,11 +132,15 @@ class Layout:
         return sized._replace(results=results, result_bytes=result_bytes)
 
     def _results(self, values: Mapping[Symbol, int]) -> tuple[list[TensorType], list[int]]:
+        known: dict[TensorType, tuple[TensorType, int]] = {}  # A decoder's caches are all alike.
         results, result_bytes = [], []
         for of in self._function.results:
-            shape = tuple(evaluator(*of.shape)(values))
-            results.append(TensorType(shape, of.dtype))
-            result_bytes.append(math.prod(shape) * of.dtype.numpy.itemsize)
+            if (found := known.get(of)) is None:
+                shape = tuple(evaluator(*of.shape)(values))
+                nbytes = math.prod(shape) * of.dtype.numpy.itemsize
+                found = known[of] = TensorType(shape, of.dtype), nbytes
+            results.append(found[0])
+            result_bytes.append(found[1])
         return results, result_bytes
 
 
