@@ -81,9 +81,10 @@ class CpuProgram(Program):
         found, following = {}, (WORKSPACE, layout.number(0))
         for step in reversed(leaves(self.body)):
             found[step] = following
-            for each in step.op.buffers:
-                if isinstance(each, Global) and sizes.upper(each.of.nbytes) >= _STREAMED:
-                    following = layout.addresses[each].base, layout.number(each.of.nbytes)
+            weights = (each for each in step.op.buffers if isinstance(each, Global))
+            largest = max(weights, key=lambda each: sizes.upper(each.of.nbytes), default=None)
+            if largest and sizes.upper(largest.of.nbytes) >= _STREAMED:
+                following = layout.addresses[largest].base, layout.number(largest.of.nbytes)
         return found
 
     def use_weights(self, weights: list[Weight], memory: list[Buffer]) -> None:

@@ -25,7 +25,7 @@ from tinytrt.kernel.point import Point
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma
 
 _TILES = 8  # in a task, whose rows should stay in the L2 cache from one panel to the next
-_AHEAD = 4096  # bytes of weights
+_AHEAD = 2048  # bytes of weights that are prefetched
 _WORD = 4  # bytes
 _EVERY_BYTE = 0x01010101
 
