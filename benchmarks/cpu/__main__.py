@@ -58,6 +58,7 @@ def parse(arguments):
         "--drawn", type=_span, default="0:30", metavar="FROM:TO", help="which drawn models to run"
     )
     parser.add_argument("--seed", type=int, default=0, help="of their draw")
+    parser.add_argument("--decoders", nargs="+", choices=decoding.ROWS, default=list(decoding.ROWS))
     parser.add_argument("--rounds", type=int, default=12, help="the turns that each library gets")
     parser.add_argument("--autotune", action="store_true", help="torch.compile's max_autotune")
     parser.add_argument("--out", type=Path, help="a folder for cpu.json and the plot, cpu.svg")
