@@ -26,7 +26,7 @@ TOKENS = 32  # decoded, and timed
 CHECKED = 3  # the first tokens, which must be those of transformers in float32
 LONG = 256  # tokens in the prompt that is timed
 CHUNKS, CHUNK = 4, 512  # of text. As in llama-perplexity, only each one's second half is scored.
-TOOLS = ("llama-bench", "llama-perplexity", "llama-quantize", "llama-simple")
+TOOLS = ("llama-bench", "llama-quantize", "llama-simple")
 _generate = None  # in each process
 
 
@@ -110,8 +110,10 @@ def _llama_file(row, wanted, text):
     written, _ = _output("llama-simple", "-m", path, "-ngl", 0, "-n", CHECKED, PROMPT)
     if written.strip() != (PROMPT + wanted["text"]).strip():
         raise SystemExit(f"llama.cpp in {row.kind} is wrong: it wrote {written!r}.")
+    if not shutil.which("llama-perplexity"):
+        return path, {}
     score = exports.kept(f"{name}-{row.kind}-perplexity", "value", _write_perplexity, path, text)
-    return path, float(Path(score).read_text())
+    return path, {"llama.cpp": float(Path(score).read_text())}
 
 
 def _llama_turn(path):
@@ -178,12 +180,16 @@ def _measure(name, has_llama, options):
     wanted, path = json.loads(Path(reference).read_text()), None
     scores = {"float32": wanted["perplexity"]}
     if has_llama:
-        path, scores["llama.cpp"] = _llama_file(row, wanted, Path(reference).with_name("text.txt"))
+        path, theirs = _llama_file(row, wanted, Path(reference).with_name("text.txt"))
+        scores |= theirs
     with contest.Process(TINYTRT_DEVICE="cpu") as process, contest.Process() as reader:
         nbytes, tokens, scores["tinytrt"] = process(_start, row, path, wanted)
         if tokens[:CHECKED] != wanted["tokens"][:CHECKED]:
             raise SystemExit(f"tinytrt in {name} is wrong: it gave {tokens}.")
-        if not row.storage and not abs(scores["tinytrt"] / scores["llama.cpp"] - 1) < 0.02:
+        # With the same weights, the two differ only in how they round their activations.
+        same_file = not row.storage and "llama.cpp" in scores
+        other, tolerance = ("llama.cpp", 0.02) if same_file else ("float32", 0.25)
+        if not abs(scores["tinytrt"] / scores[other] - 1) < tolerance:
             raise SystemExit(f"The perplexities of {name} disagree: {scores}.")
         return _race(process, reader, nbytes, wanted, path, options.rounds) | {"perplexity": scores}
 
