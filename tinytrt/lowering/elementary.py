@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tinytrt.ir.dtypes import UNSIGNED, DType, float64
+from tinytrt.ir.dtypes import UNSIGNED, DType, float64, int32
 from tinytrt.lowering.bits import sign_bit, with_sign
 from tinytrt.ops import algebra as a
 from tinytrt.ops.algebra import abs_, add, compare, div, exp, log, mul, select, sqrt, sub
@@ -61,6 +61,21 @@ def is_infinite(x: TensorOp) -> TensorOp:
 
 
 log1p = rounding_once(a.log1p)
+
+
+def frexp(x: TensorOp) -> tuple[TensorOp, TensorOp]:
+    """`m` and an integer `e`, where `x` is `m * 2**e` and `0.5 <= |m| < 1`; or else `x` and 0."""
+    wide = a.widen(x)
+    info, word = np.finfo(wide.dtype.numpy), UNSIGNED[wide.dtype.bits]
+    subnormal = compare(abs_(wide), "LT", float(info.tiny))
+    bits = Bitcast(abs_(select(subnormal, mul(wide, 2.0**info.nmant), wide)), word)
+    half = np.array(0.5, wide.dtype.numpy).view(word.numpy).item()
+    mantissa = Bitcast(a.or_(a.and_(bits, (1 << info.nmant) - 1), half), wide.dtype)
+    exponent = sub(a.convert(a.shr(bits, info.nmant), int32), half >> info.nmant)
+    exponent = select(subnormal, sub(exponent, info.nmant), exponent)
+    ordinary = a.and_(compare(x, "NE", 0), is_finite(x))
+    mantissa = a.convert(with_sign(mantissa, x), x.dtype)
+    return select(ordinary, mantissa, x), select(ordinary, exponent, 0)
 
 
 def _exponent_and_rest(x: TensorOp) -> tuple[TensorOp, TensorOp]:

@@ -139,23 +139,37 @@ def polygamma(n: TensorOp, x: TensorOp) -> TensorOp:
     return select(a.and_(compare(n, "GE", 0), compare(n, "EQ", floor(n))), value, math.nan)
 
 
-def _bessel_ratio(u: float) -> float:
-    """`i1e(x) * (x + 8)**1.5 / x`, where `u` is `(x - 8) / (x + 8)`."""
+def _bessel_ratio(order: int, u: float) -> float:
+    """`i(x) * exp(-x) * (x + 8)**(order + 0.5) / x**order`, where `u` is `(x - 8) / (x + 8)`."""
     x = 8 * (1 + u) / (1 - u)
+    scale = (x + 8) ** (order + 0.5)
     if x < 30:
         terms = (
-            (x / 2) ** (2 * k) / (math.factorial(k) * math.factorial(k + 1)) for k in range(70)
+            (x / 2) ** (2 * k) / (math.factorial(k) * math.factorial(k + order)) for k in range(70)
         )
-        return math.fsum(terms) / 2 * math.exp(-x) * (x + 8) ** 1.5
-    factors = [1, *(((2 * k - 1) ** 2 - 4) / (8 * k * x) for k in range(1, 30))]
-    return math.fsum(np.cumprod(factors)) / math.sqrt(2 * math.pi * x) * (x + 8) ** 1.5 / x
+        return math.fsum(terms) / 2**order * math.exp(-x) * scale
+    factors = [1, *(((2 * k - 1) ** 2 - 4 * order**2) / (8 * k * x) for k in range(1, 30))]
+    return math.fsum(np.cumprod(factors)) / math.sqrt(2 * math.pi * x) * scale / x**order
+
+
+_I0_RATIO, _I1_RATIO = (functools.partial(_bessel_ratio, order) for order in (0, 1))
+
+
+@_in_float64
+def bessel_i0e(x: TensorOp) -> TensorOp:
+    moved = add(abs_(x), 8)
+    return div(fitted(_I0_RATIO, sub(1, div(16, moved)), (36, 36)), a.sqrt(moved))
 
 
 @_in_float64
 def bessel_i1e(x: TensorOp) -> TensorOp:
     moved = add(abs_(x), 8)
     value = div(
-        mul(fitted(_bessel_ratio, sub(1, div(16, moved)), (36, 36)), div(abs_(x), moved)),
+        mul(fitted(_I1_RATIO, sub(1, div(16, moved)), (36, 36)), div(abs_(x), moved)),
         a.sqrt(moved),
     )
     return with_sign(select(is_infinite(x), 0, value), x)
+
+
+bessel_i0 = _in_float64(lambda x: mul(bessel_i0e(x), exp(abs_(x))))
+bessel_i1 = _in_float64(lambda x: mul(bessel_i1e(x), exp(abs_(x))))

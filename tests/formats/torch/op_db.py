@@ -42,7 +42,7 @@ FAULTS = {"wrong", "crashes"}
 
 
 class Outcome(NamedTuple):
-    kind: str  # "agrees", "refused", one of `FAULTS`, or "fails in PyTorch"
+    kind: str  # "agrees", "rounds otherwise", "refused", one of `FAULTS`, or "fails in PyTorch"
     message: str = ""
     left_out: str | None = None  # why it does not count
 
@@ -76,7 +76,9 @@ class Case:
             (sample.input, sample.args, sample.kwargs)
         )
         # The op may mutate its inputs, and samples share them. A deep copy keeps the strides.
-        self.tensors = copy.deepcopy([x.detach() for x in self.leaves if torch.is_tensor(x)])
+        tensors = [x.detach() for x in self.leaves if torch.is_tensor(x)]
+        dense = all(x.layout is torch.strided for x in tensors)
+        self.tensors = copy.deepcopy(tensors) if dense else [x.clone() for x in tensors]
         self.inputs = [x.clone() for x in self.tensors]
         with Kinds() as kinds:
             self.wanted = self(self.tensors)
@@ -101,8 +103,24 @@ class Case:
             for at, (before, after) in enumerate(zip(self.inputs, self.tensors, strict=True)):
                 assert_close(torch.from_dlpack(updated.get(at, before)), after)
         except (AssertionError, ValueError) as error:
-            return Outcome("wrong", str(error), self.left_out)
+            kind = "rounds otherwise" if self.is_as_accurate(got) else "wrong"
+            return Outcome(kind, str(error), self.left_out)
         return Outcome("agrees", "", self.left_out)
+
+    def is_as_accurate(self, got):
+        """Whether each result is within twice PyTorch's own error, as its float64 run shows it."""
+        if not all(map(torch.equal, self.inputs, self.tensors)):
+            return False
+        try:
+            exact = self([x.double() if x.is_floating_point() else x for x in self.inputs])
+            ours = [torch.from_dlpack(tp.copy(x, "cpu")) for x in got]
+            return all(
+                (x.shape, x.dtype) == (y.shape, y.dtype)
+                and (x - z).abs().max() <= 2 * (y - z).abs().max()
+                for x, y, z in zip(ours, self.wanted, exact, strict=True)
+            )
+        except Exception:
+            return False
 
 
 def assert_close(x, y):
@@ -184,8 +202,8 @@ def recorded(path):
 
 
 def report(name, found):
-    """A line for each kind of fault, and for refusals that count."""
-    for kind in ("refused", *FAULTS):
+    """A line for each kind of fault, and for the others that count and do not agree."""
+    for kind in ("rounds otherwise", "refused", *FAULTS):
         shown = [
             n for n, x in found.items() if x.kind == kind and (kind in FAULTS or not x.left_out)
         ]

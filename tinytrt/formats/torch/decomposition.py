@@ -37,11 +37,21 @@ def _renormalized(table: Any, indices: Any, most: float, p: float) -> Any:
     return table.index_copy(0, rows, torch.renorm(table[rows], p, 0, most))
 
 
+def _triangular_solve(
+    b: Any, matrix: Any, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Any:
+    x = torch.linalg.solve_triangular(
+        matrix.mT if transpose else matrix, b, upper=upper != transpose, unitriangular=unitriangular
+    )
+    return x, matrix.expand(*x.shape[:-2], -1, -1)
+
+
 # For ops that PyTorch does not decompose.
 _OWN_RULES: dict[str, Callable[..., Any]] = {
     "aten::_native_multi_head_attention": fast_paths.attention,
     "aten::_transformer_encoder_layer_fwd": fast_paths.encoder_layer,
     "aten::bilinear": _bilinear,
+    "aten::triangular_solve": _triangular_solve,
     "aten::embedding_renorm": _renormalized,
     "aten::addbmm": lambda bias, x, y, **scales: torch.addmm(
         bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), **scales
@@ -86,6 +96,8 @@ def decompose(
             given = iter(inputs)
             filled = [next(given) if is_input(leaf) else leaf for leaf in leaves]
             positional, named = pytree.tree_unflatten(filled, structure)
+            # FX freezes lists, and some rules write to theirs.
+            positional = [list(x) if isinstance(x, list) else x for x in positional]
             if (found := rule(*positional, **named)) is NotImplemented:
                 raise NotImplementedError
             if not isinstance(result, list | tuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,10 @@ def _sign(x: TensorOp) -> TensorOp:
     return x if x.dtype is bool_ else a.select(a.compare(x, "NE", x), 0, Sign((x,)))
 
 
+def _angle(x: TensorOp) -> TensorOp:
+    return a.select(a.compare(x, "LT", 0), math.pi, a.select(a.compare(x, "NE", x), x, 0))
+
+
 def _unless_nan(extreme: Function) -> Function:
     def function(x: TensorOp, y: TensorOp) -> TensorOp:
         return a.select(a.compare(x, "NE", x), y, a.select(a.compare(y, "NE", y), x, extreme(x, y)))
@@ -61,6 +66,7 @@ _UNARY: dict[str, Function] = {
     "floor": _on_floats(a.floor),
     "round.default": _on_floats(a.round_),
     "trunc fix": elementary.trunc,
+    "angle": _angle,
     "reciprocal": lambda x: a.div(1, x),
     "square": lambda x: a.mul(x, x),
     "sqrt": a.sqrt,
@@ -89,6 +95,9 @@ _UNARY: dict[str, Function] = {
     "erfinv": special.erf_inv,
     "lgamma": special.lgamma,
     "digamma": special.digamma,
+    "i0 special_modified_bessel_i0": special.bessel_i0,
+    "special_i0e": special.bessel_i0e,
+    "special_i1 special_modified_bessel_i1": special.bessel_i1,
     "special_i1e": special.bessel_i1e,
     "bitwise_not logical_not": a.not_,
     "relu": Relu,
@@ -130,6 +139,7 @@ for _names, _function in _BINARY.items():
     _binary(_names, _function)
 
 op("nextafter")(lambda x, y, *, out: bits.next_after(*operands(out, x, y)))
+op("frexp")(elementary.frexp)
 op("polygamma")(lambda n, x, *, out: special.polygamma(*operands(out, n, x)))
 op("isnan")(lambda x: a.compare(x, "NE", x))
 op("isinf")(lambda x: elementary.is_infinite(x) if x.dtype.is_float else a.compare(x, "NE", x))
@@ -137,6 +147,9 @@ op("isfinite")(lambda x: elementary.is_finite(x) if x.dtype.is_float else a.comp
 op("signbit")(lambda x: bits.sign_bit(x) if x.dtype.is_float else a.compare(x, "LT", 0))
 op("gelu")(lambda x, *, approximate: Gelu(x, approximate == "tanh"))
 op("leaky_relu")(lambda x, slope: activations.leaky_relu(x, slope))
+op("rrelu", lambda e: not e.training)(
+    lambda x, least, greatest, *how: activations.leaky_relu(x, (least + greatest) / 2)
+)
 op("celu")(lambda x, alpha: activations.celu(x, alpha))
 op(
     "dropout feature_dropout alpha_dropout feature_alpha_dropout", lambda e: not e.train or e.p == 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tinytrt.formats.torch.ops.indexed import flat, index
-from tinytrt.formats.torch.ops.registry import op
+from tinytrt.formats.torch.ops.registry import Example, op
 from tinytrt.formats.torch.values import Value, cast
 from tinytrt.frontend.rules import as_dim
 from tinytrt.ir.dtypes import bool_, float64, int64
@@ -45,16 +45,19 @@ def repeat_indices(counts: TensorOp, *, output_size: Value, needs: Needs) -> Ten
     return repeat_each(numbers, counts, 0, output_size=output_size, needs=needs)
 
 
-def _unique(x: TensorOp, dim: int | None, sort: bool) -> list[TensorOp]:
+def _unique(x: TensorOp, dim: int | None, sort: bool, example: Example) -> list[TensorOp | None]:
+    """A result that was not asked for is empty in PyTorch, so only those in use are given."""
     found = selection.unique(flat(x) if dim is None else x, as_dim(dim or 0, x), sort)
     inverse = a.reshape(found.inverse, x.shape) if dim is None else found.inverse
-    return [found.values, inverse, found.counts]
+    results = [found.values, inverse, found.counts][: len(example.result)]
+    return [each if at in example.used else None for at, each in enumerate(results)]
 
 
-op("_unique")(lambda x, *wanted: _unique(x, None, True)[:2])
-op("_unique2")(lambda x, *wanted: _unique(x, None, True))
-op("unique_dim")(lambda x, dim, *wanted: _unique(x, dim, True))
-op("unique_consecutive")(lambda x, inverse, counts, dim: _unique(x, dim, False))
+op("_unique _unique2")(lambda x, *wanted, example: _unique(x, None, True, example))
+op("unique_dim")(lambda x, dim, *wanted, example: _unique(x, dim, True, example))
+op("unique_consecutive")(
+    lambda x, inverse, counts, dim, *, example: _unique(x, dim, False, example)
+)
 
 
 @op("nonzero_static")
