@@ -29,7 +29,7 @@ nav:
       - compiling.md
       - control.md
       - modules.md
-      - Importing models: [pytorch.md, onnx.md, published.md, stablehlo.md]
+      - Importing models: [pytorch.md, torch-compile.md, onnx.md, published.md, stablehlo.md]
       - numerics.md
       - debugging.md
       - deploying.md
