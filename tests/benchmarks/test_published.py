@@ -16,7 +16,7 @@ def test_voice_activity_detectors_agree(capsys):
     except subprocess.CalledProcessError:
         pytest.skip("pip could not download the wheel")
     assert command.main(["--models", *names]) is None
-    assert "2 of 2 pass" in capsys.readouterr().out
+    assert "Of 2, 2 pass" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("got", [np.array([1, 1.01]), np.array([1, np.nan]), np.ones(3)])

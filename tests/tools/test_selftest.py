@@ -15,6 +15,8 @@ import pytest
 
 import tinytrt as tp
 from tinytrt.backends import select
+from tinytrt.backends.cpu.machine import Machine
+from tinytrt.backends.cpu.target import CpuTarget
 from tinytrt.compiler import pipeline
 from tinytrt.frontend.tracing import trace
 from tinytrt.ir import dtypes
@@ -29,7 +31,12 @@ SKIPPED = "@property|@abstractmethod"
 # These are tried first, so that the search ends early.
 LIKELY = ["sort", "running sum", "float32 transpose", "short rows", "padded", "long columns"]
 LIKELY += ["constant weights, one row", "constant weights, float32", "large product, bias"]
-LIKELY += ["dequantized tiles", "convolution", "float32 decoding", "pooling"]
+LIKELY += ["dequantized tiles", "convolution", "float32 decoding", "pooling", "interleaved"]
+LIKELY += ["lookup of columns", "weights in blocks", "weights and input in blocks"]
+LIKELY += ["constant convolution"]
+# Some schedules need instructions that the host may lack.
+FEATURES = "+avx2,+avx512bw,+avx512vnni,+avx512bf16"
+WIDEST = CpuTarget(Machine("x86_64-linux-gnu", "znver4", FEATURES))
 
 
 @pytest.fixture
@@ -75,10 +82,11 @@ def test_the_cases_reach_every_schedule(name, monkeypatch):
     unreached = set(functions_in(folder))
     assert len(unreached) > 20
     monkeypatch.delenv("TINYTRT_VERIFY")
+    target = WIDEST if name == "cpu" else select.target_named(name)
     for case in map(cases.CASES.get, dict.fromkeys([*LIKELY, *cases.CASES])):
         module = trace(case.function, case.infos(), None).module
         with calls_recorded(codes := set()):
-            pipeline.lower(module, select.target_named(name), optimize=True)
+            pipeline.lower(module, target, optimize=True)
         here = (code for code in codes if code.co_filename.startswith(str(folder)))
         unreached -= {(Path(code.co_filename).name, code.co_qualname) for code in here}
         if not unreached:

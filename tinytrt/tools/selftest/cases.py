@@ -45,6 +45,16 @@ def conv_case(of: DType, image: tuple[Extent, ...], weight: tuple[int, ...], str
     return Case(function, reference, [(of, *image), (of, *weight)])
 
 
+def with_constant_weight(case: Case) -> Case:
+    """The last operand becomes a constant, which is packed for the device."""
+    weight = case.arrays()[-1]
+    return Case(
+        lambda *x: case.function(*x, tp.Tensor(weight)),
+        lambda *x: case.reference(*x, weight),
+        case.operands[:-1],
+    )
+
+
 def pool_rows(x: Any) -> Any:
     return tp.maxpool(x, (3, 1), (1, 1), [(1, 1), (0, 0)])
 
@@ -94,6 +104,26 @@ def constant_case(of: DType, m: int) -> Case:
         lambda x: x @ weight,
         [(of, m, 96)],
     )
+
+
+def blocks_case(m: Extent, of: DType) -> Case:
+    """Constant int4 weights with a scale for each block. An int8 input has such scales too."""
+    steps, scales = (
+        np.arange(72 * 128).reshape(72, 128) % 13 - 6,
+        np.arange(288).reshape(72, 4) / 64,
+    )
+
+    def decoded(values: Any, scale: Any) -> Any:
+        return tp.dequantize(values, scale, F32, block_size=(1, 32))
+
+    def function(*x: Any) -> Any:
+        weight = decoded(tp.Tensor(steps.astype(tp.int4.numpy)), tp.Tensor(scales.astype("f")))
+        return (x[0] if of is F32 else decoded(*x)) @ weight.T
+
+    def reference(x: Any, scale: Any = None) -> Any:
+        return (x if of is F32 else x * scale.repeat(32, 1)) @ (steps * scales.repeat(32, 1)).T
+
+    return Case(function, reference, [(of, m, 128), *[(F32, m, 4)] * (of is not F32)])
 
 
 def attention_case(
@@ -189,6 +219,12 @@ SCHEDULES = {
         lambda table, index: table[index.astype(int)],
         [(F16, 9, 40), (tp.int32, MANY)],
     ),
+    "lookup of columns": Case(
+        lambda x, index: tp.gather(x, 1, index),
+        lambda x, index: x[:, index.astype(int)],
+        [(F32, 21, 9), (tp.int32, 77)],
+    ),
+    "interleaved": same(lambda x: x.transpose(1, 0) + 1, (F32, 3, MANY)),
     "transpose": Case(
         lambda x, y: tp.permute(x, (2, 1, 0)) + y,
         lambda x, y: x.T + y,
@@ -240,6 +276,8 @@ SCHEDULES = {
     "few rows, by columns": matmul_case(F32, 3, 300, 45, "NN"),
     **{f"few rows, {of.name}": quantized_case(of, 2) for of in (tp.int8, tp.int4, tp.float8)},
     **{f"constant weights, {of.name}": constant_case(of, 50) for of in (F32, BF16, tp.int8)},
+    "weights in blocks": blocks_case(Dim("m", 5, 9), F32),
+    "weights and input in blocks": blocks_case(2, tp.int8),
     "norm in a product": norm_product_case(F16, Dim("m", 3, 5), 264, 77),
     "norm in a deep product": norm_product_case(F32, 2, 1030, 67),
     "norm in a reduction": norm_product_case(F32, 1, 45, Dim("n", 8192, 4231)),
@@ -258,6 +296,7 @@ SCHEDULES = {
     ),
     "constant weights, one row": constant_case(F32, 1),
     "convolution": conv_case(F16, (Dim("b", 64, 1), 8, 13, 14), (72, 8, 3, 3), 1),
+    "constant convolution": with_constant_weight(conv_case(F32, (1, 8, 15, 17), (40, 8, 5, 5), 2)),
     "pooling": Case(pool_rows, pool_rows_in_numpy, [(F32, 2, 3, 11, 37)]),
     "strided convolution": conv_case(F32, (2, 3, 15, 17), (20, 3, 7, 7), 2),
     "attention": attention_case(F16, (2, 2), 77, 333, 64),
