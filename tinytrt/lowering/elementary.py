@@ -74,8 +74,8 @@ def frexp(x: TensorOp) -> tuple[TensorOp, TensorOp]:
     exponent = sub(a.convert(a.shr(bits, info.nmant), int32), half >> info.nmant)
     exponent = select(subnormal, sub(exponent, info.nmant), exponent)
     ordinary = a.and_(compare(x, "NE", 0), is_finite(x))
-    mantissa = a.convert(with_sign(mantissa, x), x.dtype)
-    return select(ordinary, mantissa, x), select(ordinary, exponent, 0)
+    signed = a.convert(with_sign(mantissa, x), x.dtype)
+    return select(ordinary, signed, x), select(ordinary, exponent, 0)
 
 
 def _exponent_and_rest(x: TensorOp) -> tuple[TensorOp, TensorOp]:
