@@ -73,7 +73,8 @@ def test_few_outputs_take_several_pixels_at_once(outputs, stride, dynamic):
 @pytest.mark.parametrize("channels, size, groups", [(30, 3, 1), (132, 1, 1), (3, 3, 1), (1, 3, 24)])
 @pytest.mark.sweep(8)
 def test_quantized_convolutions(channels, size, groups, stored, work, dynamic):
-    x = whole(2, channels * groups, 9, 11, dtype=stored, low=0, high=256)
+    # With more pixels and no dot instruction, floats would take Winograd's algorithm, which rounds.
+    x = whole(2, channels * groups, 5, 9, dtype=stored, low=0, high=256)
     w = whole(48, channels, size, size, dtype=np.int8, low=-60, high=60)[: 24 if groups > 1 else 48]
     zero, zeros = np.array(77, stored), whole(len(w), 1, 1, 1, dtype=np.int8)
     scales = 2 ** whole(len(w), 1, 1, 1, dtype=work, low=0, high=3)
