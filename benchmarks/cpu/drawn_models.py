@@ -41,24 +41,12 @@ class Model(NamedTuple):
         ]
 
     def module(self, built=None):
-        """It takes the inputs by position, and gives the first output."""
         import torch
-        from torch.utils._pytree import tree_leaves
 
+        from benchmarks.cpu.first_output import FirstOutput
         from tests.formats.torch.architectures import small
 
-        names = list(self.inputs)
-
-        class FirstOutput(torch.nn.Module):
-            def __init__(self, model):
-                super().__init__()
-                self.model = model
-
-            def forward(self, *inputs):
-                result = self.model(**dict(zip(names, inputs, strict=True)))
-                return next(x for x in tree_leaves(result) if torch.is_tensor(x))
-
-        module = FirstOutput(built or _seeded(self.stratum, self.name)).eval()
+        module = FirstOutput(built or _seeded(self.stratum, self.name), self.inputs).eval()
         if any(hasattr(each, "running_var") for each in module.modules()):
             torch.manual_seed(0)
             small.calibrate(module, *map(torch.tensor, self.arrays()))

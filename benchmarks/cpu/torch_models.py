@@ -23,26 +23,17 @@ class Model(NamedTuple):
         ]
 
     def module(self):
-        """It takes the inputs by position, and gives the first output."""
         import torch
         import transformers as hf
 
-        names = list(self.inputs)
-
-        class FirstOutput(torch.nn.Module):
-            def __init__(self, model):
-                super().__init__()
-                self.model = model
-
-            def forward(self, *inputs):
-                return self.model(**dict(zip(names, inputs, strict=True)))[0]
+        from benchmarks.cpu.first_output import FirstOutput
 
         hf.logging.set_verbosity_error()
         torch.manual_seed(0)
         architecture = getattr(hf, self.architecture)
         model = architecture(architecture.config_class(**self.config))
         model.config.use_cache = False
-        module = FirstOutput(model).eval().requires_grad_(False)
+        module = FirstOutput(model, self.inputs).eval().requires_grad_(False)
 
         # With fresh statistics, activations would shrink to denormal numbers, which are slow.
         if norms := [x for x in module.modules() if isinstance(x, torch.nn.BatchNorm2d)]:
