@@ -36,6 +36,10 @@ class Target(Protocol):
         Each column of such a panel has its next four bytes side by side.
         """
 
+    @property
+    def multiplies_blocks_of_bytes(self) -> bool:
+        """Whether that kernel can take a left operand of bytes."""
+
     def group(self, weights: DType) -> int:
         """How many adjacent weights of this type one dot instruction multiplies in each lane."""
 

@@ -29,6 +29,12 @@ def checked(monkeypatch):
     monkeypatch.setattr(buffers, "CHECKED", True)
 
 
+def use_machine(name, monkeypatch):
+    if name and host().machine.has("avx2"):
+        machine = Machine(host().machine.triple, *MACHINES[name])
+        monkeypatch.setattr(select, "host", lambda: CpuTarget(machine))
+
+
 def whole(dtype, *shape, seed=0):
     low, high = dtype.limits
     return np.random.default_rng([seed, *shape]).integers(low, high + 1, shape).astype(dtype.numpy)
@@ -75,9 +81,7 @@ def kept_bytes(lowered):
 @pytest.mark.sweep(14, simulated=3)
 def test_any_layer_in_blocks(seed, device, monkeypatch):
     rng = random.Random(seed)
-    if (name := rng.choice([None, None, *MACHINES])) and host().machine.has("avx2"):
-        machine = Machine(host().machine.triple, *MACHINES[name])
-        monkeypatch.setattr(select, "host", lambda: CpuTarget(machine))
+    use_machine(rng.choice([None, None, *MACHINES]), monkeypatch)
     columns, depth = rng.choice([(64, 96), (37, 200), (130, 77), (5, 1024)])
     length = rng.choice([8, 16, 24, 32, 32, 256, 12, depth])
     stored, zero = (
@@ -143,8 +147,23 @@ def test_an_input_is_multiplied_as_bytes_only_if_the_program_rounds_it():
         return layer(x.quantize(scale, tp.int8, **block).dequantize(scale, tp.float32, **block))
 
     plain, narrow = (tp.lower(each, args=[f32(3, 128)]).source for each in (layer, rounded))
-    assert "vpdpbusd" not in plain
-    assert ("vpdpbusd" in narrow) == (host().machine.group(tp.int8) == 4)
+    assert not re.search("vpdpbusd|pmadd", plain)
+    assert bool(re.search("vpdpbusd|pmadd", narrow)) == host().machine.has("avx2")
+
+
+@pytest.mark.parametrize("stored", [tp.int4, tp.int8, tp.uint8])
+@pytest.mark.parametrize("name", [None, "avx2"])
+def test_the_greatest_bytes_do_not_overflow(stored, name, monkeypatch):
+    use_machine(name, monkeypatch)
+    steps = np.resize(stored.limits, (256, 48)).T.astype(stored.numpy)
+    x, ones = np.resize([-128, 127], (256, 6)).T.astype(np.int8), np.ones((48, 2), np.float32)
+
+    def decoded(y):
+        return y.dequantize(tp.Tensor(ones[: y.shape[0]]), tp.float32, block_size=(1, 128))
+
+    fast = tp.compile(lambda x: decoded(x) @ decoded(tp.Tensor(steps)).T, args=[info_for(x)])
+    np.testing.assert_array_equal(fast(x), x.astype(int) @ steps.astype(int).T)
+    assert bool(re.search("vpdpbusd|pmadd", fast.lowered.source)) == host().machine.has("avx2")
 
 
 def test_float16_around_the_product(device):

@@ -41,6 +41,10 @@ class CpuTarget:
     def block_panel_width(self) -> int:
         return self.machine.block_tile.width
 
+    @property
+    def multiplies_blocks_of_bytes(self) -> bool:
+        return self.machine.has("avx2")
+
     def group(self, weights: DType) -> int:
         return self.machine.group(weights)
 

@@ -34,6 +34,7 @@ class CudaTarget:
     tf32: bool = field(default_factory=lambda: os.environ.get("TINYTRT_TF32") == "1")
     single_query_attention: ClassVar[bool] = True
     block_panel_width: ClassVar[None] = None  # A thread has time to scale each weight.
+    multiplies_blocks_of_bytes: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -58,7 +58,7 @@ def multiply_blocks(module: Module, target: Target) -> None:
         x, zero = ordered(op.x, tuple(op.order(0))), _whole_zero(w)
         run = math.gcd(*map(_least_run, w.parameters))
         as_bytes = False
-        if zero and target.group(int8) == _WORD and (rounded := _rounded(x)):
+        if zero and target.multiplies_blocks_of_bytes and (rounded := _rounded(x)):
             shared = math.gcd(run, run_length(rounded.scale))
             as_bytes, run = (False, run) if shared % _SHORTEST else (True, shared)
         # Bytes with one scale for each column are left to `multiply_quantized`.

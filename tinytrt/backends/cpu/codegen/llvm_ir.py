@@ -247,6 +247,8 @@ class _Function(Scopes):
                 return self.emit(f"call {kind} @llvm.x86.{name}({typed})")
             case "dot", _:
                 return self.dot(op)
+            case "dot_halves" | "join_halves", _:
+                return self.in_halves(op)
             case "erf", _:  # LLVM has no intrinsic for it.
                 return self.each_lane(op.type, values[0], "call double @erf")
         return self.emit(f"call {kind} @llvm.{_INTRINSICS.get(function, function)}({typed})")
@@ -263,6 +265,28 @@ class _Function(Scopes):
         x, y = (f"{parts} {self.emit(f'bitcast {each} to {parts}')}" for each in (x, y))
         intrinsic = f"@llvm.x86.{name}.{32 * op.lanes}"
         return self.emit(f"call {_type(*op.type)} {intrinsic}({total}, {x}, {y})")
+
+    def in_halves(self, op: scalar.Apply) -> str:
+        """`dot` in two steps, on lanes that hold two int16.
+
+        `dot_halves` adds two products of bytes to each. `join_halves` sums them, times factors.
+        """
+        halves, bytes_ = (_type(dtype, op.lanes * 32 // dtype.bits) for dtype in (dtypes.int16, dtypes.int8))
+        whole = _type(*op.type)
+
+        def operand(position: int, kind: str) -> str:
+            cast = self.emit(f"bitcast {self.typed(op.inputs[position], op.lanes)} to {kind}")
+            return f"{kind} {cast}"
+
+        if op.function == "join_halves":
+            name = "avx512.pmaddw.d.512" if op.lanes == 16 else "avx2.pmadd.wd"
+            factors = f"{operand(0, halves)}, {operand(1, halves)}"
+            return self.emit(f"call {whole} @llvm.x86.{name}({factors})")
+        name = "avx512.pmaddubs.w.512" if op.lanes == 16 else "avx2.pmadd.ub.sw"
+        factors = f"{operand(0, bytes_)}, {operand(1, bytes_)}"
+        pairs = self.emit(f"call {halves} @llvm.x86.{name}({factors})")
+        total = self.emit(f"add {operand(2, halves)}, {pairs}")
+        return self.emit(f"bitcast {halves} {total} to {whole}")
 
     def each_lane(self, of: ScalarType, x: str, call: str) -> str:
         kind, one, result = _type(*of), _type(of.dtype), "poison"

@@ -19,7 +19,7 @@ from tinytrt.ir.dtypes import float32, int8, int32
 from tinytrt.ir.sizes import Size
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.fused import BlockMatmul
-from tinytrt.kernel.loops import Kernel, Prefetch, Read
+from tinytrt.kernel.loops import Kernel, Prefetch, Read, Variable
 from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.point import Point
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma
@@ -27,9 +27,11 @@ from tinytrt.kernel.scalar import ScalarOp, apply, const, fma
 _TILES = 8  # in a task, whose rows should stay in the L2 cache from one panel to the next
 _AHEAD = 2048  # bytes of weights that are prefetched
 _WORD = 4  # bytes
-_EVERY_BYTE = 0x01010101
+_EVERY_BYTE, _BOTH_HALVES = 0x01010101, 0x00010001
+_NIBBLE_RUN = 32  # Each half of a lane adds 16 products, of at most 15 * 128.
 
 _Place = tuple[int, int]  # a row and a vector of the tile
+_Sums = dict[_Place, Variable]
 
 
 def schedule(op: BlockMatmul, builder: Builder, machine: Machine) -> Kernel:
@@ -42,6 +44,7 @@ class _Task:
         self.op, self.builder, self.tile = op, builder, machine.block_tile
         self.length = sizes.upper(op.depth.extent // op.block.extent)
         self.as_bytes = op.lhs.ops[-1].value.dtype is int8
+        self.has_dot = machine.group(int8) == _WORD
         # With its sign bit flipped, a field is unsigned, and greater by `bias`.
         self.bits = op.factors.bits
         self.bias = 1 << self.bits - 1 if op.factors.kind == "int" else 0
@@ -100,22 +103,54 @@ class _Task:
     def _sum_bytes(
         self, points: dict[_Place, Point], height: int, start: Size
     ) -> dict[_Place, ScalarOp]:
-        """The instruction takes unsigned weights, so the sums start from what that adds to them."""
+        """The instructions take unsigned weights, so the sums start from what that adds to them."""
         op, builder, sums = self.op, self.builder, {}
         for place, point in points.items():
             excess = (point.call(op.zero) + self.bias) * point.call(op.lhs_sums)
             sums[place] = builder.variable(-excess, int32, self.tile.lanes)
-        mask, flip = (_signed(each * _EVERY_BYTE) for each in ((1 << self.bits) - 1, self.bias))
-        for k, words in self._words(start):
-            for half in range(self.fields // _WORD):
-                weights = [(word >> 4 if half else word) & mask ^ flip for word in words]
-                for row in range(height):
-                    buffer, offset = self._place(points[row, 0], op.lhs, k + half * _WORD)
+        if self.has_dot:
+            self._add_products("dot", sums, points, start, self.length, 0, self.bits)
+        else:
+            self._add_nibbles(sums, points, start)
+        return {place: builder.get(total).to(float32) for place, total in sums.items()}
+
+    def _add_nibbles(self, sums: _Sums, points: dict[_Place, Point], start: Size) -> None:
+        """Without VNNI, products of bytes are summed in 16 bits, which could overflow.
+
+        A short run of products with four bits of each weight cannot, so a byte takes two passes.
+        """
+        builder, run = self.builder, min(self.length, _NIBBLE_RUN)
+        for number in builder.range(self.length // run):
+            for low in range(0, self.bits, 4):
+                halves = {place: builder.variable(0, int32, self.tile.lanes) for place in sums}
+                self._add_products("dot_halves", halves, points, start + number * run, run, low, 4)
+                for place, total in sums.items():
+                    joined = apply("join_halves", builder.get(halves[place]), _BOTH_HALVES << low)
+                    builder.set(total, builder.get(total) + joined)
+
+    def _add_products(
+        self,
+        function: str,
+        sums: _Sums,
+        points: dict[_Place, Point],
+        start: Size,
+        length: int,
+        low: int,
+        bits: int,
+    ) -> None:
+        """Multiplies `length` inputs by `bits` bits of each weight, from bit `low` up."""
+        builder, mask = self.builder, _signed(((1 << bits) - 1) * _EVERY_BYTE)
+        shifts = range(low, 8, self.bits)
+        flip = _signed(sum(self.bias << at for at in range(0, 32, self.bits)))
+        for k, words in self._words(start, length):
+            for half, shift in enumerate(shifts):
+                weights = [(word ^ flip) >> shift & mask for word in words]
+                for row in range(len(sums) // len(weights)):
+                    buffer, offset = self._place(points[row, 0], self.op.lhs, k + half * _WORD)
                     factors = builder.emit(Read(buffer, (), offset, _WORD)).view(int32)
                     for vector, weight in enumerate(weights):
                         total = sums[row, vector]
-                        builder.set(total, apply("dot", weight, factors, builder.get(total)))
-        return {place: builder.get(total).to(float32) for place, total in sums.items()}
+                        builder.set(total, apply(function, weight, factors, builder.get(total)))
 
     def _sum_floats(
         self, points: dict[_Place, Point], height: int, start: Size
@@ -126,7 +161,7 @@ class _Task:
             place: [builder.variable(0, float32, lanes) for _ in range(copies)] for place in points
         }
         zeros = [points[0, vector].call(op.zero) for vector in range(self.tile.vectors)]
-        for k, words in self._words(start):
+        for k, words in self._words(start, self.length):
             for field in range(self.fields):
                 weights = [self._decode(w, field, z) for w, z in zip(words, zeros, strict=True)]
                 for row in range(height):
@@ -151,10 +186,10 @@ class _Task:
             return bits.view(float32) - (excess + zero.to(float32))
         return bits.view(float32) - excess - zero
 
-    def _words(self, start: Size) -> Iterator[tuple[Size, list[ScalarOp]]]:
-        """For each word of a block: its first depth, and its vectors."""
+    def _words(self, start: Size, length: int) -> Iterator[tuple[Size, list[ScalarOp]]]:
+        """For each word of a stretch of the depth: its first depth, and its vectors."""
         builder, size = self.builder, self.tile.lanes * _WORD
-        for number in builder.range(self.length // self.fields):
+        for number in builder.range(length // self.fields):
             k = start + number * self.fields
             corner = self.point.at([(self.op.column, self.first_column)])
             buffer, first = self._place(corner, self.op.rhs, k)
