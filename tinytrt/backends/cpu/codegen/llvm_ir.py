@@ -271,8 +271,8 @@ class _Function(Scopes):
 
         `dot_halves` adds two products of bytes to each. `join_halves` sums them, times factors.
         """
-        halves, bytes_ = (_type(dtype, op.lanes * 32 // dtype.bits) for dtype in (dtypes.int16, dtypes.int8))
-        whole = _type(*op.type)
+        whole, halves = _type(*op.type), _type(dtypes.int16, 2 * op.lanes)
+        bytes_ = _type(dtypes.int8, 4 * op.lanes)
 
         def operand(position: int, kind: str) -> str:
             cast = self.emit(f"bitcast {self.typed(op.inputs[position], op.lanes)} to {kind}")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from tinytrt.backends.access import strided, varying
@@ -15,7 +16,7 @@ from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import tiles
 from tinytrt.backends.cpu.schedules.shuffles import fold_lanes
 from tinytrt.backends.cpu.schedules.tiles import LINE, Left, Span, Stream
-from tinytrt.backends.cpu.schedules.vectors import Vectors, in_vectors
+from tinytrt.backends.cpu.schedules.vectors import Vectors, in_vectors, unrolled
 from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Block, postorder
@@ -36,6 +37,7 @@ _L2_BYTES = 1 << 20  # of the left operand, above which it does not stay in the 
 _STAGED_BYTES = 1 << 20  # of the left operand, on a stack that may be only twice as large
 _SHORTEST_RUN = 12  # the least depth that is worth a call to the microkernel
 _LONG_RUN = 64  # from which a call for each run costs nothing more
+_BUSY_SUMS = 8  # which it takes to keep the multipliers busy
 _PAGE, _PAGES = 4096, 4  # Reading from several pages at once is about 10% faster.
 
 
@@ -135,24 +137,31 @@ class _Task:
         op, builder, lanes, width = self.op, self.builder, self.tile.lanes, self.tile.width
         sums = tiles.zeroed(builder, most * width, op.dtype, lanes)
         places = [(row, column) for row in range(most) for column in range(0, width, lanes)]
-        totals = {place: builder.variable(0, op.dtype, lanes) for place in places}
+        # An iteration takes a whole cache line of a narrow panel, with more sums to hide latency.
+        packed = self._stream(Span.of(op.depth, 0, 1))
+        steps = max(LINE * 8 // (width * packed.buffer.dtype.bits), 1) if packed else 1
+        copies = range(min(steps, max(_BUSY_SUMS // len(places), 1)))
+        totals = {at: [builder.variable(0, op.dtype, lanes) for _ in copies] for at in places}
         for depth in tiles.blocks(builder, op.depth, 1024, op.depth.extent):
             left, stream = self._left(depth), self._stream(depth)
-            for k in builder.range(depth.length, "k"):
-                if stream and not op.cached:  # Prefetching what is cached costs a quarter more.
-                    _prefetch(builder, stream, k)
+            for step, k in unrolled(builder, depth.length, steps):
+                # Prefetching what is cached costs a quarter more.
+                if stream and not op.cached and step == 0:
+                    _prefetch(builder, stream, k, steps)
                 at = self.point.at([(op.depth, depth.start + k)])
                 weights = {
                     column: at.across(op.column, self._vector_start(column)).call(op.rhs)
                     for column in range(0, width, lanes)
                 }
-                for (row, column), total in totals.items():
+                for (row, column), each in totals.items():
                     start = left.row(sizes.minimum(row, op.row.extent - 1))
+                    total = each[step % len(each)]
                     factor = builder.read(left.buffer, start + k * left.step)
                     added = arithmetic.multiply_add(factor, weights[column], builder.get(total))
                     builder.set(total, added)
-        for (row, column), total in totals.items():
-            builder.write(sums, row * width + column, builder.get(total), lanes)
+        for (row, column), each in totals.items():
+            added = functools.reduce(operator.add, map(builder.get, each))
+            builder.write(sums, row * width + column, added, lanes)
         self._finish(self.rows, sums, 0)
 
     def _vector_start(self, column: int) -> Size:
@@ -286,15 +295,15 @@ class _Task:
         return round_up(math.ceil(depth / count), lanes)
 
 
-def _prefetch(builder: Builder, stream: Stream, k: Size) -> None:
-    """Prefetches one depth step of later weights, taking `_PAGES` pages in rotation."""
-    size = stream.buffer.dtype.numpy.itemsize
-    page = 1 << (_PAGE // (stream.pitch * size) - 1).bit_length()  # steps
-    now = stream.start // stream.pitch + k
+def _prefetch(builder: Builder, stream: Stream, k: Size, steps: int) -> None:
+    """Prefetches some depth steps of later weights, taking `_PAGES` pages in rotation."""
+    size, pitch = stream.buffer.dtype.numpy.itemsize, stream.pitch * steps
+    page = 1 << (_PAGE // (pitch * size) - 1).bit_length()  # iterations
+    now = (stream.start // stream.pitch + k) // steps
     part, within = now // (_PAGES * page), now % (_PAGES * page)
     later = ((part + 1) * _PAGES + within % _PAGES) * page + within // _PAGES
-    for line in range(0, stream.pitch, LINE // size):
-        builder.emit(Prefetch(stream.buffer, later * stream.pitch + line))
+    for line in range(0, pitch, LINE // size):
+        builder.emit(Prefetch(stream.buffer, later * pitch + line))
 
 
 def _run(load: Load, depth: Axis) -> int:
