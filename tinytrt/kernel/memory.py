@@ -7,7 +7,7 @@ from tinytrt.ir.core import Op
 from tinytrt.ir.dtypes import DType
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.ir.types import BufferType, ScalarType, TensorType
-from tinytrt.kernel.scalar import ScalarOp
+from tinytrt.kernel.scalar import Apply, Const, Holds, ScalarOp
 
 
 class BufferOp(Op[BufferType]):
@@ -49,6 +49,15 @@ class Load(ScalarOp, name="fused.load"):
 
     def infer(self) -> ScalarType:
         return ScalarType(self.buffer.dtype.computed)
+
+
+def zero_padded(op: Op) -> Load | None:
+    """The load, if `op` only chooses it where its guards hold, and else 0. The two are equal."""
+    match op:
+        case Apply(function="select", inputs=[Holds() as test, Load() as load, Const() as zero]):
+            is_same = load.guards and test.nonnegative == load.guards and not any(zero.value.data)
+            return load if is_same else None
+    return None
 
 
 class Store(Op[None], name="fused.store"):

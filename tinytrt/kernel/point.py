@@ -21,7 +21,7 @@ from tinytrt.ir.sizes import Axis, Call, Size, Symbol
 from tinytrt.kernel import arithmetic, fused, loops, storage
 from tinytrt.kernel.accumulators import Accumulators
 from tinytrt.kernel.builder import Builder
-from tinytrt.kernel.memory import Bind, Load, Store
+from tinytrt.kernel.memory import Bind, Load, Store, zero_padded
 from tinytrt.kernel.scalar import (
     Apply,
     Holds,
@@ -132,6 +132,8 @@ class Point:
         match op:
             case Apply(function="maximum" | "minimum"):
                 return arithmetic.extreme("max" if op.function == "maximum" else "min", *inputs)
+            case Apply() if zero_padded(op):
+                return inputs[1]
             case Apply():
                 return self.schedule.apply(op.function, inputs)
             case Round():

@@ -22,7 +22,7 @@ from tinytrt.ops.base import Contraction, Loops, Pointwise, Reduction, TensorOp,
 from tinytrt.ops.contractions import Convolution, SoftmaxDot
 from tinytrt.ops.creation import Constant, Literal, SizeValue
 from tinytrt.ops.packed import BlockDot
-from tinytrt.ops.pointwise import Convert
+from tinytrt.ops.pointwise import Arithmetic, Convert
 from tinytrt.ops.sorting import SortWords
 from tinytrt.ops.views import Concatenate, Reshape, Stored
 from tinytrt.passes.fusion.draft import Demands, Draft, Hole, Site, axes_in
@@ -145,8 +145,8 @@ class _Sweep:
             return "it ends the kernel of a matrix product"
         if any(_index_length(site) > LONGEST_INDEX for site in sites):
             return "its index has grown too long"
-        if isinstance(op, Concatenate) and any(map(_is_left_of_large_product, sites)):
-            return "a matrix product would choose among its pieces again for each tile"
+        if isinstance(op, Concatenate | Arithmetic) and any(map(_is_left_of_large_product, sites)):
+            return "a wide matrix product would compute it again for each of many tiles"
         if op.cost == 0 or self.work[op] <= CHEAP:
             return None
         if op in self.decoded and self.work[op] <= MOST_RECOMPUTED:

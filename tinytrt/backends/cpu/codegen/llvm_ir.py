@@ -56,16 +56,16 @@ def module(kernels: list[Kernel], machine: Machine) -> str:
     hints = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
     forms = (op.form for kernel in kernels for op in kernel.walk() if isinstance(op, TileProduct))
     functions = [
-        *map(_microkernel, dict.fromkeys(forms)),
-        *(_Function().kernel(k) for k in kernels),
+        *(_microkernel(form, machine) for form in dict.fromkeys(forms)),
+        *(_Function(machine).kernel(k) for k in kernels),
     ]
     head = f'target triple = "{machine.triple}"\n{_PRELUDE}'
     return "\n".join([head, *functions, f"attributes #0 = {{ nounwind {hints} }}\n"])
 
 
 @functools.cache
-def _microkernel(form: Form) -> str:
-    return _Function().subroutine(form.kernel())
+def _microkernel(form: Form, machine: Machine) -> str:
+    return _Function(machine).subroutine(form.kernel())
 
 
 def _type(dtype: DType, lanes: int = 1) -> str:
@@ -86,8 +86,9 @@ def _parameters(kernel: Kernel) -> list[tuple[Any, str]]:
 
 
 class _Function(Scopes):
-    def __init__(self) -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__()
+        self.machine = machine
         self.allocas = ["%discard = alloca i64"]
 
     def kernel(self, kernel: Kernel) -> str:
@@ -336,10 +337,16 @@ class _Function(Scopes):
         value, adjacent = self.typed(op.value, lanes), isinstance(op, loops.Write)
         if lanes == 1 or (adjacent and not op.mask):
             self.lines.append(f"store {value}, {self.unmasked_pointer(op, '%discard')}")
-        else:
-            pointer, mask = self.pointer(op, lanes)
-            intrinsic = f"@llvm.masked.{'store' if adjacent else 'scatter'}"
-            self.lines.append(f"call void {intrinsic}({value}, {pointer}, {mask})")
+            return
+        pointer, mask = self.pointer(op, lanes)
+        masked = f"call void @llvm.masked.{'store' if adjacent else 'scatter'}"
+        masked += f"({value}, {pointer}, {mask})"
+        if not adjacent or self.machine.has("avx512bw"):
+            self.lines.append(masked)
+            return
+        # Before AVX-512 a masked store takes many cycles, and most masks have every lane on.
+        whole = self.emit(f"call i1 @llvm.vector.reduce.and({mask})")
+        self.either(whole, f"store {value}, ptr {self.start(op)}, align 1", masked)
 
 
 def _cast(source: DType, to: DType) -> str:

@@ -93,6 +93,14 @@ class Scopes:
         self.lines.extend((f"br i1 {holds}, label %{then}, label %{done}", f"{then}:", *body))
         self.lines.extend((f"br label %{test if repeats else done}", f"{done}:"))
 
+    def either(self, condition: str, if_true: str, if_false: str) -> None:
+        """Runs one of two instructions."""
+        then, otherwise, done = self._labels("then", "else", "done")
+        self.lines.append(f"br i1 {condition}, label %{then}, label %{otherwise}")
+        for label, line in ((then, if_true), (otherwise, if_false)):
+            self.lines.extend((f"{label}:", line, f"br label %{done}"))
+        self.lines.append(f"{done}:")
+
     # Index arithmetic
 
     def index(self, size: Size) -> str:

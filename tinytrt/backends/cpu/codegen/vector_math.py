@@ -57,29 +57,29 @@ def exp(x: ScalarOp, has_scale: bool) -> ScalarOp:
     # Masked logits are common, and an underflow takes the processor a hundred cycles.
     underflows = x < -104
     x = select(underflows, 0, apply("min", x, 89))
-    rounded = fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
+    rounder = _ROUNDER + 2 * 127  # with the biases of two exponents
+    rounded = fma(x, 1 / math.log(2), rounder)
+    n = rounded - rounder
     near_one = _polynomial(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)), _EXP)
     if has_scale:
         return select(underflows, 0, apply("scale", near_one, n))
     # Two factors, since 2**n itself may be out of range.
-    whole = rounded.view(int32) - const(_ROUNDER, float32).view(int32)
-    first, second = (
-        (part + 127 << 23).view(float32) for part in (whole >> 1, whole - (whole >> 1))
-    )
-    return select(underflows, 0, near_one * first * second)
+    first = rounded.view(int32) << 22 & 0xFF << 23
+    second = (rounded.view(int32) << 23) - first
+    return select(underflows, 0, near_one * first.view(float32) * second.view(float32))
 
 
 def weight(x: ScalarOp, has_scale: bool) -> ScalarOp:
     """`exp` for attention: `x` is at most 0, and a tiny result is inexact or 0."""
     underflows = x < -86
     x = select(underflows, 0, x)
-    rounded = fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
+    rounder = _ROUNDER + 127  # with the exponent's bias
+    rounded = fma(x, 1 / math.log(2), rounder)
+    n = rounded - rounder
     near_one = _polynomial(fma(n, -math.log(2), x), _EXP)
     if has_scale:
         return select(underflows, 0, apply("scale", near_one, n))
-    return select(underflows, 0, near_one * (rounded.view(int32) + 127 << 23).view(float32))
+    return select(underflows, 0, near_one * (rounded.view(int32) << 23).view(float32))
 
 
 def log(x: ScalarOp) -> ScalarOp:

@@ -27,8 +27,8 @@ from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Address
 from tinytrt.kernel.fused import Matmul, sole_load
 from tinytrt.kernel.loops import Kernel, Prefetch
-from tinytrt.kernel.memory import BufferOp, Load
-from tinytrt.kernel.scalar import Apply, Cast, Const, Holds
+from tinytrt.kernel.memory import BufferOp, Load, zero_padded
+from tinytrt.kernel.scalar import Cast
 
 _SHORTEST, _TALLEST = 64, 256  # rows in a block
 _ENOUGH_TASKS = 24
@@ -319,11 +319,7 @@ def _inside(size: Size) -> Sequence[Size]:
 
 def _padded_source(region: Block) -> Load | None:
     """The load, if the region only yields it where its guards hold, and else 0."""
-    match region.ops[-1].value:
-        case Apply(function="select", inputs=[Holds() as test, Load() as load, Const() as zero]):
-            is_plain = len(region.ops) == 5 and not any(zero.value.data)
-            return load if is_plain and load.guards and test.nonnegative == load.guards else None
-    return None
+    return zero_padded(region.ops[-1].value) if len(region.ops) == 5 else None
 
 
 def _source(region: Block) -> Load | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tinytrt.backends.cpu.schedules.costs import cost
-from tinytrt.ir import sizes
+from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op, map_sizes
 from tinytrt.ir.rewrite import remove_dead_ops
 from tinytrt.ir.types import TensorType
@@ -16,7 +16,6 @@ from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.scalar import ScalarOp
 
 _STACK_BYTES = 1 << 19
-_LEAST_SAVING = 3  # instructions, to pay for a store and a load
 
 
 def with_row_caches(nest: Nest, builder: Builder) -> Nest:
@@ -34,7 +33,7 @@ def with_row_caches(nest: Nest, builder: Builder) -> Nest:
         loads: dict[Op, Op] = {}
         for user in [op for op in loop.body.ops if number.get(op) not in earlier]:
             for op in user.operands:
-                if number.get(op) not in earlier or saved[op] < _LEAST_SAVING:
+                if number.get(op) not in earlier or saved[op] < _least_saving(op):
                     continue
                 of = TensorType((max(sizes.upper(axis.extent), 1),), op.dtype)
                 if number[op] not in caches:
@@ -54,6 +53,11 @@ def with_row_caches(nest: Nest, builder: Builder) -> Nest:
             if op in number and isinstance(op, ScalarOp):
                 earlier.setdefault(number[op], (loop, op))
     return nest
+
+
+def _least_saving(op: Op) -> int:
+    """The instructions that a store and a load take. A mask has to be packed into bytes."""
+    return 8 if op.type.dtype is dtypes.bool_ else 3
 
 
 def _numbered(loop: Any, numbers: dict[Any, int]) -> dict[Op, int]:

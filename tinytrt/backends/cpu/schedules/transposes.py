@@ -26,6 +26,7 @@ from tinytrt.kernel.memory import Load, Store
 from tinytrt.kernel.point import lane
 
 _AHEAD = 2  # squares, which are prefetched
+_MOST_UNROLLED = 128  # ops
 _VECTORS = 16  # of one task, along the axis that is read
 
 
@@ -86,7 +87,7 @@ def interleaves(nest: Nest, lanes: int) -> bool:
     if len(nest.axes) < 2 or not _stores_in_order(nest):
         return False
     along, count = nest.axes[-2], nest.axes[-1].extent
-    short = isinstance(count, int) and 0 < 2 * count < lanes <= sizes.typical(along.extent)
+    short = isinstance(count, int) and 0 < 2 * count <= lanes <= sizes.typical(along.extent)
     # The store is one of the strided accesses.
     in_order = strided(nest.body, along) == 1
     return short and in_order and sizes.stride(nest.body.ops[-1].offset, along) == count
@@ -107,7 +108,8 @@ def interleave(nest: Nest, builder: Builder, machine: Machine, kind: str) -> Ker
     ragged = along.extent % lanes != 0
     for vector in builder.range(sizes.ceil_div(rows.length, lanes)):
         start = rows.start + vector * lanes
-        for column in builder.range(count):
+        # Unrolled, a concatenation's guards are constants, and each column reads one piece.
+        for column in range(count) if len(ops) * count <= _MOST_UNROLLED else builder.range(count):
             at = point.across(along, start).at([(last, column)])
             at.run(ops)
             builder.write(columns, column * lanes, at.values[store.value], lanes)

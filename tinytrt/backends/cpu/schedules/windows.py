@@ -92,29 +92,29 @@ def _fold(op: Any, points: list[Point]) -> None:
     contracts = op.function == "add" and isinstance(term, Apply) and term.function == "mul"
     for taps in _unrolled_taps(schedule.builder, op.axes):
         loaded: dict[tuple[Any, ...], Any] = {}
-        for tap in taps:
-            for point, total in zip(points, totals, strict=True):
-                at = point.at(zip(op.axes, tap, strict=True))
-                for each in op.body.ops:
-                    if isinstance(each, Load):
-                        key = (each.buffer, *map(at.place, (each.offset, *each.guards)))
-                        at.values[each] = loaded[key] = loaded.get(key) or at.run([each])
-                    elif not (contracts and each in (term, op.body.ops[-1])):
-                        at.run([each])
-                if contracts:
-                    x, y = (at.values[factor] for factor in term.inputs)
-                    total.set(0, arithmetic.multiply_add(x, y, total.get(0)))
-                else:
-                    total.set(0, arithmetic.combine(op.function, total.get(0), at.values[term]))
+        # The uses of one input come together, so that it need not stay in a register.
+        for tap, pixel in sorted(itertools.product(range(len(taps)), range(len(points))), key=sum):
+            at, total = points[pixel].at(zip(op.axes, taps[tap], strict=True)), totals[pixel]
+            for each in op.body.ops:
+                if isinstance(each, Load):
+                    key = (each.buffer, *map(at.place, (each.offset, *each.guards)))
+                    at.values[each] = loaded[key] = loaded.get(key) or at.run([each])
+                elif not (contracts and each in (term, op.body.ops[-1])):
+                    at.run([each])
+            if contracts:
+                x, y = (at.values[factor] for factor in term.inputs)
+                total.set(0, arithmetic.multiply_add(x, y, total.get(0)))
+            else:
+                total.set(0, arithmetic.combine(op.function, total.get(0), at.values[term]))
     for point, total in zip(points, totals, strict=True):
         point.values[op] = total.result().to(op.dtype)
 
 
 def _unrolled_taps(builder: Builder, axes: tuple[Axis, ...]) -> Iterator[list[tuple[Size, ...]]]:
     """Emits loops over a window, and gives the taps that their one body covers."""
-    *leading, last = extents = [axis.extent for axis in axes]
-    if sizes.upper(last) > _MOST_UNROLLED:
-        yield from ([index] for index in builder.nest(extents))
-    else:
-        for index in builder.nest(leading):
-            yield [(*index, tap) for tap in range(sizes.upper(last))]
+    *leading, last = (axis.extent for axis in axes)
+    whole, rest = divmod(sizes.upper(last), _MOST_UNROLLED)
+    for index in builder.nest(leading):
+        for number in builder.range(whole):
+            yield [(*index, number * _MOST_UNROLLED + tap) for tap in range(_MOST_UNROLLED)]
+        yield [(*index, whole * _MOST_UNROLLED + tap) for tap in range(rest)]
