@@ -9,6 +9,9 @@ from tinytrt.ir import dtypes
 from tinytrt.ir.dtypes import DType, float32, float64
 from tinytrt.kernel.scalar import Const, Round, ScalarOp, apply, const, select
 
+# The pairs of integer factors that some processors' dot instructions sum in int32.
+DOT_TYPES = ((dtypes.uint8, dtypes.int8), (dtypes.int16, dtypes.int16))
+
 
 def extreme(function: str, x: ScalarOp, y: ScalarOp) -> ScalarOp:
     """IEEE 754's maximum or minimum: NaN if either operand is, and -0.0 is less than 0.0."""

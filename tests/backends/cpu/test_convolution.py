@@ -1,5 +1,7 @@
 """Convolutions that have a layout or a schedule of their own on the CPU, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -72,8 +74,8 @@ def test_few_outputs_take_several_pixels_at_once(outputs, stride, dynamic):
 @pytest.mark.parametrize("stored", [np.uint8, np.int8])
 @pytest.mark.parametrize("channels, size, groups", [(30, 3, 1), (132, 1, 1), (3, 3, 1), (1, 3, 24)])
 @pytest.mark.sweep(8)
-def test_quantized_convolutions(channels, size, groups, stored, work, dynamic):
-    # With more pixels and no dot instruction, floats would take Winograd's algorithm, which rounds.
+def test_quantized_convolutions(channels, size, groups, stored, work, dynamic, any_width):  # noqa: F811
+    # With more pixels and no AVX2, floats would take Winograd's algorithm, which rounds.
     x = whole(2, channels * groups, 5, 9, dtype=stored, low=0, high=256)
     w = whole(48, channels, size, size, dtype=np.int8, low=-60, high=60)[: 24 if groups > 1 else 48]
     zero, zeros = np.array(77, stored), whole(len(w), 1, 1, 1, dtype=np.int8)
@@ -86,8 +88,8 @@ def test_quantized_convolutions(channels, size, groups, stored, work, dynamic):
         kernel = (wide(constant(w)) - wide(constant(zeros))) * constant(scales)
         return convolve((wide(x) - wide(constant(zero))) * 2, kernel, 1, (1, 2), groups=groups)
 
-    has_instruction = host().machine.group(tp.int8) == 4
-    assert ("vpdpbusd" in check(network, x, dynamic).source) == (has_instruction and channels > 3)
+    found = re.search("vpdpbusd|pmadd", check(network, x, dynamic).source)
+    assert bool(found) == (host().machine.has("avx2") and channels > 3)
 
 
 @each_kind_of_size

@@ -240,7 +240,7 @@ def test_a_quantized_linear_layer(rows, inputs, any_width):
 @pytest.mark.parametrize("right", [np.int8, np.uint8])
 @pytest.mark.parametrize("zeros", [(), (0,), (1,), (0, 1)])
 @pytest.mark.sweep(10)
-def test_bytes_with_zero_points(work, left, right, zeros):
+def test_bytes_with_zero_points(work, left, right, zeros, any_width):
     x, w = whole(9, 72, dtype=left, high=256), whole(72, 70, dtype=right, high=256)
     by_row, by_column = whole(9, 1, dtype=left, high=99), whole(70, dtype=right, high=99)
 
@@ -253,7 +253,17 @@ def test_bytes_with_zero_points(work, left, right, zeros):
     wanted = product(*(y.astype(np.int64) for y in (x, by_row, w, by_column)))
     np.testing.assert_array_equal(run(function, x, by_row), wanted)
     source = tp.lower(function, args=[info_for(x), info_for(by_row)]).source
-    assert ("vpdpbusd" in source) == (host().machine.group(tp.int8) == 4)
+    assert bool(re.search("vpdpbusd|pmadd", source)) == host().machine.has("avx2")
+
+
+@pytest.mark.parametrize("rows, depth", [(1, 130), (13, 130), (13, 131), (70, 2200)])
+def test_products_of_int16_wrap_as_in_numpy(rows, depth, any_width):
+    x, w = (
+        whole(*at, dtype=np.int16, low=-(2**15), high=2**15) for at in [(rows, depth), (depth, 70)]
+    )
+    x[0], w[:, 0] = -(2**15), -(2**15)
+    got = run(lambda x: x.cast(tp.int32) @ tp.Tensor(w).cast(tp.int32), x)
+    np.testing.assert_array_equal(got, x.astype(np.int32) @ w.astype(np.int32))
 
 
 def bfloat16_linear(depth):

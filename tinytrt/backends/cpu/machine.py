@@ -67,4 +67,6 @@ class Machine:
         """How many products with factors of this type one instruction adds to each lane."""
         if weights is dtypes.int8 and (self.has("avx512vnni") or self.has("avxvnni")):
             return 4
+        if weights is dtypes.int16 and self.has("avx2"):
+            return 2
         return 2 if weights is dtypes.bfloat16 and self.has("avx512bf16") else 1

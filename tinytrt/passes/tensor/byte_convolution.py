@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tinytrt.ir import sizes
-from tinytrt.ir.dtypes import DType, float32, int8, int32, uint8
+from tinytrt.ir.dtypes import DType, float32, int8, int16, int32, uint8
 from tinytrt.ir.types import Shape
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced, static
@@ -23,7 +23,7 @@ _SHALLOWEST = 128  # Under this depth, floats are faster, for their simpler epil
 
 def as_product_of_bytes(op: Convolution, target: Target) -> TensorOp | None:
     """The result, with its channels last. The image is padded with its zero point."""
-    group, last = target.group(int8), op.rank - 1
+    group, last = max(map(target.group, (int8, int16))), op.rank - 1
     if target.multiprocessors or group == 1 or not _is_plain_product(op):
         return None
     order = [0, *range(2, op.rank), 1]

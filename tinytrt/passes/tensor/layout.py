@@ -9,6 +9,7 @@ from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
+from tinytrt.kernel.arithmetic import DOT_TYPES
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, static
 from tinytrt.ops.contractions import Dot
@@ -60,7 +61,7 @@ def _group(op: Dot, target: Target) -> int:
     if isinstance(y, Constant) and x.dtype is y.dtype is dtypes.bfloat16:
         group = target.group(y.dtype)
     elif isinstance(x, Convert) and isinstance(y, Convert) and op.dtype is dtypes.int32:
-        group = target.group(y.x.dtype) if x.x.dtype is dtypes.uint8 else 1
+        group = target.group(y.x.dtype) if (x.x.dtype, y.x.dtype) in DOT_TYPES else 1
     return group if op.loops().depth[0] % group == 0 else 1
 
 

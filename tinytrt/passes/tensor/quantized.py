@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tinytrt.ir import dtypes, sizes
 from tinytrt.ir.core import Op
-from tinytrt.ir.dtypes import DType, bfloat16, float8, float16, float32, int8, int32, uint8
+from tinytrt.ir.dtypes import DType, bfloat16, float8, float16, float32, int8, int16, int32, uint8
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ir.types import Shape
@@ -27,7 +27,7 @@ from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 
 DEEPEST = 1 << 16  # Up to this depth, a sum of products of bytes fits an int32.
-_FEW = 8  # rows or columns, which leave most of a tensor core idle
+_FEW = 8  # rows or columns, which leave most of a tile idle
 _BYTES = (int8, uint8, float8)
 _FLOATS = (float32, float16, bfloat16)  # Each holds every byte exactly.
 
@@ -45,7 +45,6 @@ class Decoded(NamedTuple):
 
 
 def multiply_quantized(module: Module, target: Target) -> None:
-    group = target.group(int8)
     done: set[Op] = set()
 
     def rewrite_product(op: Op) -> Op | None:
@@ -59,13 +58,13 @@ def multiply_quantized(module: Module, target: Target) -> None:
             return None
         if depth[0] > DEEPEST or (x and x.bytes.dtype.is_float != w.bytes.dtype.is_float):
             x = None
-        if x and target.multiprocessors and _suits_tensor_cores(op):
+        if x and target.multiprocessors and _fills_tiles(op):
             return _product(op, x, w, float8 if w.bytes.dtype is float8 else int8, done)
         is_wide = op.y.dtype is op.dtype and op.dtype in (float32, int32)
         if batch or not is_wide or not w.is_constant or w.bytes.dtype is float8:
             return None
-        if x and op.x.dtype is op.dtype and group > 1 and depth[0] % group == 0:
-            return _product(op, x, w, uint8, done)
+        if x and op.x.dtype is op.dtype and (left_type := _left_type(op, target)):
+            return _product(op, x, w, left_type, done)
         if w.scale and not w.zero:
             matrix = w.bytes.rebuilt([a.convert(w.bytes.x, op.dtype)], w.bytes.attrs)
             dims = (op.contracting_dims[0], (1,))
@@ -76,7 +75,16 @@ def multiply_quantized(module: Module, target: Target) -> None:
     remove_dead_ops(module.main.body)
 
 
-def _suits_tensor_cores(op: Dot) -> bool:
+def _left_type(op: Dot, target: Target) -> DType | None:
+    """For a CPU's dot instruction. int16 doubles the weights' size, so it takes many rows."""
+    (depth,) = op.loops().depth
+    if (group := target.group(int8)) > 1:
+        return uint8 if depth % group == 0 else None
+    group = target.group(int16)
+    return int16 if group > 1 and depth % group == 0 and _fills_tiles(op) else None
+
+
+def _fills_tiles(op: Dot) -> bool:
     _, rows, columns, _ = op.loops()
     return min(sizes.typical(sizes.product(each)) for each in (rows, columns)) > _FEW
 
@@ -164,9 +172,9 @@ def _row_sums(x: TensorOp) -> TensorOp:
 
 
 def shifted(x: TensorOp, dtype: DType) -> TensorOp:
-    """Between signed and unsigned bytes, keeping their order."""
-    if x.dtype is dtype:
-        return x
+    """Bytes in another type, keeping their order. A uint8 is 128 more than the others."""
+    if (x.dtype is uint8) == (dtype is uint8):
+        return a.convert(x, dtype)
     return a.convert(a.add(a.convert(x, int32), 128 if dtype is uint8 else -128), dtype)
 
 
@@ -174,8 +182,13 @@ def _in_memory(view: Transpose, dtype: DType) -> TensorOp:
     """The bytes, stored with the depth last. Those that are so already are not copied."""
     x = view.x if list(view.dims) == sorted(view.dims) else view
     source = x.x if isinstance(x, Reshape) else x
-    if isinstance(source, Windows) and isinstance(source.x, Stored) and source.dtype is dtype:
-        return x  # A convolution's patches are read in place.
+    if isinstance(source, Windows) and isinstance(source.x, Stored):
+        # A convolution's patches are read in place. Its padding is in the image already.
+        if source.dtype is dtype:
+            return x
+        if not any(w.low or w.high for w in source.windows):
+            image = Stored(shifted(source.x.x, dtype))
+            return a.reshape(Windows(image, source.windows), view.shape)
     return a.reshape(Stored(shifted(source, dtype)), view.shape)
 
 

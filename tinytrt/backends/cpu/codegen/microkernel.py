@@ -31,7 +31,7 @@ class Form(NamedTuple):
     pitch: int  # the row stride of the right operand and of the sums
     step: int  # the left operand's stride along the depth, or 0 if each call passes it
     dtype: DType  # of the sums
-    grouped: bool  # each lane holds several narrow factors, for a dot instruction
+    group: int  # how many narrow factors a lane holds, for a dot instruction
     unrolled: bool  # False for the remainder rows of a dynamic size, to save compile time
     run: int = (
         0  # if not 0, the left operand is in runs of this length, and `step` lies between them
@@ -40,6 +40,13 @@ class Form(NamedTuple):
     @property
     def symbol(self) -> str:
         return "tile_" + "_".join(map(str, self))
+
+    def _multiply_add(self, x: ScalarOp, y: ScalarOp, total: ScalarOp) -> ScalarOp:
+        if self.group == 1:
+            return arithmetic.multiply_add(x, y, total)
+        if self.group == 2 and self.dtype.is_integer:
+            return total + apply("join_halves", x, y)
+        return apply("dot", x, y, total)
 
     def kernel(self) -> Kernel:
         dtype, lanes = self.dtype, self.lanes
@@ -64,11 +71,8 @@ class Form(NamedTuple):
             for row in range(self.rows):
                 factor = builder.read(left[row], place)
                 for column, vector in vectors.items():
-                    terms = factor, vector, builder.get(totals[row, column])
-                    total = (
-                        apply("dot", *terms) if self.grouped else arithmetic.multiply_add(*terms)
-                    )
-                    builder.set(totals[row, column], total)
+                    total = totals[row, column]
+                    builder.set(total, self._multiply_add(factor, vector, builder.get(total)))
 
         if self.run:
             for number, k in builder.nest([depth // self.run, self.run]):

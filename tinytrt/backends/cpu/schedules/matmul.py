@@ -323,9 +323,9 @@ def _padded_source(region: Block) -> Load | None:
 
 
 def _source(region: Block) -> Load | None:
-    """The load, if the region only yields it, or widens it from 8 bits to int32."""
+    """The load, if the region only yields it, or widens it from 8 or 16 bits to int32."""
     match region.ops:
-        case [Load(guards=()) as load, Cast(dtype=dtypes.int32), _] if load.dtype.bits == 8:
+        case [Load(guards=()) as load, Cast(dtype=dtypes.int32), _] if load.dtype.bits <= 16:
             return load
     return sole_load(region)
 
@@ -335,7 +335,7 @@ def _narrow_types(op: Matmul) -> tuple[DType, DType] | None:
     left, right = op.lhs.ops[-1].value, _source(op.rhs)
     if right and op.factors is right.buffer.dtype is dtypes.bfloat16:
         return dtypes.bfloat16, dtypes.bfloat16
-    unsigned = isinstance(left, Cast) and (left.x.dtype, left.dtype) == (dtypes.uint8, dtypes.int32)
-    if right and unsigned and right.buffer.dtype is dtypes.int8:
-        return dtypes.uint8, dtypes.int8
-    return None
+    if not (right and isinstance(left, Cast) and left.dtype is dtypes.int32):
+        return None
+    types = left.x.dtype, right.buffer.dtype
+    return types if types in arithmetic.DOT_TYPES else None

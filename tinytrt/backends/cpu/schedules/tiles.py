@@ -218,7 +218,7 @@ def multiply(
     for height in _heights(tile.rows, rows):
         unrolled = height == tile.rows or isinstance(rows.end, int)
         form = Form(
-            height, tile.vectors, tile.lanes, pitch or tile.width, step, sums.dtype, group > 1,
+            height, tile.vectors, tile.lanes, pitch or tile.width, step, sums.dtype, group,
             unrolled, left.run // group,
         )  # fmt: skip
         starts, needed = _row_starts(left, [part.start + row for row in range(height)], resumes)
