@@ -41,10 +41,15 @@ class Form(NamedTuple):
     def symbol(self) -> str:
         return "tile_" + "_".join(map(str, self))
 
+    @property
+    def _adds_apart(self) -> bool:
+        """For int16, the instruction only multiplies."""
+        return self.group == 2 and self.dtype.is_integer
+
     def _multiply_add(self, x: ScalarOp, y: ScalarOp, total: ScalarOp) -> ScalarOp:
         if self.group == 1:
             return arithmetic.multiply_add(x, y, total)
-        if self.group == 2 and self.dtype.is_integer:
+        if self._adds_apart:
             return total + apply("join_halves", x, y)
         return apply("dot", x, y, total)
 
@@ -79,10 +84,12 @@ class Form(NamedTuple):
                 add(number * self.run + k, number * step + k)
         else:
             iterations = depth // UNROLLED
+            # LLVM would regroup a chain of integer additions, and run out of registers.
+            unrolled = self.unrolled and not self._adds_apart
             for iteration in builder.range(iterations):
                 for line in builder.range(lines):
                     builder.emit(Prefetch(ahead, iteration * pace + line * apart))
-                for k in range(UNROLLED) if self.unrolled else builder.range(UNROLLED):
+                for k in range(UNROLLED) if unrolled else builder.range(UNROLLED):
                     add(at := iteration * UNROLLED + k, at * stride)
             for rest in builder.range(depth % UNROLLED):
                 add(at := iterations * UNROLLED + rest, at * stride)
