@@ -107,6 +107,7 @@ def _seeded(stratum, name):
     torch.manual_seed(0)
     with small.Uninitialized():
         model = _build(stratum, name).eval().requires_grad_(False)
+    torch.manual_seed(0)  # A truncated normal draws more or less, by what the memory held.
     small.seed(model, most=math.inf)
     return model
 

@@ -46,7 +46,7 @@ def narrower(request, monkeypatch):
 @pytest.mark.parametrize("dtype, tolerance", [(tp.float32, 2e-5), (tp.bfloat16, 0.15)])
 def test_narrower_vectors_run_a_model(dtype, tolerance, narrower):
     test_models.test_a_plain_decoder_matches_eager_mode_and_numpy(dtype, tolerance, "cpu")
-    assert f"<{narrower.lanes} x float>" in tp.lower(tp.exp, args=[f32(64)]).source
+    assert f"<{narrower.lanes} x float>" in tp.lower(tp.abs, args=[f32(64)]).source
 
 
 def test_float16_needs_its_instructions(narrower):

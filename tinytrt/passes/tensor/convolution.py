@@ -13,7 +13,16 @@ from tinytrt.ops.base import TensorOp, replaced, static
 from tinytrt.ops.contractions import Convolution, Dot, PixelConvolution, is_in_memory
 from tinytrt.ops.creation import Constant
 from tinytrt.ops.reductions import Reduce, Window, Windows
-from tinytrt.ops.views import Assume, Concatenate, Pad, Reverse, Slice, Stored, Transpose
+from tinytrt.ops.views import (
+    Assume,
+    Broadcast,
+    Concatenate,
+    Pad,
+    Reverse,
+    Slice,
+    Stored,
+    Transpose,
+)
 from tinytrt.passes.target import Target
 from tinytrt.passes.tensor.fold import folded
 from tinytrt.passes.tensor.winograd import suits_winograd, winograd
@@ -43,6 +52,8 @@ def with_channels_last(
         return None
     if _suits_overlap_add(op, is_moved):
         return _overlap_add(op, image)
+    if not target.multiprocessors and (count := _groups_in_a_vector(op)) > 1:
+        op = _with_joined_groups(op, count)
     kernel = a.move_dim(op.kernel, 1, op.rank - 1)  # outputs, taps, channels
     if target.multiprocessors and _suits_gpu(op) and (is_moved or not _is_plain(op)):
         return _implicit_product(op, image, kernel, is_moved)
@@ -129,6 +140,27 @@ def _is_worth_moving(op: Convolution, is_final: bool, on_gpu: bool) -> bool:
         return not on_gpu and sizes.typical(sizes.product(op.shape[2:])) <= 2 * _LANES
     may_stay = is_final and all(isinstance(length, int) for length in op.shape[3:])
     return op.groups > 1 or _run(op) >= _SHORTEST_RUN or not (may_stay or on_gpu)
+
+
+def _groups_in_a_vector(op: Convolution) -> int:
+    """For groups that are too narrow for a product, the fewest that are wide enough together."""
+    outputs, channels = static(op.kernel.shape[:2])
+    each = outputs // op.groups
+    if each >= _FEWEST_OUTPUTS or channels == 1 or not _has_plain_patches(op) or not _is_large(op):
+        return 1
+    least = max(-(-_FEWEST_OUTPUTS // each), -(-_SHORTEST_RUN // _run(op)))
+    counts = (n for n in range(least, 2 * _LANES // each + 1) if op.groups % n == 0)
+    return next(counts, 1) if op.dtype.is_float else 1
+
+
+def _with_joined_groups(op: Convolution, count: int) -> Convolution:
+    """Each `count` groups become one, whose weights are block-diagonal."""
+    outputs, channels, *taps = static(op.kernel.shape)
+    shape = (op.groups // count, count, outputs // op.groups, count, channels * math.prod(taps))
+    blocks = Broadcast(a.reshape(op.kernel, (*shape[:3], shape[4])), (0, 1, 2, 4), shape)
+    on_diagonal = a.compare(a.iota(shape, 1, int32), "EQ", a.iota(shape, 3, int32))
+    kernel = a.reshape(a.select(on_diagonal, blocks, 0), (outputs, count * channels, *taps))
+    return Convolution(op.image, folded(kernel), op.windows, op.spacing, op.groups // count)
 
 
 def _pixels_in_a_vector(op: Convolution) -> int:

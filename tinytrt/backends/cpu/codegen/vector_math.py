@@ -16,19 +16,18 @@ from tinytrt.kernel.loops import Lookup
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma, select
 
 _EXP = (1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368672, 0.0013820967)  # |r| <= ln(2)/2
-_EXP2 = (1, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461)
+_EXP2M1 = (  # (2**r - 1) / r, |r| <= 1/2
+    *(0.6931472, 0.24022649, 0.055503674),
+    *(0.00961831, 0.0013387394, 0.00015382207),
+)
 _LOG1P = (  # (log(1 + m) - m) / m², |m| <= 1/3
     *(-0.5, 0.33333215, -0.24999803, 0.20010437, -0.16680288),
     *(0.14005502, -0.12186549, 0.13985856, -0.12883098),
 )
 _TANH = (-0.3333328, 0.13331406, -0.053736515, 0.020628167, -0.005692296)  # in x², |x| <= 5/8
-_ERF = (  # erf(x) / x - 1, in x², |x| <= 1
-    *(0.12837917, -0.37612626, 0.11283579, -0.026853347),
-    *(0.005187162, -0.0007997853, 7.806903e-05),
-)
-_LOG2_ERFC = (  # in x - 1, 1 <= x <= 4
-    *(-2.6684167, -3.8072214, -1.2164017, -0.059698768),
-    *(0.013946013, -0.0023766845, 0.00019546544),
+_LOG2_ERFC = (  # divided by x, 0 <= x <= 4
+    *(-1.627907, -0.9184447, -0.14832158, 0.027852297),
+    *(-0.0002652945, -0.0018279928, 0.00055727747, -5.97414e-05),
 )
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
 _ATANH = tuple(2 / (2 * k + 1) for k in range(8))
@@ -101,17 +100,17 @@ def tanh(x: ScalarOp, has_scale: bool) -> ScalarOp:
 
 
 def erf(x: ScalarOp) -> ScalarOp:
-    magnitude = abs(x)
-    small = fma(x, _polynomial(x * x, _ERF), x)
-    power = _polynomial(apply("min", magnitude, 4) - 1, _LOG2_ERFC)
-    rounded = power + _ROUNDER
-    fraction = _polynomial(power - (rounded - _ROUNDER), _EXP2)
-    large = 1 - (fraction.view(int32) + (rounded.view(int32) << 23)).view(float32)
-    return select(magnitude >= 1, _with_sign_of(x, large), small)
+    """`1 - 2**(n + r)`, as `(1 - 2**n) - 2**n * (2**r - 1)`, in which nothing cancels near 0."""
+    magnitude, rounder = apply("min", abs(x), 4), _ROUNDER + 127
+    slope = _polynomial(magnitude, _LOG2_ERFC)
+    rounded = fma(magnitude, slope, rounder)
+    r = fma(magnitude, slope, rounder - rounded)
+    scale = (rounded.view(int32) << 23).view(float32)
+    return _with_sign_of(x, fma(-(scale * r), _polynomial(r, _EXP2M1), 1 - scale))
 
 
 def erf_by_table(x: ScalarOp) -> ScalarOp:
-    """A piecewise polynomial: half the work, where one instruction looks up 16 coefficients."""
+    """A piecewise polynomial: less work, where one instruction looks up 16 coefficients."""
     magnitude = apply("min", abs(x), 15.49 * _PIECE)
     rounded = fma(magnitude, 1 / _PIECE, _ROUNDER)
     offset = fma(rounded - _ROUNDER, -_PIECE, magnitude)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from tinytrt.backends.access import strided, varying
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import tiles
+from tinytrt.backends.cpu.schedules.costs import vectors_at_once
 from tinytrt.backends.cpu.schedules.shuffles import fold_lanes
 from tinytrt.backends.cpu.schedules.tiles import LINE, Left, Span, Stream
 from tinytrt.backends.cpu.schedules.vectors import Vectors, in_vectors, unrolled
@@ -68,6 +69,9 @@ class _Task:
         self.rows = Span.of(op.row, block, height)
         self.columns = Span.of(op.column, panel, tile.width)
         self.point = Vectors(builder, machine, tile.lanes).point([(op.batch, batch)])
+        jam = 1 if strided(op.epilogue, op.column) else vectors_at_once(op.epilogue.ops, machine)
+        lanes = tile.lanes * math.gcd(jam, tile.vectors)
+        self.finishing = Vectors(builder, machine, lanes).point([(op.batch, batch)])
 
     def run(self) -> Kernel:
         op, tile = self.op, self.tile
@@ -174,11 +178,11 @@ class _Task:
 
     def _finish(self, rows: Span, sums: BufferOp, first: Size) -> None:
         """Runs the epilogue on some rows of the panel."""
-        op, builder, lanes = self.op, self.builder, self.tile.lanes
+        op, builder, lanes = self.op, self.builder, self.finishing.schedule.width
         (dotted,) = op.epilogue.args
         inner = varying(op.epilogue.ops, op.row, dotted)
         for vector in builder.range(sizes.ceil_div(self.columns.length, lanes)):
-            point = self.point.across(op.column, self.columns.start + vector * lanes)
+            point = self.finishing.across(op.column, self.columns.start + vector * lanes)
             point.run(each for each in op.epilogue.ops if each not in inner)
             for row in builder.range(rows.length):
                 at = point.at([(op.row, rows.start + row)])

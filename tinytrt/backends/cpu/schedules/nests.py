@@ -14,7 +14,7 @@ import functools
 from tinytrt.backends.access import runs_along_rows, strided, varying
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import transposes, windows
-from tinytrt.backends.cpu.schedules.costs import cost
+from tinytrt.backends.cpu.schedules.costs import cost, is_math, vectors_at_once
 from tinytrt.backends.cpu.schedules.row_cache import with_row_caches
 from tinytrt.backends.cpu.schedules.row_prefetch import add_prefetches
 from tinytrt.backends.cpu.schedules.segments import Segment, segments
@@ -28,7 +28,6 @@ from tinytrt.kernel.fused import Fold, Nest, is_scan
 from tinytrt.kernel.loops import Kernel
 from tinytrt.kernel.memory import Bind
 from tinytrt.kernel.point import Point
-from tinytrt.kernel.scalar import MATH, Apply
 
 _TASK = 2048  # about how many instructions a chunk of a long axis should take
 _STRIP = 16  # rows, and vectors in each
@@ -38,9 +37,10 @@ _JAM = 4  # vectors that go down their columns together
 def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
     kind = "rows" if nest.loops else "pointwise"
     if runs_along_rows(nest) or _scans_rows(nest, machine.lanes):
-        return _row_per_task(
-            nest, Rows(builder, machine, copies=_copies(nest, machine.lanes)), kind
-        )
+        inner = (loop.axes[-1] for loop in nest.loops if loop.axes)
+        jam = 1 if is_scan(nest) else min((_jam(nest, axis, machine) for axis in inner), default=1)
+        copies = max(_copies(nest, machine.lanes) // jam, 1)
+        return _row_per_task(nest, Rows(builder, machine, jam * machine.lanes, copies), kind)
     if not nest.axes:
         return _row_per_task(nest, Vectors(builder, machine, width=1), kind)
     if windows.suits(nest):
@@ -84,7 +84,8 @@ def _row_per_lane(
 ) -> Kernel:
     *outer, last = _lanes_last(nest, machine.lanes)
     each_vector = max((cost(part.body.ops) for part in parts), key=sizes.typical)
-    width = machine.lanes * (jam := _JAM if _streams_columns(nest, last, machine.lanes) else 1)
+    jam = _JAM if _streams_columns(nest, last, machine.lanes) else _jam(nest, last, machine)
+    width = machine.lanes * jam
     chunk = width << (_TASK // max(jam * sizes.typical(each_vector), 1)).bit_length()
     longest = functools.reduce(sizes.maximum, (part.axes[-1].extent for part in parts))
     # Short rows are taken several at a time, which saves dividing the task's number for each.
@@ -107,6 +108,12 @@ def _row_per_lane(
     vectors = sizes.ceil_div(sizes.minimum(last.extent, chunk), machine.lanes)
     rows = sizes.product(sizes.minimum(span.end, span.step) for span in spans)
     return builder.finish(kind, (task,), each_vector * vectors * rows)
+
+
+def _jam(nest: Nest, axis: Axis, machine: Machine) -> int:
+    """How many vectors go along the axis together."""
+    is_long = sizes.typical(axis.extent) >= 8 * machine.lanes
+    return vectors_at_once(nest.walk(), machine) if is_long and not strided(nest.body, axis) else 1
 
 
 def _looks_up_columns(nest: Nest) -> bool:
@@ -143,7 +150,7 @@ def _streams_columns(nest: Nest, last: Axis, lanes: int) -> bool:
         return False
     columns, width = sizes.typical(last.extent), _JAM * lanes
     points = sizes.typical(sizes.product(axis.extent for axis in nest.axes))
-    is_plain = not any(isinstance(op, Apply) and op.function in MATH for op in nest.walk())
+    is_plain = not any(map(is_math, nest.walk()))
     return is_plain and points >= 4 * width and 4 * (-columns % width) <= columns
 
 
