@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -37,6 +38,7 @@ LIKELY += ["constant convolution"]
 # Some schedules need instructions that the host may lack.
 FEATURES = "+avx2,+avx512bw,+avx512vnni,+avx512bf16"
 WIDEST = CpuTarget(Machine("x86_64-linux-gnu", "znver4", FEATURES))
+NARROWER = CpuTarget(Machine("x86_64-linux-gnu", "haswell", "+avx2"))
 
 
 @pytest.fixture
@@ -82,8 +84,9 @@ def test_the_cases_reach_every_schedule(name, monkeypatch):
     unreached = set(functions_in(folder))
     assert len(unreached) > 20
     monkeypatch.delenv("TINYTRT_VERIFY")
-    target = WIDEST if name == "cpu" else select.target_named(name)
-    for case in map(cases.CASES.get, dict.fromkeys([*LIKELY, *cases.CASES])):
+    targets = [WIDEST, NARROWER] if name == "cpu" else [select.target_named(name)]
+    ordered = map(cases.CASES.get, dict.fromkeys([*LIKELY, *cases.CASES]))
+    for case, target in itertools.product(ordered, targets):
         module = trace(case.function, case.infos(), None).module
         with calls_recorded(codes := set()):
             pipeline.lower(module, target, optimize=True)
