@@ -70,12 +70,12 @@ def test_few_outputs_take_several_pixels_at_once(outputs, stride, dynamic):
 
 
 @each_kind_of_size
-@pytest.mark.parametrize("groups, inputs, outputs", [(32, 4, 4), (3, 7, 7), (12, 2, 3), (11, 5, 4)])
+@pytest.mark.parametrize("groups, inputs, outputs", [(32, 4, 4), (4, 7, 7), (12, 2, 3), (11, 5, 4)])
 @pytest.mark.sweep(4)
 def test_narrow_groups_are_joined(groups, inputs, outputs, dynamic):
     w, x = whole(groups * outputs, inputs, 3, 3), whole(2, groups * inputs, 150, 171)
     lowered = check(lambda x, constant: convolve(x, constant(w), 2, (1, 1), 1, groups), x, dynamic)
-    joined = {32: 8, 3: 21, 12: 9}.get(groups)  # No few groups divide eleven.
+    joined = {32: 8, 4: 14, 12: 9}.get(groups)  # Eleven would be too wide together.
     assert not joined or f"column = $column < {joined}," in lowered.ir("fused")
 
 

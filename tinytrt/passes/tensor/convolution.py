@@ -149,7 +149,7 @@ def _groups_in_a_vector(op: Convolution) -> int:
     if each >= _FEWEST_OUTPUTS or channels == 1 or not _has_plain_patches(op) or not _is_large(op):
         return 1
     least = max(-(-_FEWEST_OUTPUTS // each), -(-_SHORTEST_RUN // _run(op)))
-    counts = (n for n in range(least, 2 * _LANES // each + 1) if op.groups % n == 0)
+    counts = (n for n in range(least, _LANES // each + 1) if op.groups % n == 0)
     return next(counts, 1) if op.dtype.is_float else 1
 
 
