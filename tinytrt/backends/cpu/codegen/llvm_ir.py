@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from tinytrt.backends.cpu.codegen.llvm_scopes import Scopes
@@ -248,46 +249,46 @@ class _Function(Scopes):
                 return self.emit(f"call {kind} @llvm.x86.{name}({typed})")
             case "dot", _:
                 return self.dot(op)
-            case "dot_halves" | "join_halves", _:
-                return self.in_halves(op)
+            case "dot_halves", _:
+                return self.dot_halves(op)
+            case "join_halves", _:
+                return self.join_halves(op)
             case "erf", _:  # LLVM has no intrinsic for it.
                 return self.each_lane(op.type, values[0], "call double @erf")
         return self.emit(f"call {kind} @llvm.{_INTRINSICS.get(function, function)}({typed})")
 
     def dot(self, op: scalar.Apply) -> str:
         """`fma`, where a lane of each factor holds two bfloat16, or else four bytes."""
-        x, y, total = (self.typed(each, op.lanes) for each in op.inputs)
         name, count, part = (
             ("avx512bf16.dpbf16ps", 2, "bfloat")
             if op.dtype.is_float
             else ("avx512.vpdpbusd", 4, "i8")
         )
-        parts = f"<{count * op.lanes} x {part}>"
-        x, y = (f"{parts} {self.emit(f'bitcast {each} to {parts}')}" for each in (x, y))
+        total = self.typed(op.inputs[2], op.lanes)
+        factors = self.split_lanes(op.inputs[:2], op.lanes, count, part)
         intrinsic = f"@llvm.x86.{name}.{32 * op.lanes}"
-        return self.emit(f"call {_type(*op.type)} {intrinsic}({total}, {x}, {y})")
+        return self.emit(f"call {_type(*op.type)} {intrinsic}({total}, {factors})")
 
-    def in_halves(self, op: scalar.Apply) -> str:
-        """`dot` in two steps, on lanes that hold two int16.
-
-        `dot_halves` adds two products of bytes to each. `join_halves` sums them, times factors.
-        """
-        whole, halves = _type(*op.type), _type(dtypes.int16, 2 * op.lanes)
-        bytes_ = _type(dtypes.int8, 4 * op.lanes)
-
-        def operand(position: int, kind: str) -> str:
-            cast = self.emit(f"bitcast {self.typed(op.inputs[position], op.lanes)} to {kind}")
-            return f"{kind} {cast}"
-
-        if op.function == "join_halves":
-            name = "avx512.pmaddw.d.512" if op.lanes == 16 else "avx2.pmadd.wd"
-            factors = f"{operand(0, halves)}, {operand(1, halves)}"
-            return self.emit(f"call {whole} @llvm.x86.{name}({factors})")
+    def dot_halves(self, op: scalar.Apply) -> str:
+        """The first step of `dot` without VNNI: a lane's two int16 each gain two products."""
         name = "avx512.pmaddubs.w.512" if op.lanes == 16 else "avx2.pmadd.ub.sw"
-        factors = f"{operand(0, bytes_)}, {operand(1, bytes_)}"
+        halves = _type(dtypes.int16, 2 * op.lanes)
+        factors = self.split_lanes(op.inputs[:2], op.lanes, 4, "i8")
         pairs = self.emit(f"call {halves} @llvm.x86.{name}({factors})")
-        total = self.emit(f"add {operand(2, halves)}, {pairs}")
-        return self.emit(f"bitcast {halves} {total} to {whole}")
+        total = self.emit(f"add {self.split_lanes(op.inputs[2:], op.lanes, 2, 'i16')}, {pairs}")
+        return self.emit(f"bitcast {halves} {total} to {_type(*op.type)}")
+
+    def join_halves(self, op: scalar.Apply) -> str:
+        """The sum of a lane's two int16, each times its half of the second operand."""
+        name = "avx512.pmaddw.d.512" if op.lanes == 16 else "avx2.pmadd.wd"
+        factors = self.split_lanes(op.inputs, op.lanes, 2, "i16")
+        return self.emit(f"call {_type(*op.type)} @llvm.x86.{name}({factors})")
+
+    def split_lanes(self, values: Sequence[Op], lanes: int, count: int, part: str) -> str:
+        """The values as typed operands, in which each lane has become `count` narrower ones."""
+        kind = f"<{count * lanes} x {part}>"
+        casts = (self.emit(f"bitcast {self.typed(each, lanes)} to {kind}") for each in values)
+        return ", ".join(f"{kind} {each}" for each in casts)
 
     def each_lane(self, of: ScalarType, x: str, call: str) -> str:
         kind, one, result = _type(*of), _type(of.dtype), "poison"

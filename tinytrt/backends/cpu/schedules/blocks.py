@@ -92,7 +92,7 @@ class _Task:
                 for row, vector in places
             }
             add = self._sum_bytes if self.as_bytes else self._sum_floats
-            for place, partial in add(points, height, block * self.length).items():
+            for place, partial in add(points, block * self.length).items():
                 scale = points[place].call(op.scale)
                 scale = scale * points[place].call(op.lhs_scale) if self.as_bytes else scale
                 builder.set(totals[place], fma(partial, scale, builder.get(totals[place])))
@@ -100,9 +100,7 @@ class _Task:
             offset = (first + row) * tile.width + vector * tile.lanes
             builder.write(sums, offset, builder.get(total), tile.lanes)
 
-    def _sum_bytes(
-        self, points: dict[_Place, Point], height: int, start: Size
-    ) -> dict[_Place, ScalarOp]:
+    def _sum_bytes(self, points: dict[_Place, Point], start: Size) -> dict[_Place, ScalarOp]:
         """The instructions take unsigned weights, so the sums start from what that adds to them."""
         op, builder, sums = self.op, self.builder, {}
         for place, point in points.items():
@@ -145,17 +143,16 @@ class _Task:
         for k, words in self._words(start, length):
             for half, shift in enumerate(shifts):
                 weights = [(word ^ flip) >> shift & mask for word in words]
-                for row in range(len(sums) // len(weights)):
+                for row in range(len(points) // self.tile.vectors):
                     buffer, offset = self._place(points[row, 0], self.op.lhs, k + half * _WORD)
                     factors = builder.emit(Read(buffer, (), offset, _WORD)).view(int32)
                     for vector, weight in enumerate(weights):
                         total = sums[row, vector]
                         builder.set(total, apply(function, weight, factors, builder.get(total)))
 
-    def _sum_floats(
-        self, points: dict[_Place, Point], height: int, start: Size
-    ) -> dict[_Place, ScalarOp]:
+    def _sum_floats(self, points: dict[_Place, Point], start: Size) -> dict[_Place, ScalarOp]:
         op, builder, lanes = self.op, self.builder, self.tile.lanes
+        height = len(points) // self.tile.vectors
         copies = max(4 // height, 1)  # of each sum, to hide the latency of a multiply-add
         sums = {
             place: [builder.variable(0, float32, lanes) for _ in range(copies)] for place in points
