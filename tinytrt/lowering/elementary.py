@@ -63,16 +63,20 @@ def is_infinite(x: TensorOp) -> TensorOp:
 log1p = rounding_once(a.log1p)
 
 
+def _split(x: TensorOp, least: float, of: DType) -> tuple[TensorOp, TensorOp]:
+    """`m` from `least` to twice that, and `e` as an `of`, where a positive `x` is `m * 2**e`."""
+    info, word = np.finfo(x.dtype.numpy), UNSIGNED[x.dtype.bits]
+    one, first = np.array([1, least], x.dtype.numpy).view(word.numpy).tolist()
+    subnormal = compare(x, "LT", float(info.tiny))
+    bits = add(Bitcast(select(subnormal, mul(x, 2.0**info.nmant), x), word), one - first)
+    exponent = sub(a.convert(a.shr(bits, info.nmant), of), one >> info.nmant)
+    mantissa = Bitcast(add(a.and_(bits, (1 << info.nmant) - 1), first), x.dtype)
+    return mantissa, select(subnormal, sub(exponent, info.nmant), exponent)
+
+
 def frexp(x: TensorOp) -> tuple[TensorOp, TensorOp]:
     """`m` and an integer `e`, where `x` is `m * 2**e` and `0.5 <= |m| < 1`; or else `x` and 0."""
-    wide = a.widen(x)
-    info, word = np.finfo(wide.dtype.numpy), UNSIGNED[wide.dtype.bits]
-    subnormal = compare(abs_(wide), "LT", float(info.tiny))
-    bits = Bitcast(abs_(select(subnormal, mul(wide, 2.0**info.nmant), wide)), word)
-    half = np.array(0.5, wide.dtype.numpy).view(word.numpy).item()
-    mantissa = Bitcast(a.or_(a.and_(bits, (1 << info.nmant) - 1), half), wide.dtype)
-    exponent = sub(a.convert(a.shr(bits, info.nmant), int32), half >> info.nmant)
-    exponent = select(subnormal, sub(exponent, info.nmant), exponent)
+    mantissa, exponent = _split(abs_(a.widen(x)), 0.5, int32)
     ordinary = a.and_(compare(x, "NE", 0), is_finite(x))
     signed = a.convert(with_sign(mantissa, x), x.dtype)
     return select(ordinary, signed, x), select(ordinary, exponent, 0)
@@ -80,14 +84,8 @@ def frexp(x: TensorOp) -> tuple[TensorOp, TensorOp]:
 
 def _exponent_and_rest(x: TensorOp) -> tuple[TensorOp, TensorOp]:
     """A whole `e` and `log(m)`, where `x` is `m * 2**e` and `m` is within `sqrt(2)` times of 1."""
-    info, word = np.finfo(x.dtype.numpy), UNSIGNED[x.dtype.bits]
-    one, least = np.array([1, math.sqrt(0.5)], x.dtype.numpy).view(word.numpy).tolist()
-    subnormal = compare(x, "LT", float(info.tiny))
-    bits = add(Bitcast(select(subnormal, mul(x, 2.0**info.nmant), x), word), one - least)
-    exponent = sub(a.convert(a.shr(bits, info.nmant), x.dtype), one >> info.nmant)
-    mantissa = Bitcast(add(a.and_(bits, (1 << info.nmant) - 1), least), x.dtype)
+    mantissa, exponent = _split(x, math.sqrt(0.5), x.dtype)
     ordinary = a.and_(compare(x, "GT", 0), is_finite(x))
-    exponent = select(subnormal, sub(exponent, info.nmant), exponent)
     return exponent, log(select(ordinary, mantissa, x))
 
 
