@@ -1,8 +1,11 @@
 """What many tests share."""
 
+import re
+
 import numpy as np
 
 import tinytrt as tp
+from tinytrt.backends import select
 from tinytrt.ir import dtypes
 
 TARGETS = ["cpu", "cuda:sm_90"]
@@ -53,3 +56,10 @@ def assert_close(got, wanted, tolerance=1e-5):
 def softmax(x, axis=-1):
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
+
+
+def assert_multiplies_bytes(source, expected=True):
+    """With the best instruction that the chosen CPU has for that, and no other."""
+    machine = select.host().machine
+    best = ["vpdpbusd"] if machine.group(tp.int8) == 4 else ["pmadd"] * machine.has("avx2")
+    assert sorted({*re.findall("vpdpbusd|pmadd", source)}) == (best if expected else [])

@@ -1,13 +1,11 @@
 """Convolutions that have a layout or a schedule of their own on the CPU, against NumPy."""
 
-import re
-
 import numpy as np
 import pytest
 
 import tinytrt as tp
 from tests.backends.cpu.test_products import any_width, checked, whole  # noqa: F401
-from tests.support import info_for
+from tests.support import assert_multiplies_bytes, info_for
 from tinytrt.backends.cpu.target import host
 from tinytrt.frontend.tensor import operand, wrap
 from tinytrt.lowering import windows
@@ -85,8 +83,9 @@ def test_narrow_groups_are_joined(groups, inputs, outputs, dynamic):
 @pytest.mark.parametrize("channels, size, groups", [(30, 3, 1), (132, 1, 1), (3, 3, 1), (1, 3, 24)])
 @pytest.mark.sweep(8)
 def test_quantized_convolutions(channels, size, groups, stored, work, dynamic, any_width):  # noqa: F811
-    # With more pixels and no AVX2, floats would take Winograd's algorithm, which rounds.
-    x = whole(2, channels * groups, 5, 9, dtype=stored, low=0, high=256)
+    # Without AVX2, floats would take Winograd's algorithm on the larger image, and that rounds.
+    pixels = (9, 11) if host().machine.has("avx2") else (5, 9)
+    x = whole(2, channels * groups, *pixels, dtype=stored, low=0, high=256)
     w = whole(48, channels, size, size, dtype=np.int8, low=-60, high=60)[: 24 if groups > 1 else 48]
     zero, zeros = np.array(77, stored), whole(len(w), 1, 1, 1, dtype=np.int8)
     scales = 2 ** whole(len(w), 1, 1, 1, dtype=work, low=0, high=3)
@@ -98,8 +97,7 @@ def test_quantized_convolutions(channels, size, groups, stored, work, dynamic, a
         kernel = (wide(constant(w)) - wide(constant(zeros))) * constant(scales)
         return convolve((wide(x) - wide(constant(zero))) * 2, kernel, 1, (1, 2), groups=groups)
 
-    found = re.search("vpdpbusd|pmadd", check(network, x, dynamic).source)
-    assert bool(found) == (host().machine.has("avx2") and channels > 3)
+    assert_multiplies_bytes(check(network, x, dynamic).source, channels > 3)
 
 
 @each_kind_of_size

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
-from tests.support import assert_close, f32, info_for, normal, run, seeded, softmax
+from tests.support import (
+    assert_close,
+    assert_multiplies_bytes,
+    f32,
+    info_for,
+    normal,
+    run,
+    seeded,
+    softmax,
+)
 from tinytrt.backends import select
 from tinytrt.backends.cpu.codegen import jit, llvm_ir
 from tinytrt.backends.cpu.machine import Machine
@@ -253,7 +262,7 @@ def test_bytes_with_zero_points(work, left, right, zeros, any_width):
     wanted = product(*(y.astype(np.int64) for y in (x, by_row, w, by_column)))
     np.testing.assert_array_equal(run(function, x, by_row), wanted)
     source = tp.lower(function, args=[info_for(x), info_for(by_row)]).source
-    assert bool(re.search("vpdpbusd|pmadd", source)) == host().machine.has("avx2")
+    assert_multiplies_bytes(source)
 
 
 @pytest.mark.parametrize("rows, depth", [(1, 130), (13, 130), (13, 131), (70, 2200)])

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tinytrt as tp
-from tests.support import f32, info_for, kernels
+from tests.support import assert_multiplies_bytes, f32, info_for, kernels
 from tinytrt.backends import select
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.target import CpuTarget, host
@@ -147,8 +147,8 @@ def test_an_input_is_multiplied_as_bytes_only_if_the_program_rounds_it():
         return layer(x.quantize(scale, tp.int8, **block).dequantize(scale, tp.float32, **block))
 
     plain, narrow = (tp.lower(each, args=[f32(3, 128)]).source for each in (layer, rounded))
-    assert not re.search("vpdpbusd|pmadd", plain)
-    assert bool(re.search("vpdpbusd|pmadd", narrow)) == host().machine.has("avx2")
+    assert_multiplies_bytes(plain, expected=False)
+    assert_multiplies_bytes(narrow)
 
 
 @pytest.mark.parametrize("stored", [tp.int4, tp.int8, tp.uint8])
@@ -163,7 +163,7 @@ def test_the_greatest_bytes_do_not_overflow(stored, name, monkeypatch):
 
     fast = tp.compile(lambda x: decoded(x) @ decoded(tp.Tensor(steps)).T, args=[info_for(x)])
     np.testing.assert_array_equal(fast(x), x.astype(int) @ steps.astype(int).T)
-    assert bool(re.search("vpdpbusd|pmadd", fast.lowered.source)) == host().machine.has("avx2")
+    assert_multiplies_bytes(fast.lowered.source)
 
 
 def test_float16_around_the_product(device):
