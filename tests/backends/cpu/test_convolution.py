@@ -47,6 +47,35 @@ def test_long_taps_skip_their_padding(channels, stride, dilation, dynamic, any_w
 
 
 @each_kind_of_size
+@pytest.mark.parametrize("channels, groups", [(48, 2), (1, 21)])
+@pytest.mark.sweep(4)
+def test_windows_that_lie_mostly_in_the_padding(channels, groups, dynamic, any_width):  # noqa: F811
+    w = whole(groups * min(channels, 9), channels, 2, 15)
+    x = whole(2, groups * channels, 3, 11)
+    check(lambda x, constant: convolve(x, constant(w), 1, (8, 7), 1, groups), x, dynamic)
+
+
+@each_kind_of_size
+@pytest.mark.parametrize("groups, size", [(1, 2), (2, 2), (1, 1)])
+@pytest.mark.sweep(4)
+def test_a_transposed_convolution_with_few_columns_keeps_its_layout(groups, size, dynamic):
+    w = whole(groups * 5, 2, size, size)
+
+    def network(x, constant):
+        if isinstance(x, tp.Tensor):
+            given = operand(x), operand(constant(w)), None, [Window(size, 2)] * 2, groups
+            return wrap(windows.convolve_transposed("conv", *given))
+        spread = np.zeros((*x.shape[:2], 2 * x.shape[2] - 1, 2 * x.shape[3] - 1))
+        spread[:, :, ::2, ::2] = x
+        kernel = np.concatenate([each.swapaxes(0, 1) for each in np.split(w, groups)])
+        return convolve(spread, kernel[:, :, ::-1, ::-1], 1, (size - 1, size - 1), 1, groups)
+
+    assert (
+        check(network, whole(2, groups * 5, 9, 21), dynamic).ir("fused").count("fused.kernel") == 2
+    )
+
+
+@each_kind_of_size
 @pytest.mark.parametrize("channels, size, dilation", [(1, 3, 1), (3, 3, 1), (3, 7, 1), (5, 3, 2)])
 @pytest.mark.sweep(4)
 def test_short_runs_are_read_in_place(channels, size, dilation, dynamic, any_width):  # noqa: F811

@@ -122,6 +122,35 @@ def test_resizing_with_the_channels_second(mode, dynamic):
     check(double, whole(3, 19, 27), dynamic)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.float64])
+@pytest.mark.parametrize("times", [2, 3, 4])
+@pytest.mark.sweep(5)
+def test_upsampling_by_a_whole_number_looks_nothing_up(times, dtype):
+    def repeated(lib, x):
+        if lib is tp:
+            return tp.resize(x, mode="nearest", scales=(1, times, times))
+        return x.repeat(times, 1).repeat(times, 2)
+
+    x = whole(3, 39, 27, dtype=dtype, high=100)
+    check(repeated, x, False)
+    lowered = tp.lower(lambda x: repeated(tp, x), args=[info_for(x)], target="cpu")
+    assert "bind" not in lowered.ir("fused")
+
+
+def test_indices_that_only_nearly_repeat_are_looked_up():
+    def shifted(lib, x):
+        return x[:, (lib.arange(54, dtype=lib.int32) + 1) // 2 % 27]
+
+    check(shifted, whole(90, 27, high=100), False)
+
+
+@pytest.mark.parametrize("length", [1, 7, 13, 39, 3003])
+@pytest.mark.sweep(4)
+def test_short_bodies_end_in_narrower_vectors(length):
+    source = check(lambda _, x: x[:, 1:] + 1, whole(9, length + 1), False)
+    assert "<16 x" in source or "masked" not in source
+
+
 @pytest.mark.parametrize("dynamic", [(), (0, 2, 3)])
 @pytest.mark.sweep(2)
 def test_statistics_of_an_image_whose_channels_are_last(dynamic):

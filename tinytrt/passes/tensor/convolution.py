@@ -33,6 +33,7 @@ _SHORTEST_RUN = 12  # contiguous elements of a patch
 _LONG_TAP, _DILATED_TAP = 96, 32  # channels, that repay a call of the microkernel for each tap
 _LARGE = 1 << 22  # multiply-adds, which on a GPU repay the launches that copy the operands
 _COPIED_BYTES = 16  # what a GPU's thread copies at once
+_LONG_WINDOW = 7
 _MOST_PADDING = 3  # times the channels
 _MOST_OVERLAPS = 32  # products that one element of a result adds up
 
@@ -51,7 +52,7 @@ def with_channels_last(
     if 0 in (*op.kernel.shape, *op.shape, *op.image.shape):
         return None
     if _suits_overlap_add(op, is_moved):
-        return _overlap_add(op, image)
+        return _overlap_add(op, image, is_moved or bool(target.multiprocessors))
     if not target.multiprocessors and (count := _groups_in_a_vector(op)) > 1:
         op = _with_joined_groups(op, count)
     kernel = a.move_dim(op.kernel, 1, op.rank - 1)  # outputs, taps, channels
@@ -193,7 +194,9 @@ def _side_by_side(op: Convolution, image: TensorOp, count: int) -> TensorOp:
 
 def _has_long_taps(op: Convolution) -> bool:
     (channels,) = static(op.kernel.shape[1:2])
-    least = _DILATED_TAP if op.windows[-1].dilation > 1 else _LONG_TAP
+    along = op.windows[-1]
+    skips_much = 2 * sizes.typical(along.low + along.high) > sizes.typical(op.image.shape[-1])
+    least = _DILATED_TAP if along.dilation > 1 or skips_much else _LONG_TAP
     divides = any(channels % run == 0 for run in range(least, 2 * _LONG_TAP + 1))
     return op.dtype is float32 and divides
 
@@ -230,7 +233,9 @@ def _product_of_patches(
 
 
 def _depthwise(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
-    patches = a.widen(Windows(Stored(image), op.windows))
+    # A long window would test each tap of each pixel, which costs more than a padded copy.
+    is_long = sizes.upper(op.windows[-1].size) > _LONG_WINDOW
+    patches = a.widen(_patches(op, image, False) if is_long else Windows(Stored(image), op.windows))
     taps = folded(a.move_dim(a.reshape(kernel, kernel.shape[:-1]), 0, op.rank - 2))
     inside = tuple(range(op.rank - 1, patches.rank - 1))
     return a.convert(Reduce(a.mul(patches, a.widen(taps)), "add", inside), op.dtype)
@@ -253,9 +258,13 @@ def _suits_overlap_add(op: Convolution, is_moved: bool) -> bool:
     return (narrow or set(op.spacing) != {1}) and math.prod(_overlaps(op)) <= _MOST_OVERLAPS
 
 
-def _overlap_add(op: Convolution, image: TensorOp) -> TensorOp:
+def _overlap_add(op: Convolution, image: TensorOp, must_move: bool) -> TensorOp:
     """Multiplies each pixel by the whole kernel, and adds the products where they overlap."""
-    products, overlaps, count = _times_each_tap(op, image), _overlaps(op), len(op.windows)
+    products, overlaps, count = (
+        _times_each_tap(op, image, must_move),
+        _overlaps(op),
+        len(op.windows),
+    )
     batch, *lengths, _ = image.shape
     taps, outputs = static(op.kernel.shape[2:]), op.shape[1]
     zero, none = a.literal(0, products.dtype), (0,) * count
@@ -283,7 +292,7 @@ def _overlap_add(op: Convolution, image: TensorOp) -> TensorOp:
     return a.convert(Assume(result, (batch, *op.shape[2:], outputs)), op.dtype)
 
 
-def _times_each_tap(op: Convolution, image: TensorOp) -> TensorOp:
+def _times_each_tap(op: Convolution, image: TensorOp, must_move: bool) -> TensorOp:
     """As [batch, lengths..., taps..., outputs], with the taps in reverse."""
     outputs, channels, *taps = static(op.kernel.shape)
     pixels, last = image.shape[:-1], op.rank - 1
@@ -297,7 +306,13 @@ def _times_each_tap(op: Convolution, image: TensorOp) -> TensorOp:
         return a.reshape(a.mul(a.widen(inputs), a.widen(factors)), (*pixels, *taps, outputs))
     columns = math.prod(taps) * each
     matrices = prepared(a.reshape(Transpose(grouped, (0, 2, 3, 1)), (op.groups, channels, columns)))
-    rows = a.reshape(Stored(image), (*pixels, op.groups, channels))
-    products = Dot(rows, matrices, ((last,), (0,)), ((last + 1,), (1,)), op.dtype.computed)
+    products: TensorOp
+    if must_move or columns > _FEWEST_OUTPUTS:
+        rows = a.reshape(Stored(image), (*pixels, op.groups, channels))
+        products = Dot(rows, matrices, ((last,), (0,)), ((last + 1,), (1,)), op.dtype.computed)
+    else:  # Pixels fill the lanes better than these few columns, and need no transposing.
+        planes = a.reshape(op.image, (pixels[0], op.groups, channels, *pixels[1:]))
+        by_column = Dot(matrices, planes, ((0,), (1,)), ((1,), (2,)), op.dtype.computed)
+        products = a.move_dim(Stored(by_column), 1, op.rank)
     split = a.reshape(products, (op.groups, *pixels, *taps, each))
     return a.reshape(a.move_dim(split, 0, split.rank - 2), (*pixels, *taps, outputs))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tinytrt.ir import sizes
 from tinytrt.ir.core import Op, postorder, sizes_in
-from tinytrt.ir.dtypes import int8, uint8
+from tinytrt.ir.dtypes import int8, int32, uint8
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
-from tinytrt.ops.base import Composite, Pointwise, TensorOp
-from tinytrt.ops.creation import Constant
+from tinytrt.ops import algebra as a
+from tinytrt.ops.base import Composite, Pointwise, TensorOp, static
+from tinytrt.ops.creation import Constant, Iota
 from tinytrt.ops.indexing import Gather
-from tinytrt.ops.pointwise import Convert
+from tinytrt.ops.pointwise import Convert, Divide
 from tinytrt.ops.views import Broadcast, Reshape, Slice
 from tinytrt.ops.weights import Weight
+from tinytrt.passes.tensor.simplify import splat
 from tinytrt.weights import recipes
 
 ALWAYS_SMALL = 1 << 20  # bytes
@@ -28,18 +32,27 @@ def fold_weights(module: Module) -> None:
     footprints: dict[Op, tuple[int, int]] = {}
     widened: set[Op] = set()  # Work on 16-bit weights in float32, folded if it ends in bytes.
 
+    def is_known(x: TensorOp) -> bool:
+        """Whether it is a short vector whose elements depend on their positions alone."""
+        if x not in footprints or x.rank != 1:
+            return False
+        read, made = footprints[x]
+        return not read and made <= ALWAYS_SMALL
+
     def is_table(x: TensorOp, reader: TensorOp) -> bool:
         """Such as a resize's positions and weights, which each of its rows would compute again."""
-        if x not in footprints or footprints[x][0] or x.rank != 1:
-            return False
-        is_small = footprints[x][1] <= ALWAYS_SMALL
-        if not is_small or sizes.typical(reader.type.size) < _MANY_READS * sizes.upper(x.shape[0]):
+        if not is_known(x) or sizes.typical(reader.type.size) < _MANY_READS * sizes.upper(
+            x.shape[0]
+        ):
             return False
         return sum(each.cost for each in postorder([x], lambda op: op.operands)) > _CHEAP
 
     def fold(op: Op) -> Op | None:
-        if isinstance(op, Gather) and is_table(op.indices, op):
-            return op.rebuilt([op.x, folded(op.indices)])
+        if isinstance(op, Gather) and is_known(op.indices) and not repetitions(op):
+            if quotients := _as_quotients(op):
+                return op.rebuilt([op.x, quotients])
+            if is_table(op.indices, op):
+                return op.rebuilt([op.x, folded(op.indices)])
         if isinstance(op, Broadcast) and op.dtype.is_float and is_table(op.x, op):
             return op.rebuilt([folded(op.x)])
         if not isinstance(op, TensorOp) or not op.type.is_static:
@@ -62,6 +75,29 @@ def fold_weights(module: Module) -> None:
 
     rewrite(module.main.body, fold)
     remove_dead_ops(module.main.body)
+
+
+def repetitions(op: Gather) -> int:
+    """`n`, if it takes each element `n` times, by the indices `i // n`. Otherwise 0."""
+    match op.indices:
+        case Divide(inputs=[Iota(rank=1), divisor]) if (times := splat(divisor)) and not op.batched:
+            if op.x.shape[op.dim] * int(times.value) == op.shape[op.dim]:
+                return int(times.value)
+    return 0
+
+
+def _as_quotients(op: Gather) -> TensorOp | None:
+    """Indices that take each element equally often, in order, need no table: they are `i // n`."""
+    length, (count,) = op.x.shape[op.dim], static(op.indices.shape)
+    if op.batched or not isinstance(length, int) or not 0 < length < count or count % length:
+        return None
+    found: dict[Op, np.ndarray] = {}
+    for each in postorder([op.indices], lambda op: op.operands):
+        found[each] = each.evaluate(*(found[x] for x in each.operands))
+    times = count // length
+    if not np.array_equal(found[op.indices].clip(0, length - 1), np.arange(count) // times):
+        return None
+    return a.div(a.iota((count,), 0, int32), times)
 
 
 def _only_repeats(op: TensorOp) -> bool:

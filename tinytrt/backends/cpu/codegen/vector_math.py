@@ -55,17 +55,18 @@ def _with_sign_of(x: ScalarOp, magnitude: ScalarOp) -> ScalarOp:
 def exp(x: ScalarOp, has_scale: bool) -> ScalarOp:
     # Masked logits are common, and an underflow takes the processor a hundred cycles.
     underflows = x < -104
-    x = select(underflows, 0, apply("min", x, 89))
-    rounder = _ROUNDER + 2 * 127  # with the biases of two exponents
+    x = apply("min", select(underflows, 0, x) if has_scale else apply("max", x, -104.5), 89)
+    rounder = _ROUNDER + 127  # with the exponent's bias
     rounded = fma(x, 1 / math.log(2), rounder)
     n = rounded - rounder
     near_one = _polynomial(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)), _EXP)
     if has_scale:
         return select(underflows, 0, apply("scale", near_one, n))
-    # Two factors, since 2**n itself may be out of range.
-    first = rounded.view(int32) << 22 & 0xFF << 23
-    second = (rounded.view(int32) << 23) - first
-    return select(underflows, 0, near_one * first.view(float32) * second.view(float32))
+    # 2**n may be out of range. So most of it is a factor, which is exactly 0 below -104, and the
+    # rest is added to the exponent.
+    most = fma(x, 126.5 / 104, rounder).view(int32) << 23
+    rest = (rounded.view(int32) << 23) - most
+    return (near_one.view(int32) + rest).view(float32) * most.view(float32)
 
 
 def weight(x: ScalarOp, has_scale: bool) -> ScalarOp:

@@ -21,9 +21,13 @@ def with_pattern(builder: Builder, read: ReadLanes, moving: Size) -> ScalarOp | 
     if sizes.symbols(moving) != {lane(width)}:
         return None
     wanted = [sizes.evaluate(moving, {lane(width): number}) for number in range(width)]
-    starts = _covering(wanted, width)
     by_lane = any(mask.lanes > 1 for mask in read.mask)
-    if 2 * len(starts) > width or starts[-1] < min(wanted) or (by_lane and len({*wanted}) < width):
+    first, span = min(wanted), max(wanted) - min(wanted) + 1
+    if 1 < span <= width and span.bit_count() == 1 and not by_lane:  # as when each is repeated
+        part = builder.emit(Read(read.buffer, read.mask, read.offset + first, span))
+        return Permute(part, part, tuple(at - first for at in wanted))
+    starts = _covering(wanted, width)
+    if 2 * len(starts) > width or starts[-1] < first or (by_lane and len({*wanted}) < width):
         return None
     parts = []
     for start in starts:

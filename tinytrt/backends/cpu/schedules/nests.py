@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 
 from tinytrt.backends.access import runs_along_rows, strided, varying
 from tinytrt.backends.cpu.machine import Machine
@@ -19,9 +20,10 @@ from tinytrt.backends.cpu.schedules.row_cache import with_row_caches
 from tinytrt.backends.cpu.schedules.row_prefetch import add_prefetches
 from tinytrt.backends.cpu.schedules.segments import Segment, segments
 from tinytrt.backends.cpu.schedules.tiles import Span
-from tinytrt.backends.cpu.schedules.vectors import Rows, Vectors, in_vectors
+from tinytrt.backends.cpu.schedules.vectors import Rows, Vectors, in_narrowing_vectors, in_vectors
 from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import sizes
+from tinytrt.ir.core import Op
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.fused import Fold, Nest, is_scan
@@ -31,6 +33,8 @@ from tinytrt.kernel.point import Point
 
 _TASK = 2048  # about how many instructions a chunk of a long axis should take
 _STRIP = 16  # rows, and vectors in each
+_SHORT_BODY = 8  # instructions
+_LONG_ROW = 64  # vectors, which repay twice as many at once
 _JAM = 4  # vectors that go down their columns together
 
 
@@ -104,7 +108,8 @@ def _row_per_lane(
             rest = part.axes[-1].extent - number * chunk
             inside = [guard for axis, at in places for guard in (at, axis.extent - 1 - at)]
             with builder.when((*inside, rest - 1) if len(parts) > 1 else ()):
-                _run_chunk(lanes.point(places), part, number * chunk, sizes.minimum(rest, chunk))
+                length = sizes.minimum(rest, chunk)
+                _run_chunk(lanes.point(places), part, number * chunk, length, machine)
     vectors = sizes.ceil_div(sizes.minimum(last.extent, chunk), machine.lanes)
     rows = sizes.product(sizes.minimum(span.end, span.step) for span in spans)
     return builder.finish(kind, (task,), each_vector * vectors * rows)
@@ -112,8 +117,11 @@ def _row_per_lane(
 
 def _jam(nest: Nest, axis: Axis, machine: Machine) -> int:
     """How many vectors go along the axis together."""
-    is_long = sizes.typical(axis.extent) >= 8 * machine.lanes
-    return vectors_at_once(nest.walk(), machine) if is_long and not strided(nest.body, axis) else 1
+    vectors = sizes.typical(axis.extent) // machine.lanes
+    if vectors < 8 or strided(nest.body, axis):
+        return 1
+    count = vectors_at_once(nest.walk(), machine)
+    return 2 * count if count > 1 and nest.loops and vectors >= _LONG_ROW else count
 
 
 def _looks_up_columns(nest: Nest) -> bool:
@@ -154,12 +162,21 @@ def _streams_columns(nest: Nest, last: Axis, lanes: int) -> bool:
     return is_plain and points >= 4 * width and 4 * (-columns % width) <= columns
 
 
-def _run_chunk(point: Point, part: Segment, start: Size, length: Size) -> None:
+def _run_chunk(point: Point, part: Segment, start: Size, length: Size, machine: Machine) -> None:
     ops, last = part.body.ops, part.axes[-1]
     inner = varying(ops, last)
     point.run(op for op in ops if op not in inner)
-    for _, vector in in_vectors(point, last, start, length):
+    # Without AVX-512, a masked store costs more than a few more copies of a short body.
+    if not machine.has("avx512bw") and isinstance(last.extent, int) and _is_short(inner):
+        vectors = in_narrowing_vectors(point, last, start, length, machine)
+    else:
+        vectors = (vector for _, vector in in_vectors(point, last, start, length))
+    for vector in vectors:
         vector.run(inner)
+
+
+def _is_short(ops: Collection[Op]) -> bool:
+    return not any(op.regions for op in ops) and sizes.upper(cost([*ops])) <= _SHORT_BODY
 
 
 def _copies(nest: Nest, step: int) -> int:

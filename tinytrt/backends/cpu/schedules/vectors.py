@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tinytrt.backends.cpu.codegen import vector_math
 from tinytrt.backends.cpu.machine import Machine
@@ -16,6 +17,8 @@ from tinytrt.kernel.loops import Permute, ReadLanes, Variable
 from tinytrt.kernel.point import Point, Schedule, lane
 from tinytrt.kernel.scalar import Apply, ScalarOp, select
 
+_UNROLLED = (2, 3)  # lengths of loops
+
 
 class Vectors(Schedule):
     """Each lane has its own point of an outer axis, and runs the inner loops serially."""
@@ -27,6 +30,13 @@ class Vectors(Schedule):
         self.machine, self.copies = machine, copies
 
     def loop(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
+        if axes and self.width > 1 and axes[-1].extent in _UNROLLED:
+            # Most taps of a padded window then have no guard.
+            for _, point in super().loop(outer, axes[:-1], 1):
+                yield from (
+                    (0, point.at([(axes[-1], i)])) for i in range(sizes.upper(axes[-1].extent))
+                )
+            return
         if copies == 1 or not axes:
             yield from super().loop(outer, axes, 1)
             return
@@ -76,7 +86,7 @@ class Rows(Vectors):
 
     def loop(self, outer: Point, axes: Sequence[Axis], copies: int) -> Iterator[tuple[int, Point]]:
         *leading, last = axes or [sizes.axis("once", 1)]
-        for _, point in super().loop(outer, leading, 1):
+        for _, point in Schedule.loop(self, outer, leading, 1):
             yield from in_vectors(point, last, 0, last.extent, copies)
 
     def steps(self, axes: Sequence[Axis]) -> Size:
@@ -116,3 +126,17 @@ def in_vectors(
     if axis.extent % step != 0:
         for i in builder.range(sizes.ceil_div(length % step, width)):
             yield 0, point.across(axis, start + length // step * step + i * width)
+
+
+def in_narrowing_vectors(
+    point: Point, axis: Axis, start: Size, length: Size, machine: Machine
+) -> Iterator[Point]:
+    """The same for a static axis, whose rest needs no mask: it takes ever narrower vectors."""
+    builder, width, extent = point.schedule.builder, point.schedule.width, sizes.upper(axis.extent)
+    for i in builder.range(length // width):
+        yield point.at([(axis, start + i * width + lane(width))])
+    for _ in builder.range(sizes.minimum(length % width, 1) if extent % width else 0):
+        for narrow in (1 << power for power in reversed(range(width.bit_length() - 1))):
+            if extent & narrow:
+                at = extent - extent % (2 * narrow) + (lane(narrow) if narrow > 1 else 0)
+                yield replace(point, schedule=Vectors(builder, machine, narrow)).at([(axis, at)])
