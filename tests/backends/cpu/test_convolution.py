@@ -56,6 +56,18 @@ def test_windows_that_lie_mostly_in_the_padding(channels, groups, dynamic, any_w
 
 
 @each_kind_of_size
+@pytest.mark.parametrize(
+    "channels, filters, stride", [(5, 2, 1), (24, 4, 2), (3, 7, 1), (19, 3, 1)]
+)
+@pytest.mark.sweep(4)
+def test_depthwise_with_several_filters_for_a_channel(channels, filters, stride, dynamic):
+    w, how = whole(channels * filters, 1, 3, 3), (stride, (1, 1), 1, channels)
+    x = whole(2, channels, 9, 13)
+    lowered = check(lambda x, constant: convolve(x, constant(w), *how), x, dynamic)
+    assert "matmul" not in lowered.ir("fused")
+
+
+@each_kind_of_size
 @pytest.mark.parametrize("groups, size", [(1, 2), (2, 2), (1, 1)])
 @pytest.mark.sweep(4)
 def test_a_transposed_convolution_with_few_columns_keeps_its_layout(groups, size, dynamic):

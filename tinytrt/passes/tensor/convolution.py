@@ -8,6 +8,7 @@ import math
 
 from tinytrt.ir import sizes
 from tinytrt.ir.dtypes import float32, int32
+from tinytrt.lowering import shapes
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import TensorOp, replaced, static
 from tinytrt.ops.contractions import Convolution, Dot, PixelConvolution, is_in_memory
@@ -63,7 +64,7 @@ def with_channels_last(
     is_worth_moving = _is_worth_moving(op, is_final, bool(target.multiprocessors))
     if not _can_move(op) or not (is_moved or is_worth_moving):
         return None
-    if op.groups > 1 and op.kernel.shape[:2] == (op.groups, 1):
+    if _is_depthwise(op):
         return _depthwise(op, image, kernel)
     if suits_winograd(op):
         return winograd(op, image, kernel)
@@ -117,11 +118,17 @@ def _has_plain_patches(op: Convolution) -> bool:
     return isinstance(op.kernel, Constant) and set(op.spacing) == {1} and not crops
 
 
+def _is_depthwise(op: Convolution) -> bool:
+    """Whether each input channel has a few filters of its own."""
+    outputs, channels = static(op.kernel.shape[:2])
+    return op.groups > 1 and channels == 1 and outputs < _FEWEST_OUTPUTS * op.groups
+
+
 def _can_move(op: Convolution) -> bool:
     if not _has_plain_patches(op):
         return False
-    outputs, channels = static(op.kernel.shape[:2])
-    if (op.groups, channels) == (outputs, 1):
+    (outputs,) = static(op.kernel.shape[:1])
+    if _is_depthwise(op):
         return outputs >= _FEWEST_OUTPUTS
     return outputs >= _FEWEST_OUTPUTS * op.groups and (op.groups == 1 or _run(op) >= _SHORTEST_RUN)
 
@@ -233,6 +240,8 @@ def _product_of_patches(
 
 
 def _depthwise(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
+    if op.shape[1] != op.groups:
+        image = shapes.repeat(image, op.shape[1] // op.groups, op.rank - 1)
     # A long window would test each tap of each pixel, which costs more than a padded copy.
     is_long = sizes.upper(op.windows[-1].size) > _LONG_WINDOW
     patches = a.widen(_patches(op, image, False) if is_long else Windows(Stored(image), op.windows))

@@ -8,10 +8,11 @@ from tinytrt.ir import sizes
 from tinytrt.ir.core import Op
 from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import rewrite
-from tinytrt.ops.base import Pointwise, TensorOp, replaced
+from tinytrt.lowering import shapes
+from tinytrt.ops.base import Pointwise, TensorOp
 from tinytrt.ops.indexing import Gather
 from tinytrt.ops.reductions import ReduceWindow, Window
-from tinytrt.ops.views import Broadcast, Reshape, Stored
+from tinytrt.ops.views import Stored
 from tinytrt.passes.tensor.fold import repetitions
 
 _LARGE = 4096  # elements, which repay another kernel
@@ -23,7 +24,7 @@ def separate_dimensions(module: Module) -> None:
 
     def separate(op: Op) -> Op | None:
         if isinstance(op, Gather) and (times := repetitions(op)):
-            return _repeated(op.x, op.dim, times)
+            return shapes.repeat(op.x, times, op.dim)  # a view, whose indices a schedule can see
         if not isinstance(op, TensorOp) or sizes.typical(op.type.size) < _LARGE:
             return None
         if isinstance(op, ReduceWindow):
@@ -41,13 +42,6 @@ def separate_dimensions(module: Module) -> None:
         return None
 
     rewrite(module.main.body, separate)
-
-
-def _repeated(x: TensorOp, dim: int, times: int) -> TensorOp:
-    """As a view, whose indices a schedule can see."""
-    dims = tuple(each + (each > dim) for each in range(x.rank))
-    copies = Broadcast(x, dims, replaced(x.shape, dim, x.shape[dim], times))
-    return Reshape(copies, replaced(x.shape, dim, x.shape[dim] * times))
 
 
 def _repeats_indices(op: Gather) -> bool:

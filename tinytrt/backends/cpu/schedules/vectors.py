@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tinytrt.backends.cpu.codegen import vector_math
@@ -10,6 +10,7 @@ from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules import gathers
 from tinytrt.backends.cpu.schedules.shuffles import fold_lanes, prefix_sums
 from tinytrt.ir import sizes
+from tinytrt.ir.core import Op
 from tinytrt.ir.dtypes import float32
 from tinytrt.ir.sizes import Axis, Size
 from tinytrt.kernel.builder import Builder
@@ -99,6 +100,13 @@ class Rows(Vectors):
         before, sums = self.builder.get(total), prefix_sums(term, self.width)
         self.builder.set(total, before + Permute(sums, sums, (self.width - 1,) * self.width))
         return before + sums
+
+
+def run_together(points: Sequence[Point], ops: Iterable[Op]) -> None:
+    """Emits each op at all the points before the next, so that their long chains overlap."""
+    for op in ops:
+        for point in points:
+            point.run([op])
 
 
 def unrolled(builder: Builder, extent: Size, copies: int) -> Iterator[tuple[int, Size]]:

@@ -13,7 +13,7 @@ from typing import Any
 from tinytrt.backends.access import strided
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules.costs import cost
-from tinytrt.backends.cpu.schedules.vectors import Vectors
+from tinytrt.backends.cpu.schedules.vectors import Vectors, run_together
 from tinytrt.backends.tiling import flat_axis
 from tinytrt.ir import sizes
 from tinytrt.ir.sizes import Axis, Size
@@ -27,6 +27,7 @@ from tinytrt.kernel.scalar import Apply
 
 _MOST_TAPS, _MOST_UNROLLED = 256, 7
 _MOST_OPS = 12  # in the reduction's body
+_TOGETHER = 4  # pixels, outside the loops over a window
 _PIXELS, _VECTORS = 8, 16  # of a task
 
 
@@ -61,8 +62,8 @@ def schedule(nest: Nest, builder: Builder, machine: Machine) -> Kernel:
         across = _whole_vector(row, last, (part * _VECTORS + vector) * lanes)
         points = [across.at([(pixel, at)]) for at in _positions(pixel, block, count)]
         for start, end in itertools.pairwise([-1, *windows, len(ops)]):
-            for point in points:
-                point.run(ops[start + 1 : end])
+            for first in range(0, count, _TOGETHER):
+                run_together(points[first : first + _TOGETHER], ops[start + 1 : end])
             if end < len(ops):
                 _fold(ops[end], points)
     work = cost(ops) * count * sizes.minimum(vectors, _VECTORS)
