@@ -269,11 +269,8 @@ def _suits_overlap_add(op: Convolution, is_moved: bool) -> bool:
 
 def _overlap_add(op: Convolution, image: TensorOp, must_move: bool) -> TensorOp:
     """Multiplies each pixel by the whole kernel, and adds the products where they overlap."""
-    products, overlaps, count = (
-        _times_each_tap(op, image, must_move),
-        _overlaps(op),
-        len(op.windows),
-    )
+    products = _times_each_tap(op, image, must_move)
+    overlaps, count = _overlaps(op), len(op.windows)
     batch, *lengths, _ = image.shape
     taps, outputs = static(op.kernel.shape[2:]), op.shape[1]
     zero, none = a.literal(0, products.dtype), (0,) * count

@@ -41,9 +41,8 @@ def fold_weights(module: Module) -> None:
 
     def is_table(x: TensorOp, reader: TensorOp) -> bool:
         """Such as a resize's positions and weights, which each of its rows would compute again."""
-        if not is_known(x) or sizes.typical(reader.type.size) < _MANY_READS * sizes.upper(
-            x.shape[0]
-        ):
+        reads = sizes.typical(reader.type.size)
+        if not is_known(x) or reads < _MANY_READS * sizes.upper(x.shape[0]):
             return False
         return sum(each.cost for each in postorder([x], lambda op: op.operands)) > _CHEAP
 
