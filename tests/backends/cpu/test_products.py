@@ -94,6 +94,29 @@ def test_attention_reads_heads_that_lie_side_by_side(length, dynamic, any_width)
     assert_close(run(attend, *qkv, dynamic=dynamic), wanted)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.bool_])
+@pytest.mark.parametrize("queries, keys", [(49, 49), (5, 310), (70, 3)])
+@pytest.mark.sweep(8)
+def test_attention_transposes_a_bias_and_gathers_nothing(queries, keys, dtype, dynamic, any_width):
+    def attend(lib, softmax, q, k, v, bias):
+        scores = q @ k.swapaxes(1, 2)
+        masked = lib.where(bias, scores, -30) if dtype is np.bool_ else scores + bias.astype("f4")
+        return softmax(masked) @ v
+
+    given = [normal(2, length, 16, seed=seed) for seed, length in enumerate((queries, keys, keys))]
+    given.append(whole(queries, keys, low=0, high=2).astype(dtype))
+    rows, columns = (
+        tp.NamedDimension(name, 1, n, n + 40) if dynamic else n
+        for name, n in (("queries", queries), ("keys", keys))
+    )
+    shapes = [(2, rows, 16), (2, columns, 16), (2, columns, 16), (rows, columns)]
+    infos = [tp.InputInfo(shape, x.dtype) for shape, x in zip(shapes, given, strict=True)]
+    fast = tp.compile(lambda *xs: attend(tp, lambda x: x.softmax(-1), *xs), args=infos)
+    assert_close(fast(*given).numpy(), attend(np, softmax, *given))
+    assert "fused.attention" in fast.lowered.ir("fused") and "gather" not in fast.lowered.source
+
+
 # Convolution
 
 

@@ -11,24 +11,26 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import TypeGuard
 
-from tinytrt.backends.access import varying
+from tinytrt.backends.access import looked_up, varying
 from tinytrt.backends.cpu.codegen import vector_math
 from tinytrt.backends.cpu.machine import Machine, Tile
 from tinytrt.backends.cpu.schedules import tiles
+from tinytrt.backends.cpu.schedules.shuffles import transpose
 from tinytrt.backends.cpu.schedules.tiles import Span
 from tinytrt.backends.cpu.schedules.vectors import Vectors, unrolled
 from tinytrt.backends.masks import keys_in_reach
 from tinytrt.backends.tiling import flat_axis, round_up
 from tinytrt.ir import sizes
-from tinytrt.ir.core import Block
-from tinytrt.ir.dtypes import float32
+from tinytrt.ir.core import Block, Op
+from tinytrt.ir.dtypes import float32, int32
 from tinytrt.ir.sizes import Size
 from tinytrt.kernel.builder import Builder
 from tinytrt.kernel.calls import Address
 from tinytrt.kernel.fused import Attention, softmax_shift, sole_load
 from tinytrt.kernel.loops import Kernel
-from tinytrt.kernel.memory import BufferOp
+from tinytrt.kernel.memory import BufferOp, Load
 from tinytrt.kernel.scalar import ScalarOp, apply, const, fma, select
 
 _KEYS = 144  # in a block, before rounding up to whole tiles
@@ -119,12 +121,16 @@ class _Task:
         (dotted,) = self.op.score.args
         inner = varying(self.op.score.ops, keys.axis, dotted)
         point.run(op for op in self.op.score.ops if op not in inner)
+        staged = {op: self._transposed(op, keys, column) for op in inner if self._is_bias(op)}
         before = builder.value(self._read(self.maximum, 0, column))
         maxima = [builder.variable(before, float32, lanes) for _ in range(_COPIES)]
         for copy, key in unrolled(builder, keys.length, _COPIES):
             at = point.at([(keys.axis, keys.start + key)])
             at.values[dotted] = self._read(self.scores, key, column)
-            self._write(self.scores, key, column, score := at.run(inner))
+            for load, buffer in staged.items():
+                at.values[load] = builder.read(buffer, key * lanes, lanes).to(load.dtype)
+            score = at.run(op for op in inner if op not in staged)
+            self._write(self.scores, key, column, score)
             # This maximum may drop a NaN, which still reaches the result through the sum.
             builder.set(maxima[copy], apply("max", builder.get(maxima[copy]), score))
         after = functools.reduce(functools.partial(apply, "max"), map(builder.get, maxima))
@@ -143,6 +149,28 @@ class _Task:
                 self._write(
                     self.result, row, column, self._read(self.result, row, column) * rescale
                 )
+
+    def _is_bias(self, op: Op) -> TypeGuard[Load]:
+        """Whether it reads a matrix of queries × keys, which the lanes would have to gather."""
+        if not isinstance(op, Load) or op.dtype.bits > 32:
+            return False
+        by_query, by_key = (sizes.stride(op.offset, each) for each in (self.op.row, self.op.key))
+        is_plain = looked_up(self.op.score).isdisjoint(op.used_symbols())
+        return is_plain and by_key == 1 and by_query not in (0, 1)
+
+    def _transposed(self, load: Load, keys: Span, column: Size) -> BufferOp:
+        """Stages a block of a bias or a mask, with one vector of queries for each key."""
+        op, builder, lanes = self.op, self.builder, self.lanes
+        dtype = load.dtype if load.dtype.bits == 32 else int32
+        staged = builder.scratch(keys.room(lanes) * lanes, dtype)
+        first = self.queries.start + column
+        rows = [sizes.minimum(first + i, op.row.extent - 1) for i in range(lanes)]
+        for vector in builder.range(sizes.ceil_div(keys.length, lanes)):
+            point = self.point.across(keys.axis, keys.start + vector * lanes)
+            square = [point.at([(op.row, row)]).run([load]).to(dtype) for row in rows]
+            for key, each in enumerate(transpose(square)):
+                builder.write(staged, (vector * lanes + key) * lanes, each, lanes)
+        return staged
 
     def _finish(self, column: Size) -> None:
         """Normalizes one vector of queries, and runs the epilogue with lanes along the columns."""
