@@ -68,6 +68,29 @@ def test_depthwise_with_several_filters_for_a_channel(channels, filters, stride,
 
 
 @each_kind_of_size
+@pytest.mark.parametrize("channels, size", [(2, 2), (3, 9), (20, 3)])
+@pytest.mark.parametrize(
+    "stride, dilation, padding", [(1, 1, (1, 1)), (2, 1, (0, 3)), (1, 2, (4, 4))]
+)
+@pytest.mark.sweep(6)
+def test_depthwise_alone_keeps_its_channels_second(
+    channels, size, stride, dilation, padding, dynamic
+):
+    w, how = whole(channels, 1, size, size), (stride, padding, dilation, channels)
+    x = whole(2, channels, 13, 53)
+    lowered = check(lambda x, constant: convolve(x, constant(w), *how), x, dynamic)
+    assert "matmul" not in lowered.ir("fused") and "transpose" not in lowered.ir("simplified")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_depthwise_with_filters_that_are_an_argument(dtype):
+    x, w = whole(2, 12, 7, 9).astype(dtype), whole(12, 1, 3, 2, low=-1, high=2).astype(dtype)
+    fast = tp.compile(lambda x, w: convolve(x, w, 1, (1, 2), 1, 12), args=[*map(info_for, (x, w))])
+    np.testing.assert_array_equal(fast(x, w).numpy(), convolve(x, w, 1, (1, 2), 1, 12))
+    assert "matmul" not in fast.lowered.ir("fused")
+
+
+@each_kind_of_size
 @pytest.mark.parametrize("groups, size", [(1, 2), (2, 2), (1, 1)])
 @pytest.mark.sweep(4)
 def test_a_transposed_convolution_with_few_columns_keeps_its_layout(groups, size, dynamic):

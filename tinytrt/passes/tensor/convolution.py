@@ -34,7 +34,7 @@ _SHORTEST_RUN = 12  # contiguous elements of a patch
 _LONG_TAP, _DILATED_TAP = 96, 32  # channels, that repay a call of the microkernel for each tap
 _LARGE = 1 << 22  # multiply-adds, which on a GPU repay the launches that copy the operands
 _COPIED_BYTES = 16  # what a GPU's thread copies at once
-_LONG_WINDOW = 7
+_LONG_WINDOW, _LONG_ROW = 7, 24  # pixels
 _MOST_PADDING = 3  # times the channels
 _MOST_OVERLAPS = 32  # products that one element of a result adds up
 
@@ -73,6 +73,8 @@ def with_channels_last(
 
 def with_stored_operands(op: Convolution, is_moved: bool, target: Target) -> TensorOp | None:
     """For a convolution that keeps its layout. None if its operands are better left as they are."""
+    if not target.multiprocessors and _suits_planes(op):
+        return _plane_by_plane(op)
     if is_moved:  # One copy costs less than a gather for each tap.
         return op.rebuilt([Stored(op.image), op.kernel])
     for_library = target.multiprocessors and _is_large(op) and not _is_plain(op)
@@ -113,9 +115,14 @@ def _implicit_product(
     return a.move_dim(product, 1, last)
 
 
-def _has_plain_patches(op: Convolution) -> bool:
+def _only_slides(op: Convolution) -> bool:
+    """Whether it neither spaces out its image nor crops it."""
     crops = any(sizes.lower(end) < 0 for w in op.windows for end in (w.low, w.high))
-    return isinstance(op.kernel, Constant) and set(op.spacing) == {1} and not crops
+    return set(op.spacing) == {1} and not crops
+
+
+def _has_plain_patches(op: Convolution) -> bool:
+    return isinstance(op.kernel, Constant) and _only_slides(op)
 
 
 def _is_depthwise(op: Convolution) -> bool:
@@ -146,6 +153,8 @@ def _is_worth_moving(op: Convolution, is_final: bool, on_gpu: bool) -> bool:
     """
     if _is_plain(op):  # A few pixels, as in squeeze and excitation, would leave most lanes idle.
         return not on_gpu and sizes.typical(sizes.product(op.shape[2:])) <= 2 * _LANES
+    if is_final and not on_gpu and _suits_planes(op):
+        return sizes.typical(op.shape[-1]) < _LONG_ROW or _has_long_window(op)
     may_stay = is_final and all(isinstance(length, int) for length in op.shape[3:])
     return op.groups > 1 or _run(op) >= _SHORTEST_RUN or not (may_stay or on_gpu)
 
@@ -239,11 +248,32 @@ def _product_of_patches(
     return a.reshape(a.move_dim(products, 0, last), (*pixels, op.shape[1]))
 
 
+def _has_long_window(op: Convolution) -> bool:
+    return sizes.upper(op.windows[-1].size) > _LONG_WINDOW
+
+
+def _suits_planes(op: Convolution) -> bool:
+    if not (op.dtype.is_float and op.kernel.type.is_static and op.windows and _only_slides(op)):
+        return False
+    return op.kernel.shape[:2] == (op.groups, 1) and 0 not in (*op.shape, *op.image.shape)
+
+
+def _plane_by_plane(op: Convolution) -> TensorOp:
+    """A depthwise convolution that keeps its channels second. The lanes run along a row."""
+    planes = a.reshape(op.image, (op.shape[0] * op.groups, *op.image.shape[2:], 1))
+    taps = op.kernel.shape[2:]
+    patches = a.reshape(a.widen(_patches(op, planes, False)), (*op.shape, *taps))
+    inside = tuple(range(op.rank, patches.rank))
+    filters = a.reshape(a.widen(op.kernel), (op.groups, *taps))
+    terms = a.mul(patches, Broadcast(filters, (1, *inside), patches.shape))
+    return a.convert(Reduce(terms, "add", inside), op.dtype)
+
+
 def _depthwise(op: Convolution, image: TensorOp, kernel: TensorOp) -> TensorOp:
     if op.shape[1] != op.groups:
         image = shapes.repeat(image, op.shape[1] // op.groups, op.rank - 1)
     # A long window would test each tap of each pixel, which costs more than a padded copy.
-    is_long = sizes.upper(op.windows[-1].size) > _LONG_WINDOW
+    is_long = _has_long_window(op)
     patches = a.widen(_patches(op, image, False) if is_long else Windows(Stored(image), op.windows))
     taps = folded(a.move_dim(a.reshape(kernel, kernel.shape[:-1]), 0, op.rank - 2))
     inside = tuple(range(op.rank - 1, patches.rank - 1))
