@@ -34,7 +34,7 @@ LIKELY = ["sort", "running sum", "float32 transpose", "short rows", "padded", "l
 LIKELY += ["constant weights, one row", "constant weights, float32", "large product, bias"]
 LIKELY += ["dequantized tiles", "convolution", "float32 decoding", "pooling", "interleaved"]
 LIKELY += ["lookup of columns", "weights in blocks", "weights and input in blocks"]
-LIKELY += ["constant convolution"]
+LIKELY += ["constant convolution", "attention with a bias"]
 # Some schedules need instructions that the host may lack.
 FEATURES = "+avx2,+avx512bw,+avx512vnni,+avx512bf16"
 WIDEST = CpuTarget(Machine("x86_64-linux-gnu", "znver4", FEATURES))

@@ -314,6 +314,11 @@ SCHEDULES = {
         attention,
         [(F16, 2, 2, 19, 80), (F16, 2, 2, 70, 80), (F16, 2, 2, 70, 40), (F16, 2, 1, 1, 70)],
     ),
+    "attention with a bias": Case(
+        lambda q, k, v, bias: tp.scaled_dot_product_attention(q, k, v, attn_mask=bias),
+        attention,
+        [*[(F32, 1, 2, 21, 16)] * 3, (F32, 1, 2, 21, 21)],
+    ),
     "decoding": attention_case(F16, (4, 2), 1, Dim("n", 2048, 333), 64),
     "wide decoding": attention_case(BF16, (1, 1), Dim("m", 1, 2), Dim("n", 800, 901), 200),
     "float32 decoding": attention_case(F32, (2, 1), Dim("m", 10, 19), 530, 42, causal=True),

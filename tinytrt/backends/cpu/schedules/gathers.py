@@ -14,6 +14,8 @@ from tinytrt.kernel.loops import Permute, Read, ReadLanes
 from tinytrt.kernel.point import lane
 from tinytrt.kernel.scalar import IndexValue, ScalarOp, apply, select
 
+_FEW = 4  # reads, which cost less than a gather of any width
+
 
 def with_pattern(builder: Builder, read: ReadLanes, moving: Size) -> ScalarOp | None:
     """For offsets that depend on the lane alone. None if they would take too many vectors."""
@@ -27,7 +29,8 @@ def with_pattern(builder: Builder, read: ReadLanes, moving: Size) -> ScalarOp | 
         part = builder.emit(Read(read.buffer, read.mask, read.offset + first, span))
         return Permute(part, part, tuple(at - first for at in wanted))
     starts = _covering(wanted, width)
-    if 2 * len(starts) > width or starts[-1] < first or (by_lane and len({*wanted}) < width):
+    is_scattered = len(starts) > max(width // 2, _FEW)
+    if is_scattered or starts[-1] < first or (by_lane and len({*wanted}) < width):
         return None
     parts = []
     for start in starts:
