@@ -248,6 +248,21 @@ def test_transformed_weights_can_be_swapped():
     assert_close(fast(x).numpy(), by_pytorch(conv, x), 5e-5)
 
 
+def test_standardized_weights_are_computed_when_compiling():
+    def product(x, w):
+        return x @ ((w - w.mean(1, keepdims=True)) / w.std(1, keepdims=True, ddof=0)).T
+
+    class Standardized(tp.Linear):
+        def forward(self, x):
+            return product(x, self.weight)
+
+    x, other = normal(9, 1100), 3 + normal(300, 1100, seed=9)
+    fast = tp.compile(seeded(Standardized(1100, 300, bias=False), 0.1), args=[info_for(x)])
+    assert [kernel.name for kernel in fast.profile(x).kernels] == ["matmul_0"]
+    fast.update_weights({"weight": tp.Tensor(other)})
+    np.testing.assert_allclose(fast(x).numpy(), product(x, other.astype(np.float64)), atol=1e-3)
+
+
 # Several narrow factors in one instruction
 
 

@@ -14,6 +14,7 @@ from tinytrt.ops.base import Composite, Pointwise, TensorOp, static
 from tinytrt.ops.creation import Constant, Iota
 from tinytrt.ops.indexing import Gather
 from tinytrt.ops.pointwise import Convert, Divide
+from tinytrt.ops.reductions import Reduce
 from tinytrt.ops.views import Broadcast, Reshape, Slice
 from tinytrt.ops.weights import Weight
 from tinytrt.passes.tensor.simplify import splat
@@ -30,7 +31,7 @@ def fold_weights(module: Module) -> None:
     # For each op that could be computed now: the bytes of the weights that it would read, and of
     # the largest tensor that it would make.
     footprints: dict[Op, tuple[int, int]] = {}
-    widened: set[Op] = set()  # Work on 16-bit weights in float32, folded if it ends in bytes.
+    widened: set[Op] = set()  # Work in a wider type, folded if it ends in bytes or in a sum.
 
     def is_known(x: TensorOp) -> bool:
         """Whether it is a short vector whose elements depend on their positions alone."""
@@ -65,7 +66,7 @@ def fold_weights(module: Module) -> None:
             is_small = made <= max(read, _SMALL_MATRIX if _widens_matrix(op) else ALWAYS_SMALL)
             if not read or _only_repeats(op) or _widens_zero_point(op):
                 footprints[op] = (read, made)
-            elif (is_small and widened.isdisjoint(op.operands)) or _quantizes(op, read, made):
+            elif (is_small and widened.isdisjoint(op.operands)) or _shrinks(op, read, made):
                 return folded(op)
             elif isinstance(op, Pointwise) and made <= 2 * read:
                 footprints[op] = (read, made)
@@ -106,8 +107,10 @@ def _only_repeats(op: TensorOp) -> bool:
     return isinstance(op, Broadcast)
 
 
-def _quantizes(op: TensorOp, read: int, made: int) -> bool:
-    return isinstance(op, Convert) and op.dtype.bits <= 8 < op.x.dtype.bits and made <= 2 * read
+def _shrinks(op: TensorOp, read: int, made: int) -> bool:
+    """Whether it makes a small result from a wider type, as a variance or quantizing does."""
+    quantizes = isinstance(op, Convert) and op.dtype.bits <= 8 < op.x.dtype.bits
+    return (quantizes or isinstance(op, Reduce)) and made <= 2 * read
 
 
 def _widens_matrix(op: TensorOp) -> bool:
