@@ -263,6 +263,18 @@ def test_standardized_weights_are_computed_when_compiling():
     np.testing.assert_allclose(fast(x).numpy(), product(x, other.astype(np.float64)), atol=1e-3)
 
 
+def test_a_bias_that_a_wide_network_makes_is_computed_when_compiling():
+    places, first, last = whole(2401, 2), whole(2, 384), whole(384, 6)
+
+    def biased(x, constant=tp.Tensor):
+        return x + abs(constant(places) @ constant(first) + 1) @ constant(last)
+
+    x = whole(2401, 6)
+    fast = tp.compile(lambda x: biased(x), args=[info_for(x)])
+    assert [kernel.name for kernel in fast.lowered.kernels] == ["pointwise_0"]
+    np.testing.assert_array_equal(fast(x).numpy(), biased(x, np.asarray))
+
+
 # Several narrow factors in one instruction
 
 

@@ -11,6 +11,7 @@ from tinytrt.ir.function import Module
 from tinytrt.ir.rewrite import remove_dead_ops, rewrite
 from tinytrt.ops import algebra as a
 from tinytrt.ops.base import Composite, Pointwise, TensorOp, static
+from tinytrt.ops.contractions import Dot
 from tinytrt.ops.creation import Constant, Iota
 from tinytrt.ops.indexing import Gather
 from tinytrt.ops.pointwise import Convert, Divide
@@ -22,6 +23,7 @@ from tinytrt.weights import recipes
 
 ALWAYS_SMALL = 1 << 20  # bytes
 _SMALL_MATRIX = 1 << 14
+_MOST_TEMPORARY = 16 << 20  # bytes, on the way to a small result
 _MOST_STEPS = 32
 _CHEAP, _MANY_READS = 4, 16  # for each element of a table
 
@@ -31,7 +33,7 @@ def fold_weights(module: Module) -> None:
     # For each op that could be computed now: the bytes of the weights that it would read, and of
     # the largest tensor that it would make.
     footprints: dict[Op, tuple[int, int]] = {}
-    widened: set[Op] = set()  # Work in a wider type, folded if it ends in bytes or in a sum.
+    widened: set[Op] = set()  # Work that grows its weights, folded only if it shrinks again.
 
     def is_known(x: TensorOp) -> bool:
         """Whether it is a short vector whose elements depend on their positions alone."""
@@ -68,7 +70,7 @@ def fold_weights(module: Module) -> None:
                 footprints[op] = (read, made)
             elif (is_small and widened.isdisjoint(op.operands)) or _shrinks(op, read, made):
                 return folded(op)
-            elif isinstance(op, Pointwise) and made <= 2 * read:
+            elif isinstance(op, Pointwise | Dot) and _is_affordable(read, made):
                 footprints[op] = (read, made)
                 widened.add(op)
         return None
@@ -108,9 +110,16 @@ def _only_repeats(op: TensorOp) -> bool:
 
 
 def _shrinks(op: TensorOp, read: int, made: int) -> bool:
-    """Whether it makes a small result from a wider type, as a variance or quantizing does."""
+    """As quantizing does, or a variance, or the last layer of a network that makes a bias."""
     quantizes = isinstance(op, Convert) and op.dtype.bits <= 8 < op.x.dtype.bits
-    return (quantizes or isinstance(op, Reduce)) and made <= 2 * read
+    if (quantizes or isinstance(op, Reduce)) and made <= 2 * read:
+        return True
+    is_small = sizes.upper(op.type.nbytes) <= ALWAYS_SMALL
+    return isinstance(op, Reduce | Dot) and is_small and _is_affordable(read, made)
+
+
+def _is_affordable(read: int, made: int) -> bool:
+    return made <= max(2 * read, _MOST_TEMPORARY)
 
 
 def _widens_matrix(op: TensorOp) -> bool:
