@@ -25,9 +25,17 @@ def looked_up(block: Block) -> set[Axis]:
 
 def strided(block: Block, axis: Axis) -> int:
     """How many loads and stores are neither contiguous nor constant along `axis`."""
+    return len(_strided_accesses(block, axis))
+
+
+def scatters(block: Block, axis: Axis) -> bool:
+    return any(isinstance(op, Store) for op in _strided_accesses(block, axis))
+
+
+def _strided_accesses(block: Block, axis: Axis) -> list[Load | Store]:
     steps = {axis: sizes.axis("step", axis.extent) * _SHORT + lane(_SHORT)}
-    offsets = (sizes.substitute(op.offset, steps) for op in accesses(block))
-    return sum(sizes.stride(offset, lane(_SHORT)) not in (0, 1) for offset in offsets)
+    offsets = {op: sizes.substitute(op.offset, steps) for op in accesses(block)}
+    return [op for op, at in offsets.items() if sizes.stride(at, lane(_SHORT)) not in (0, 1)]
 
 
 def runs_along_rows(nest: Nest) -> bool:

@@ -82,6 +82,42 @@ def test_depthwise_alone_keeps_its_channels_second(
     assert "matmul" not in lowered.ir("fused") and "transpose" not in lowered.ir("simplified")
 
 
+def test_a_ragged_vector_of_channels_loads_nothing_from_the_padding():
+    first, filters = whole(11, 2, 3, 3), whole(11, 1, 5, 3)
+
+    def network(x, constant):
+        return convolve(convolve(x, constant(first)), constant(filters), 1, (4, 4), 1, 11)
+
+    kernels = check(network, whole(1, 2, 9, 13), ()).source.split("define ")
+    assert all("ptr @nothing" in each for each in kernels if each.startswith("void @rows"))
+    assert any(each.startswith("void @rows") for each in kernels)
+
+
+@each_kind_of_size
+def test_a_skip_connection_reads_the_copy_that_its_convolution_makes(dynamic):
+    filters, last = whole(32, 1, 3, 3), whole(16, 32, 1, 1)
+
+    def network(x, constant):
+        return convolve(x + convolve(x, constant(filters), 1, (1, 1), 1, 32), constant(last))
+
+    lowered = check(network, whole(2, 32, 9, 16), dynamic)
+    (depthwise,) = (each for each in lowered.source.split("define ") if "void @rows" in each[:10])
+    assert "gather" not in depthwise
+    assert len(lowered.kernels) <= 4
+
+
+def test_a_pointwise_convolution_that_another_follows_moves_the_channels_first():
+    widen, filters = whole(64, 16, 1, 1), whole(64, 1, 3, 3)
+
+    def network(x, constant):
+        return convolve(convolve(x, constant(widen)), constant(filters), 1, (1, 1), 1, 64)
+
+    x = whole(2, 16, 7, 7)
+    check(network, x, ())
+    fast = tp.compile(lambda x: network(x, tp.Tensor), args=[info_for(x)])
+    assert fast.profile(x).kernels[0].result == "float32[2, 7, 7, 16]"
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_depthwise_with_filters_that_are_an_argument(dtype):
     x, w = whole(2, 12, 7, 9).astype(dtype), whole(12, 1, 3, 2, low=-1, high=2).astype(dtype)

@@ -59,7 +59,7 @@ class _Layout:
         self.moved: set[Op] = set()  # the transposes that put channels back in second place
         # Reshapes to [batch, groups, ...], as a group norm makes, and the images that they show.
         self.grouped: dict[Op, TensorOp] = {}
-        self.stored: dict[Op, TensorOp] = {}  # for images that are reduced, what to read instead
+        self.stored: dict[Op, TensorOp] = {}  # for images that are copied, what to read instead
         self.windowed: set[Op] = set()  # reductions of windows, and what may be fused after them
 
     def move(self, op: Any) -> Op | None:
@@ -98,7 +98,10 @@ class _Layout:
             else given
         )
         is_moved, is_final = op.image in self.moved, given not in self.followed
-        if new := with_channels_last(op, _last(op.image), is_moved, is_final, self.target):
+        image = _last(op.image)
+        if new := with_channels_last(op, image, is_moved, is_final, self.target):
+            if not is_moved and (copy := _copy_of(image, new, given)):
+                self.stored.setdefault(op.image, copy)  # A skip connection then need not gather.
             return self._back(new)
         return with_stored_operands(op, is_moved, self.target) or (None if op is given else op)
 
@@ -185,6 +188,12 @@ class _Layout:
 
 def _in_same_layout(op: TensorOp) -> Sequence[TensorOp]:
     return op.operands if isinstance(op, (*_KEEP_LAYOUT, Gather, Reshape)) else ()
+
+
+def _copy_of(image: TensorOp, new: TensorOp, old: TensorOp) -> TensorOp | None:
+    """The op that stores the image, among those that replace `old`."""
+    added = postorder([new], lambda op: () if op in old.operands else op.operands)
+    return next((op for op in added if isinstance(op, Stored) and op.x is image), None)
 
 
 def _puts_channels_second(x: Op) -> bool:

@@ -152,8 +152,9 @@ def _is_worth_moving(op: Convolution, is_final: bool, on_gpu: bool) -> bool:
     That holds if its rows have a known length, and it is a gain if nothing wants the result moved.
     """
     if _is_plain(op):  # A few pixels, as in squeeze and excitation, would leave most lanes idle.
-        return not on_gpu and sizes.typical(sizes.product(op.shape[2:])) <= 2 * _LANES
-    if is_final and not on_gpu and _suits_planes(op):
+        pixels = sizes.typical(sizes.product(op.shape[2:]))
+        return not on_gpu and (pixels <= 2 * _LANES or not is_final)
+    if (is_final or op.groups < _LANES) and not on_gpu and _suits_planes(op):
         return sizes.typical(op.shape[-1]) < _LONG_ROW or _has_long_window(op)
     may_stay = is_final and all(isinstance(length, int) for length in op.shape[3:])
     return op.groups > 1 or _run(op) >= _SHORTEST_RUN or not (may_stay or on_gpu)

@@ -330,6 +330,11 @@ class _Function(Scopes):
         if op.lanes == 1 or (adjacent and all(fits and mask.lanes == 1 for mask in op.mask)):
             return self.emit(f"load {kind}, {self.unmasked_pointer(op, '@nothing')}")
         pointer, mask = self.pointer(op, op.lanes)
+        match op.mask:
+            case [scalar.Apply(function="and", inputs=[own, shared])] if adjacent and fits:
+                if shared.lanes == 1:
+                    choice = f"select {self.typed(shared)}, ptr {self.start(op)}, ptr @nothing"
+                    pointer, mask = f"ptr align 1 {self.emit(choice)}", self.typed(own)
         intrinsic = f"@llvm.masked.{'load' if adjacent else 'gather'}"
         return self.emit(f"call {kind} {intrinsic}({pointer}, {mask}, {kind} zeroinitializer)")
 

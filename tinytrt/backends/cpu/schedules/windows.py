@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from tinytrt.backends.access import strided
+from tinytrt.backends.access import scatters, strided
 from tinytrt.backends.cpu.machine import Machine
 from tinytrt.backends.cpu.schedules.costs import cost
 from tinytrt.backends.cpu.schedules.vectors import Vectors, run_together
@@ -36,7 +36,11 @@ def suits(nest: Nest) -> bool:
     if len(nest.axes) < 2 or not windows or any(isinstance(op, Bind) for op in nest.walk()):
         return False
     pixel, last = nest.axes[-2:]
-    return all(_is_window(loop, pixel) for loop in windows) and not strided(nest.body, last)
+    # What is read once for each result, such as a skip connection, may be gathered.
+    in_order = not any(strided(loop.body, last) for loop in windows) and not scatters(
+        nest.body, last
+    )
+    return in_order and all(_is_window(loop, pixel) for loop in windows)
 
 
 def _is_window(loop: Any, pixel: Axis) -> bool:
