@@ -155,7 +155,9 @@ def _is_worth_moving(op: Convolution, is_final: bool, on_gpu: bool) -> bool:
         pixels = sizes.typical(sizes.product(op.shape[2:]))
         return not on_gpu and (pixels <= 2 * _LANES or not is_final)
     if (is_final or op.groups < _LANES) and not on_gpu and _suits_planes(op):
-        return sizes.typical(op.shape[-1]) < _LONG_ROW or _has_long_window(op)
+        # Along a row each tap is a load of its own, where pixels with channels last share theirs.
+        shares = op.windows[-1].size == _LONG_WINDOW and op.groups >= 2 * _LANES
+        return sizes.typical(op.shape[-1]) < _LONG_ROW or _has_long_window(op) or shares
     may_stay = is_final and all(isinstance(length, int) for length in op.shape[3:])
     return op.groups > 1 or _run(op) >= _SHORTEST_RUN or not (may_stay or on_gpu)
 
