@@ -103,6 +103,7 @@ EXPECTED = {
     "float32 attention": ("attention", ""),
     "widest float32 attention": ("attention", ""),
     "attention by hand": ("attention", CORES),
+    "attention with a bias": ("attention", ""),
     "decoding": ("attention rows", CORES),
     "wide decoding": ("attention rows", CORES),
     "float32 decoding": ("attention rows", ""),

@@ -37,10 +37,9 @@ def suits(nest: Nest) -> bool:
         return False
     pixel, last = nest.axes[-2:]
     # What is read once for each result, such as a skip connection, may be gathered.
-    in_order = not any(strided(loop.body, last) for loop in windows) and not scatters(
-        nest.body, last
-    )
-    return in_order and all(_is_window(loop, pixel) for loop in windows)
+    if scatters(nest.body, last) or any(strided(loop.body, last) for loop in windows):
+        return False
+    return all(_is_window(loop, pixel) for loop in windows)
 
 
 def _is_window(loop: Any, pixel: Axis) -> bool:
