@@ -318,10 +318,11 @@ class _Function(Scopes):
 
     def unmasked_pointer(self, op: Any, instead: str) -> str:
         """The pointer of an access with no vector mask, or `instead` if its scalar mask is off."""
-        address = self.start(op)
-        if op.mask:
-            address = self.emit(f"select {self.typed(op.mask[0])}, ptr {address}, ptr {instead}")
+        address = self.start_if(op, op.mask[0], instead) if op.mask else self.start(op)
         return f"ptr {address}, align {stored(op.buffer.dtype).numpy.itemsize}"
+
+    def start_if(self, op: Any, condition: Any, instead: str) -> str:
+        return self.emit(f"select {self.typed(condition)}, ptr {self.start(op)}, ptr {instead}")
 
     def read(self, op: loops.Read | loops.ReadLanes) -> str:
         kind, adjacent = _type(*op.type), isinstance(op, loops.Read)
@@ -329,12 +330,12 @@ class _Function(Scopes):
         fits = op.lanes * op.dtype.numpy.itemsize <= _ZERO_BYTES
         if op.lanes == 1 or (adjacent and all(fits and mask.lanes == 1 for mask in op.mask)):
             return self.emit(f"load {kind}, {self.unmasked_pointer(op, '@nothing')}")
-        pointer, mask = self.pointer(op, op.lanes)
-        match op.mask:
-            case [scalar.Apply(function="and", inputs=[own, shared])] if adjacent and fits:
-                if shared.lanes == 1:
-                    choice = f"select {self.typed(shared)}, ptr {self.start(op)}, ptr @nothing"
-                    pointer, mask = f"ptr align 1 {self.emit(choice)}", self.typed(own)
+        match op.mask if adjacent and fits else ():
+            case [scalar.Apply(function="and", inputs=[own, shared])] if shared.lanes == 1:
+                address = self.start_if(op, shared, "@nothing")
+                pointer, mask = f"ptr align 1 {address}", self.typed(own)
+            case _:
+                pointer, mask = self.pointer(op, op.lanes)
         intrinsic = f"@llvm.masked.{'load' if adjacent else 'gather'}"
         return self.emit(f"call {kind} {intrinsic}({pointer}, {mask}, {kind} zeroinitializer)")
 
